@@ -6,10 +6,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from lazarus import paths
 from lazarus.config import load
-from lazarus.errors import UsageError
-from lazarus.settings import McpServer, Settings
+from lazarus.data import paths
+from lazarus.data.errors import UsageError
+from lazarus.data.settings import McpServer, Settings
 
 SAMPLE = (Path(__file__).parent / "samples/config-v1.toml").read_text()
 EXPECTED = Settings(

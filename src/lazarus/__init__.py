@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from lazarus import events
     from lazarus.agent.agent import Agent, Status
     from lazarus.agent.undo import UndoPlan
-    from lazarus.errors import LazarusError, UsageError
-    from lazarus.messages import Image, Usage
+    from lazarus.data.errors import LazarusError, UsageError
+    from lazarus.data.messages import Image, Usage
 
 __version__ = "0.1.0"
 __all__ = ["Agent", "Image", "LazarusError", "Status", "UndoPlan", "Usage", "UsageError", "events"]
@@ -21,7 +21,7 @@ def __getattr__(name: str) -> object:
     """Import on first use, so that the command line answers at once."""
     if name == "events":
         return importlib.import_module("lazarus.events")
-    for module in ("errors", "messages", "agent.agent") if name in __all__ else ():
+    for module in ("data.errors", "data.messages", "agent.agent") if name in __all__ else ():
         if value := getattr(importlib.import_module(f"lazarus.{module}"), name, None):
             return value
     raise AttributeError(f"module 'lazarus' has no attribute {name!r}")

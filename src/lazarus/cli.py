@@ -33,9 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(unknown)!r}" + ("" if command else _HINT))
     options = vars(parsed)
 
-    from lazarus.errors import LazarusError, UsageError
-    from lazarus.masking import mask
-    from lazarus.text import plain
+    from lazarus.data.errors import LazarusError, UsageError
+    from lazarus.data.masking import mask
+    from lazarus.data.text import plain
 
     try:
         return _dispatch(command, options)
@@ -59,7 +59,8 @@ def _dispatch(command: str, options: dict[str, object]) -> int:
         if interactive:
             del options["prompt"], options["json"]
     gc.disable()  # Loading makes no garbage worth looking for, now or at exit.
-    front_end = importlib.import_module(f"lazarus.frontends.{command}")
+    package = "frontends" if command in ("terminal", "script", "acp") else "subcommands"
+    front_end = importlib.import_module(f"lazarus.{package}.{command}")
     gc.freeze()
     gc.enable()
     return front_end.run(**options)

@@ -12,9 +12,9 @@ from typing import Any, Literal, cast, get_args, get_origin
 
 import msgspec
 
-from lazarus import decoding, paths
-from lazarus.errors import UsageError
-from lazarus.settings import McpServer, Settings
+from lazarus.data import decoding, paths
+from lazarus.data.errors import UsageError
+from lazarus.data.settings import McpServer, Settings
 
 _VERSION = 1
 _FILE_LIMIT = 2**20

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from lazarus.messages import Usage
+from lazarus.data.messages import Usage
 
 JobState = Literal["running", "done", "failed", "cancelled", "timed out", "lost"]
 Outcome = Literal["done", "failed", "budget", "check_failed", "interrupted"]

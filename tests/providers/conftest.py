@@ -1,7 +1,7 @@
 import pytest
 
+from lazarus.data.settings import Settings
 from lazarus.providers import connect, remote
-from lazarus.settings import Settings
 from tests.support.model_server import PROVIDERS
 from tests.support.wire_client import Chat
 

@@ -7,7 +7,7 @@ import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
-from lazarus.messages import Usage
+from lazarus.data.messages import Usage
 from lazarus.providers import catalogue
 from lazarus.providers.catalogue import Catalogue, Entry
 from lazarus.providers.pricing import look_up

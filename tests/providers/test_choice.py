@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from lazarus.errors import NoCredentialsError, UsageError
+from lazarus.data.errors import NoCredentialsError, UsageError
+from lazarus.data.settings import Settings
 from lazarus.providers import connect
-from lazarus.settings import Settings
 from tests.support.model_server import say
 
 
@@ -73,9 +73,9 @@ def test_a_priced_request_loads_no_heavy_library(model, monkeypatch):
     model.script(say("Hello."))
     code = """
 import sys
-from lazarus.messages import Request, UserMessage
+from lazarus.data.messages import Request, UserMessage
 from lazarus.providers import connect
-from lazarus.settings import Settings
+from lazarus.data.settings import Settings
 provider = connect(Settings())
 reply = provider.complete(Request("c", "", (), (UserMessage("Go."),)), lambda event: None, lambda: False)
 print(provider.cost(reply.usage) > 0, {"httpx2", "genai_prices", "truststore", "pydantic"} & set(sys.modules))

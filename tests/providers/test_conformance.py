@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from lazarus.errors import InterruptError, ProviderError
-from lazarus.messages import Image, Reply, ToolResult, Usage, UserMessage
+from lazarus.data.errors import InterruptError, ProviderError
+from lazarus.data.messages import Image, Reply, ToolResult, Usage, UserMessage
 from tests.support.model_server import KEY, PROVIDERS, call, cell, fail, raw_call, say, stall
 from tests.support.wire import Mangle, Raw
 

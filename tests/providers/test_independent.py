@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from lazarus.errors import ProviderError
+from lazarus.data.errors import ProviderError
+from lazarus.data.settings import Settings
 from lazarus.events import Progress
 from lazarus.providers import connect
-from lazarus.settings import Settings
 from tests.support.wire_client import Chat
 
 pytestmark = pytest.mark.timeout(900)

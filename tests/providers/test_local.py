@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from lazarus.errors import InterruptError, ProviderError, UsageError
+from lazarus.data.errors import InterruptError, ProviderError, UsageError
+from lazarus.data.settings import Settings
 from lazarus.events import Notice, Progress
 from lazarus.providers import DownloadNeededError, connect
-from lazarus.settings import Settings
 from tests.support.driving import alive, eventually
 from tests.support.wire_client import Chat
 
@@ -83,7 +83,7 @@ def test_the_server_ends_when_the_host_is_killed(llama):
     code = """
 import os, sys
 from lazarus.providers import connect
-from lazarus.settings import Settings
+from lazarus.data.settings import Settings
 provider = connect(Settings(provider="local", model=sys.argv[1]))
 provider.prepare(lambda event: None, lambda: False)
 os.kill(os.getpid(), 9)

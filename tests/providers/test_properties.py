@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lazarus.messages import Image, Reply, Request, ToolCall, ToolResult, UserMessage
+from lazarus.data.messages import Image, Reply, Request, ToolCall, ToolResult, UserMessage
 from lazarus.providers import sse
 from lazarus.providers.faults import Fault, ServerError, classify
 from lazarus.providers.sse import EventReader

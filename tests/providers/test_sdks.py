@@ -8,8 +8,8 @@ import typing
 import pytest
 import typing_extensions
 
-from lazarus.messages import Image
-from lazarus.settings import Effort
+from lazarus.data.messages import Image
+from lazarus.data.settings import Effort
 from tests.support.model_server import KEY, call, say
 
 STEP = say(

@@ -15,8 +15,8 @@ from email.utils import formatdate
 import psutil
 import pytest
 
-from lazarus.errors import InterruptError, ProviderError, UsageError
-from lazarus.messages import Image
+from lazarus.data.errors import InterruptError, ProviderError, UsageError
+from lazarus.data.messages import Image
 from lazarus.providers import remote
 from lazarus.providers.endpoint import Endpoint
 from lazarus.providers.wires import base

@@ -5,9 +5,9 @@ import typing
 
 import pytest
 
-from lazarus.errors import ProviderError
-from lazarus.messages import Request, Usage
-from lazarus.settings import Effort
+from lazarus.data.errors import ProviderError
+from lazarus.data.messages import Request, Usage
+from lazarus.data.settings import Effort
 from tests.support.model_server import cell, say
 from tests.support.wire import Raw, event
 

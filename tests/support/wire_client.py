@@ -1,7 +1,7 @@
 """A provider, driven by hand against the scripted server."""
 
+from lazarus.data.messages import Request, Tool, ToolResult, UserMessage
 from lazarus.events import Retrying, TextDelta, ThinkingDelta
-from lazarus.messages import Request, Tool, ToolResult, UserMessage
 
 TOOLS = (
     Tool(

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from msgspec import Struct, structs
 
-from lazarus import config
+from lazarus import config, mcp
 from lazarus.agent import opening, prompt, undo
 from lazarus.agent.computer import Computer
 from lazarus.agent.inbox import Inbox, Verdict
@@ -16,14 +16,13 @@ from lazarus.agent.loop import Ending, Loop
 from lazarus.agent.model import Model
 from lazarus.agent.streaming import Stream
 from lazarus.agent.undo import UndoPlan
-from lazarus.errors import LazarusError, UsageError
+from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.masking import mask
+from lazarus.data.messages import Image, UserMessage
+from lazarus.data.paths import working_directory
 from lazarus.events import Event, Notice, Totals
-from lazarus.masking import mask
-from lazarus.messages import Image, UserMessage
-from lazarus.paths import working_directory
-from lazarus.runtime import mcp
-from lazarus.runtime.supervisor import Services
-from lazarus.store import catalog
+from lazarus.journal import listing
+from lazarus.machine.interpreter.supervisor import Services
 
 StrPath = str | os.PathLike[str]
 _RESUMED = "The session was resumed, and old job ids and subprocesses are gone."
@@ -81,7 +80,7 @@ class Agent:
         """Go on with a session, given its folder or the start of its id; or with a copy, in `session_dir`."""
         if session_dir and not fork:
             raise UsageError("A resumed session stays in its folder. Add --fork to copy it to --session-dir.")
-        folder = catalog.find(session)
+        folder = listing.find(session)
         opened = (
             opening.fork(folder, _absolute(session_dir), settings)
             if fork
@@ -201,7 +200,7 @@ class Agent:
 
     def history(self) -> Iterator[Event]:
         """The conversation so far, read from the journal: with whole replies and no `TurnFinished`."""
-        from lazarus.agent.transcript import transcript
+        from lazarus.journal.transcript import transcript
 
         return transcript(self._session.folder)
 
@@ -271,7 +270,7 @@ class Agent:
             self._restart_untold = False
 
     def _services(self) -> Services:
-        servers = mcp.Servers(self._settings.mcp, self._launcher)
+        servers = mcp.Servers(self._settings.mcp, self._launcher.root, self._launcher.environment())
         self._resources.callback(servers.close)
         return servers.services()
 

@@ -5,16 +5,16 @@ import time
 from pathlib import Path
 
 from lazarus.agent.inbox import TICK, Emit, Inbox
+from lazarus.data.messages import UserMessage
+from lazarus.data.text import clip, plain
 from lazarus.events import CallFinished, CallStarted, Notice, Output
-from lazarus.messages import UserMessage
+from lazarus.journal import records
+from lazarus.journal.session import Session, new_id
+from lazarus.machine.interpreter.interpreter import Interpreter
+from lazarus.machine.interpreter.jobs import Job, Report
+from lazarus.machine.interpreter.launch import Launcher
+from lazarus.machine.interpreter.supervisor import GRACE, Services
 from lazarus.providers.chatgpt import mask_stored_tokens
-from lazarus.runtime.interpreter import Interpreter
-from lazarus.runtime.jobs import Job, Report
-from lazarus.runtime.launch import Launcher
-from lazarus.runtime.supervisor import GRACE, Services
-from lazarus.store import records
-from lazarus.store.session import Session, new_id
-from lazarus.text import clip, plain
 
 _LATE_OUTPUT = 2000
 _AFTER_CANCEL = 0.7
@@ -128,7 +128,7 @@ class Computer:
         self.deliver_news()
 
     def check(self, command: str) -> Report:
-        from lazarus.runtime.check import start_check
+        from lazarus.machine.interpreter.check import start_check
 
         self._session.sync()
         call_id = self._announce("check", command)

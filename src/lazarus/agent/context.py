@@ -7,17 +7,18 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from lazarus.agent import arguments, handoff
+from lazarus.agent import handoff
 from lazarus.agent.computer import Computer
 from lazarus.agent.inbox import Emit
 from lazarus.agent.model import Model
 from lazarus.agent.tools import Step
-from lazarus.errors import LazarusError, ProviderError
+from lazarus.data import arguments
+from lazarus.data.errors import LazarusError, ProviderError
+from lazarus.data.messages import Image, Reply, UserMessage
+from lazarus.data.settings import Settings
 from lazarus.events import ContextReset, Notice
-from lazarus.messages import Image, Reply, UserMessage
-from lazarus.settings import Settings
-from lazarus.store import records
-from lazarus.store.session import Session
+from lazarus.journal import records
+from lazarus.journal.session import Session
 
 _ASKS = (
     "[{why} Call start_new_loop now, with a handoff that lets you go on from the task and that cell alone."

@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from lazarus.agent.inbox import TICK, Emit, Inbox
-from lazarus.errors import LazarusError
+from lazarus.data.errors import LazarusError
+from lazarus.data.paths import git_root
+from lazarus.data.text import scrub
 from lazarus.events import FileChange, Notice, Progress
-from lazarus.paths import git_root
-from lazarus.store import journal, records
-from lazarus.store.session import Session
-from lazarus.text import scrub
+from lazarus.journal import file as journal
+from lazarus.journal import records
+from lazarus.journal.session import Session
 
 if TYPE_CHECKING:
-    from lazarus.workspace.checkpoints import Checkpoints
+    from lazarus.machine.checkpoints import Checkpoints
 
 
 def checkpoints_of(session: Session) -> "Checkpoints":
-    from lazarus.workspace.checkpoints import Checkpoints
+    from lazarus.machine.checkpoints import Checkpoints
 
     own = [session.folder / name for name in (journal.NAME, "jobs", "snapshots")]
     return Checkpoints(Path(session.header.root), session.header.id, exclude=own)

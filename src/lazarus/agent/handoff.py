@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from lazarus.agent import arguments
 from lazarus.agent.tools import Step
-from lazarus.messages import Message, Reply, ToolResult
-from lazarus.store.state import State
-from lazarus.text import clip
+from lazarus.data import arguments
+from lazarus.data.messages import Message, Reply, ToolResult
+from lazarus.data.text import clip
+from lazarus.journal.state import State
 
 
 def reset_text(state: State, body: str, inventory: str) -> str:

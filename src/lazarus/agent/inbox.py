@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from lazarus.errors import InterruptError
+from lazarus.data.errors import InterruptError
+from lazarus.data.messages import UserMessage
 from lazarus.events import Event
-from lazarus.messages import UserMessage
 
 Emit = Callable[[Event], None]
 TICK = 0.05

@@ -10,12 +10,12 @@ from lazarus.agent.files import Files
 from lazarus.agent.inbox import Emit, Inbox
 from lazarus.agent.model import Model
 from lazarus.agent.tools import Tools
-from lazarus.errors import InterruptError, LazarusError, ProviderError
+from lazarus.data.errors import InterruptError, LazarusError, ProviderError
+from lazarus.data.messages import Reply, UserMessage
+from lazarus.data.settings import Settings
 from lazarus.events import FileChange, Notice, Outcome, Steered, TurnFinished, TurnStarted
-from lazarus.messages import Reply, UserMessage
-from lazarus.settings import Settings
-from lazarus.store import records
-from lazarus.store.session import Session, new_id
+from lazarus.journal import records
+from lazarus.journal.session import Session, new_id
 
 _CHECK_RETRIES = 3
 _CUT_REPLIES = 3

@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from lazarus.agent.inbox import Emit, Inbox
 from lazarus.agent.prompt import TOOLS
-from lazarus.errors import ProviderError
+from lazarus.data.errors import ProviderError
+from lazarus.data.masking import StreamMasker
+from lazarus.data.messages import Message, Reply, Request
 from lazarus.events import Event, Notice, Replied, RequestStarted, Retrying, TextDelta, ThinkingDelta, Totals
-from lazarus.masking import StreamMasker
-from lazarus.messages import Message, Reply, Request
+from lazarus.journal import records
+from lazarus.journal.session import Session
+from lazarus.journal.state import images_in, trimmed
 from lazarus.providers.base import Provider
-from lazarus.store import records
-from lazarus.store.session import Session
-from lazarus.store.state import images_in, trimmed
 
 # In base64 this is 16 MiB, which leaves room for text under the smallest limit on a request, Gemini's 20 MiB.
 IMAGE_BYTES = 12 << 20

@@ -6,18 +6,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lazarus import config, masking, providers
+from lazarus import config, providers
 from lazarus.agent import prompt
 from lazarus.agent.files import checkpoints_of
-from lazarus.errors import LazarusError, UsageError
-from lazarus.messages import Usage
-from lazarus.paths import project_root, working_directory
+from lazarus.data import masking
+from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.messages import Usage
+from lazarus.data.paths import project_root, working_directory
+from lazarus.data.settings import KEY_VARIABLES, Settings
+from lazarus.journal import listing, records
+from lazarus.journal.session import Session, new_folder, new_id
+from lazarus.machine.interpreter.launch import Launcher
 from lazarus.providers.base import Provider
 from lazarus.providers.chatgpt import mask_stored_tokens
-from lazarus.runtime.launch import Launcher
-from lazarus.settings import KEY_VARIABLES, Settings
-from lazarus.store import catalog, records
-from lazarus.store.session import Session, new_folder, new_id
 
 _CONFINEMENT = ("sandbox", "allow_network", "allow_write", "hide")
 
@@ -70,14 +71,14 @@ def existing(folder: Path, chosen: Mapping[str, object]) -> Opened:
 
 
 def fork(source: Path, target: Path | None, chosen: Mapping[str, object]) -> Opened:
-    copy = catalog.fork(source, target)
+    copy = listing.fork(source, target)
     try:
         opened = existing(copy, chosen)
     except BaseException:
-        catalog.remove(copy)
+        listing.remove(copy)
         raise
     with contextlib.suppress(LazarusError):  # Undo then says that the files cannot come back.
-        checkpoints_of(opened.session).adopt(catalog.summarise(source).id)
+        checkpoints_of(opened.session).adopt(listing.summarise(source).id)
     return opened
 
 

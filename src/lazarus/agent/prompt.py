@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from lazarus.messages import Tool
-from lazarus.settings import Settings
-from lazarus.workspace.instructions import read_instructions
-from lazarus.workspace.skills import find_skills
+from lazarus.data.messages import Tool
+from lazarus.data.settings import Settings
+from lazarus.machine.project.instructions import read_instructions
+from lazarus.machine.project.skills import find_skills
 
 _CRAFT = """\
 You are Lazarus, a coding agent. One long-lived IPython interpreter is your computer and working memory: \

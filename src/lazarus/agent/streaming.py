@@ -8,10 +8,10 @@ from collections.abc import Callable, Generator, Iterator
 from msgspec.structs import replace
 
 from lazarus.agent.inbox import Inbox
-from lazarus.errors import UsageError
+from lazarus.data.errors import UsageError
+from lazarus.data.masking import mask
+from lazarus.data.text import scrub
 from lazarus.events import Event, TurnFinished
-from lazarus.masking import mask
-from lazarus.text import scrub
 
 
 class Stream:

@@ -4,17 +4,17 @@ import contextlib
 import queue
 from typing import NamedTuple
 
-from lazarus.agent import arguments
 from lazarus.agent.computer import Computer
 from lazarus.agent.files import Files
 from lazarus.agent.inbox import TICK, Emit, Inbox
-from lazarus.errors import InterruptError
+from lazarus.data import arguments
+from lazarus.data.errors import InterruptError
+from lazarus.data.messages import ToolCall, ToolResult
 from lazarus.events import ApprovalRequested, CallFinished, CallStarted, JobState
-from lazarus.messages import ToolCall, ToolResult
-from lazarus.runtime.jobs import Job, Report
-from lazarus.store import records
-from lazarus.store.session import Session
-from lazarus.store.state import UNKNOWN_OUTCOME
+from lazarus.journal import records
+from lazarus.journal.session import Session
+from lazarus.journal.state import UNKNOWN_OUTCOME
+from lazarus.machine.interpreter.jobs import Job, Report
 
 _LONGEST_YIELD = 60
 _NOT_RESET = "\n[Nothing was reset. The handoff must be Python that runs: write your notes as # comments.]"

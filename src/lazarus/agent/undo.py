@@ -8,11 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lazarus.agent.files import checkpoints_of
-from lazarus.errors import LazarusError, UsageError
+from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.text import scrub
 from lazarus.events import FileChange
-from lazarus.store import records
-from lazarus.store.session import Session, new_id
-from lazarus.text import scrub
+from lazarus.journal import records
+from lazarus.journal.session import Session, new_id
 
 
 class UndoPlan(Struct, frozen=True):

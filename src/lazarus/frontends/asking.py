@@ -3,7 +3,7 @@
 import os
 import sys
 
-from lazarus.errors import UsageError
+from lazarus.data.errors import UsageError
 
 
 def confirm(question: str) -> bool:

@@ -9,12 +9,13 @@ from typing import Any
 
 from lazarus.agent.agent import Agent, Status
 from lazarus.agent.undo import UndoPlan
-from lazarus.errors import UsageError
+from lazarus.data.errors import UsageError
+from lazarus.data.paths import project_root, working_directory
+from lazarus.data.text import one_line, visible
 from lazarus.events import FileChange
-from lazarus.paths import project_root, working_directory
-from lazarus.store import catalog, journal
-from lazarus.store.session import sessions_dir
-from lazarus.text import one_line, visible
+from lazarus.journal import file as journal
+from lazarus.journal import listing
+from lazarus.journal.session import sessions_dir
 
 _LISTED_FILES = 50
 
@@ -33,7 +34,7 @@ def open_agent(**options: Any) -> Agent:
 
 def _open(*, latest: bool, resume: str | None, fork: bool, **options: Any) -> Agent:
     if latest:
-        return Agent.resume(catalog.latest(project_root(working_directory())), fork=fork, **options)
+        return Agent.resume(listing.latest(project_root(working_directory())), fork=fork, **options)
     if resume is not None:
         return Agent.resume(resume, fork=fork, **options)
     if fork:

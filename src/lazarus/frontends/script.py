@@ -12,12 +12,13 @@ from typing import Any, BinaryIO, TextIO
 
 import msgspec
 
-from lazarus import decoding, events
+from lazarus import events
 from lazarus.agent.agent import Agent
-from lazarus.errors import LazarusError, UsageError
+from lazarus.data import decoding
+from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.masking import mask
+from lazarus.data.text import plain, scrub, visible
 from lazarus.frontends.common import file_lines, open_agent, read_verdict, resume_command
-from lazarus.masking import mask
-from lazarus.text import plain, scrub, visible
 
 EVENTS_VERSION = 1
 _STATUS: dict[events.Outcome, int] = {

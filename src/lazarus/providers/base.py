@@ -4,9 +4,9 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from lazarus.errors import InterruptError, UsageError
+from lazarus.data.errors import InterruptError, UsageError
+from lazarus.data.messages import Reply, Request, Usage
 from lazarus.events import Event
-from lazarus.messages import Reply, Request, Usage
 
 Emit = Callable[[Event], None]
 Cancelled = Callable[[], bool]

@@ -13,8 +13,8 @@ import zlib
 import msgspec
 from msgspec import Struct
 
-from lazarus.messages import Usage
-from lazarus.paths import cache_dir
+from lazarus.data.messages import Usage
+from lazarus.data.paths import cache_dir
 
 
 class Rates(Struct, frozen=True):

@@ -3,10 +3,10 @@
 import os
 import re
 
-from lazarus.errors import NoCredentialsError, UsageError
+from lazarus.data.errors import NoCredentialsError, UsageError
+from lazarus.data.settings import ProviderName, Settings
 from lazarus.providers.base import Provider
 from lazarus.providers.endpoint import Endpoint
-from lazarus.settings import ProviderName, Settings
 
 _KEYS = {
     "kimi": ("KIMI_API_KEY", "MOONSHOT_API_KEY"),

@@ -7,7 +7,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from msgspec import Struct
 
-from lazarus.errors import UsageError
+from lazarus.data.errors import UsageError
 
 
 class Endpoint(Struct, frozen=True):

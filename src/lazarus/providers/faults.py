@@ -3,10 +3,10 @@
 import re
 import time
 
-from lazarus.errors import Failure
-from lazarus.masking import mask
+from lazarus.data.errors import Failure
+from lazarus.data.masking import mask
+from lazarus.data.text import plain
 from lazarus.providers.loose import Json
-from lazarus.text import plain
 
 
 class Fault(Exception):

@@ -9,9 +9,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from lazarus.errors import UsageError
-from lazarus.settings import KEY_VARIABLES
-from lazarus.text import clip, plain
+from lazarus.data.errors import UsageError
+from lazarus.data.settings import KEY_VARIABLES
+from lazarus.data.text import clip, plain
 
 # The watcher's read returns when our end of the pipe closes, as it does however we end. The shell then
 # becomes the server, so its exit status is the server's own.

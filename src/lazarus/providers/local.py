@@ -4,9 +4,10 @@ import os
 import re
 import time
 
-from lazarus.errors import ProviderError, UsageError
+from lazarus.data.errors import ProviderError, UsageError
+from lazarus.data.messages import Request, Usage
+from lazarus.data.settings import Settings
 from lazarus.events import Notice, Progress
-from lazarus.messages import Request, Usage
 from lazarus.providers import llama
 from lazarus.providers.base import Cancelled, DownloadNeededError, Emit, pause
 from lazarus.providers.endpoint import Endpoint
@@ -16,7 +17,6 @@ from lazarus.providers.remote import RemoteProvider
 from lazarus.providers.transport import Transport
 from lazarus.providers.wires.base import Object
 from lazarus.providers.wires.chat import ChatWire
-from lazarus.settings import Settings
 
 DEFAULT_MODEL = "unsloth/Qwen3.5-9B-GGUF:Q4_K_M"
 _REPOSITORY = re.compile(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?", re.ASCII)

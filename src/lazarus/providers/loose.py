@@ -3,7 +3,7 @@
 import json
 from typing import Any, cast
 
-from lazarus.text import scrub
+from lazarus.data.text import scrub
 
 _DEEPEST = 100
 

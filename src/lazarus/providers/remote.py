@@ -6,10 +6,11 @@ import time
 import zlib
 from typing import TYPE_CHECKING
 
-from lazarus import masking
-from lazarus.errors import ProviderError
+from lazarus.data import masking
+from lazarus.data.errors import ProviderError
+from lazarus.data.messages import Reply, Request, Usage
+from lazarus.data.settings import Settings
 from lazarus.events import Retrying
-from lazarus.messages import Reply, Request, Usage
 from lazarus.providers.base import Cancelled, Emit, Provider, pause
 from lazarus.providers.catalogue import Catalogue
 from lazarus.providers.endpoint import Endpoint
@@ -17,7 +18,6 @@ from lazarus.providers.faults import Fault, ServerError, classify
 from lazarus.providers.loose import Json
 from lazarus.providers.sse import EventReader
 from lazarus.providers.wires.base import Draft, Wire
-from lazarus.settings import Settings
 
 if TYPE_CHECKING:
     from lazarus.providers.transport import Response, Transport

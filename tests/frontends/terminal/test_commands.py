@@ -1,6 +1,6 @@
 import pytest
 
-from lazarus.errors import UsageError
+from lazarus.data.errors import UsageError
 from lazarus.frontends.terminal import commands, switching
 
 

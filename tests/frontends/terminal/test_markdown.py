@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
+from lazarus.data.text import plain
 from lazarus.frontends.terminal.markdown import MarkdownStream
-from lazarus.text import plain
 
 
 def stream(text, width=40, step=7):

@@ -1,10 +1,10 @@
 import pytest
 
 from lazarus import events
+from lazarus.data.messages import Usage
+from lazarus.data.text import plain
 from lazarus.frontends.terminal.view import View
-from lazarus.messages import Usage
-from lazarus.runtime.output import shape
-from lazarus.text import plain
+from lazarus.machine.interpreter.output import shape
 
 LINES = "\n".join(f"line{n}" for n in range(40))
 

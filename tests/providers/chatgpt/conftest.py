@@ -3,8 +3,8 @@ import webbrowser
 import pytest
 from msgspec.structs import replace
 
-from lazarus.frontends import auth
 from lazarus.providers.chatgpt import calls, credentials, redirect
+from lazarus.subcommands import auth
 from tests.providers.chatgpt.plan_server import PlanServer
 from tests.support.issuer import Issuer, fetch
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from lazarus.data.settings import Settings
 from lazarus.providers import connect, remote
-from lazarus.settings import Settings
 from tests.providers.test_conformance import (
     test_a_native_part_that_does_not_fit_its_reply_is_ignored,
     test_a_reply_stripped_of_its_native_part_is_still_sent,

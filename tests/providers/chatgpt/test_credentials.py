@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from lazarus import masking
-from lazarus.errors import NoCredentialsError, UsageError
-from lazarus.frontends import auth
+from lazarus.data import masking
+from lazarus.data.errors import NoCredentialsError, UsageError
+from lazarus.data.settings import Settings
 from lazarus.providers import chatgpt
 from lazarus.providers.chatgpt import credentials
-from lazarus.settings import Settings
+from lazarus.subcommands import auth
 
 SAMPLE = Path(__file__).parents[2] / "samples/chatgpt-v1.json"
 
@@ -99,7 +99,7 @@ def test_connecting_loads_nothing_heavy_and_sends_nothing(issuer, expired):
     program = """
 import sys
 from lazarus.providers import chatgpt
-from lazarus.settings import Settings
+from lazarus.data.settings import Settings
 chatgpt.mask_stored_tokens()
 assert chatgpt.signed_in("default")
 chatgpt.connect(Settings())

@@ -7,12 +7,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from lazarus import masking
-from lazarus.errors import LazarusError, NoCredentialsError, UsageError
-from lazarus.frontends import auth
+from lazarus.data import masking
+from lazarus.data.errors import LazarusError, NoCredentialsError, UsageError
+from lazarus.data.settings import Settings
 from lazarus.providers import chatgpt
 from lazarus.providers.chatgpt import credentials, login
-from lazarus.settings import Settings
+from lazarus.subcommands import auth
 from tests.support.issuer import LOSE_REPLY, SCOPE, fetch
 
 

@@ -3,13 +3,13 @@ from contextlib import ExitStack, closing
 import pytest
 
 from lazarus import providers
-from lazarus.errors import LazarusError, NoCredentialsError, ProviderError, UsageError
+from lazarus.data.errors import LazarusError, NoCredentialsError, ProviderError, UsageError
+from lazarus.data.messages import Image, Request, Tool, ToolResult, UserMessage
+from lazarus.data.settings import Settings
 from lazarus.events import Notice, Retrying
-from lazarus.frontends import auth
-from lazarus.messages import Image, Request, Tool, ToolResult, UserMessage
 from lazarus.providers import chatgpt, remote
 from lazarus.providers.chatgpt import credentials
-from lazarus.settings import Settings
+from lazarus.subcommands import auth
 from tests.providers.chatgpt.plan_server import PRIVATE, answer, refuse
 from tests.support.model_server import call, fail, say
 from tests.support.wire import Mangle

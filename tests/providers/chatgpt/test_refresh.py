@@ -7,11 +7,11 @@ import time
 
 import pytest
 
-from lazarus import masking
-from lazarus.errors import InterruptError, LazarusError, NoCredentialsError, ProviderError
-from lazarus.frontends import auth
+from lazarus.data import masking
+from lazarus.data.errors import InterruptError, LazarusError, NoCredentialsError, ProviderError
 from lazarus.providers import chatgpt
 from lazarus.providers.chatgpt import credentials, oauth, refresh
+from lazarus.subcommands import auth
 from tests.support.issuer import LOSE_REPLY, Issuer
 
 

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 
 from acp import schema
 
-from lazarus.errors import LazarusError, UsageError
-from lazarus.messages import Image
-from lazarus.text import scrub
+from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.messages import Image
+from lazarus.data.text import scrub
 from lazarus.worker.images import to_png
 from lazarus.worker.protocol import MOST_IMAGES
 

@@ -15,14 +15,14 @@ from acp import RequestError, schema
 
 from lazarus import __version__
 from lazarus.agent.agent import Agent
-from lazarus.errors import LazarusError, NoCredentialsError, UsageError
+from lazarus.data.errors import LazarusError, NoCredentialsError, UsageError
+from lazarus.data.masking import mask
+from lazarus.data.paths import project_root
+from lazarus.data.settings import McpServer
+from lazarus.data.text import one_line, scrub
 from lazarus.frontends.acp.prompts import Block
 from lazarus.frontends.acp.session import Session
-from lazarus.masking import mask
-from lazarus.paths import project_root
-from lazarus.settings import McpServer
-from lazarus.store import catalog
-from lazarus.text import one_line, scrub
+from lazarus.journal import listing
 
 _INVALID, _FAILED, _SIGN_IN, _NOT_FOUND = -32602, -32603, -32000, -32002
 _PAGE = 50
@@ -78,7 +78,7 @@ class Server:
             if session := self._sessions.get(session_id):  # It keeps its interpreter.
                 _check_project(session.root, cwd)
                 return session
-            stored = next((summary for summary in catalog.summaries() if summary.id == session_id), None)
+            stored = next((summary for summary in listing.summaries() if summary.id == session_id), None)
             if stored is None:
                 raise RequestError(_NOT_FOUND, f"Session {session_id!r} not found. See `lazarus sessions`.")
             _check_project(Path(stored.root or cwd), cwd)
@@ -94,7 +94,7 @@ class Server:
             if cursor and not (cursor.isdecimal() and len(cursor) < 10):
                 raise UsageError(f"{cursor!r} is not a cursor that session/list gave.")
             root, start = cwd and str(project_root(_directory(cwd))), int(cursor or 0)
-            stored = (s for s in catalog.summaries() if s.task and s.root and s.root == (root or s.root))
+            stored = (s for s in listing.summaries() if s.task and s.root and s.root == (root or s.root))
             page = [
                 schema.SessionInfo(
                     session_id=summary.id,

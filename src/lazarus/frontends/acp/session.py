@@ -10,7 +10,7 @@ from acp import schema
 
 from lazarus import events
 from lazarus.agent.agent import Agent
-from lazarus.errors import LazarusError
+from lazarus.data.errors import LazarusError
 from lazarus.frontends.acp import prompts
 from lazarus.frontends.acp.updates import Update, Updates
 

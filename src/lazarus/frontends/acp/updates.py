@@ -12,10 +12,10 @@ from acp import schema
 
 from lazarus import events
 from lazarus.agent.agent import Agent
+from lazarus.data.masking import mask
+from lazarus.data.text import one_line, plain, visible
 from lazarus.frontends.common import file_lines
-from lazarus.masking import mask
-from lazarus.store.session import new_id
-from lazarus.text import one_line, plain, visible
+from lazarus.journal.session import new_id
 
 Update = (
     schema.UserMessageChunk

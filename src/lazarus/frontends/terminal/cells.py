@@ -8,10 +8,10 @@ from typing import Any
 
 from rich.text import Text
 
+from lazarus.data.text import one_line, plain
 from lazarus.events import CallFinished, CallStarted
 from lazarus.frontends.terminal import rows, status
 from lazarus.frontends.terminal.rows import count, duration, styled
-from lazarus.text import one_line, plain
 
 _CODE_LINES = 10
 _OUTPUT_LINES = 7

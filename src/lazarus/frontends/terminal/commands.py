@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from lazarus.agent.agent import Agent
-from lazarus.errors import UsageError
+from lazarus.data.errors import UsageError
+from lazarus.data.text import one_line
 from lazarus.frontends.common import plan_lines, resume_command
 from lazarus.frontends.terminal import cells, rows, status, switching
 from lazarus.frontends.terminal.rows import ACCENT, styled
 from lazarus.frontends.terminal.switching import EFFORTS, PROVIDERS
-from lazarus.text import one_line
 
 if TYPE_CHECKING:
     from lazarus.frontends.terminal.conversation import Conversation
@@ -201,7 +201,7 @@ def _new(conversation: "Conversation", _: str) -> None:
 
 
 def _skills(conversation: "Conversation", _: str) -> None:
-    from lazarus.workspace.skills import find_skills
+    from lazarus.machine.project.skills import find_skills
 
     skills, warnings = find_skills(_directory(conversation.agent.status.root))
     if skills:

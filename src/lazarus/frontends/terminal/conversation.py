@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lazarus import __version__, events
 from lazarus.agent.agent import Agent
-from lazarus.errors import LazarusError
+from lazarus.data.errors import LazarusError
 from lazarus.frontends.common import read_verdict
 from lazarus.frontends.terminal import commands, rows, status, switching
 from lazarus.frontends.terminal.rows import count, styled

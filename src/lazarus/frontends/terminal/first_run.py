@@ -3,13 +3,14 @@
 import os
 from typing import Any
 
-from lazarus import config, masking
+from lazarus import config
 from lazarus.agent.agent import Agent
-from lazarus.errors import LazarusError, NoCredentialsError
+from lazarus.data import masking
+from lazarus.data.errors import LazarusError, NoCredentialsError
+from lazarus.data.text import plain
 from lazarus.frontends.asking import confirm
 from lazarus.frontends.common import open_agent
 from lazarus.providers import DownloadNeededError
-from lazarus.text import plain
 
 KEYS = {
     "kimi": "KIMI_API_KEY",
@@ -85,7 +86,7 @@ def _choose() -> str | None:
 def _set_up(provider: str, options: dict[str, Any]) -> dict[str, Any]:
     """Get the provider's credentials. Returns the options that select it."""
     if provider == "chatgpt":
-        from lazarus.frontends import auth
+        from lazarus.subcommands import auth
 
         auth.run("login", config.load({"account": options.get("account")}).account)
     elif provider in KEYS:

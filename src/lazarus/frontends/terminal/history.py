@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 from prompt_toolkit.history import History
 
+from lazarus.data.masking import mask
+from lazarus.data.text import scrub
 from lazarus.frontends.terminal.rows import count
-from lazarus.masking import mask
-from lazarus.text import scrub
 
 VERSION = 1
 _KEPT_BYTES = 4 << 20

@@ -22,6 +22,8 @@ from prompt_toolkit.layout.processors import (
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
+from lazarus.data.paths import state_dir
+from lazarus.data.text import one_line, scrub, visible
 from lazarus.frontends.terminal import commands, keys, rows, status
 from lazarus.frontends.terminal.completion import Completions, may_complete
 from lazarus.frontends.terminal.conversation import Conversation, Question
@@ -30,8 +32,6 @@ from lazarus.frontends.terminal.draft import Draft
 from lazarus.frontends.terminal.field import field
 from lazarus.frontends.terminal.history import InputHistory, Pastes
 from lazarus.frontends.terminal.rows import ACCENT, duration, styled
-from lazarus.paths import state_dir
-from lazarus.text import one_line, scrub, visible
 
 _QUIET = 0.7
 """Seconds with no key before a question takes the keyboard, so that what was being typed is no answer."""

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from lazarus.agent.agent import Status
+from lazarus.data.masking import mask
+from lazarus.data.text import one_line
 from lazarus.frontends.terminal import rows
 from lazarus.frontends.terminal.rows import ACCENT, duration, styled
-from lazarus.masking import mask
-from lazarus.text import one_line
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _WAITING_SHOWN = 4

@@ -3,11 +3,11 @@
 import re
 from typing import TYPE_CHECKING, Any, get_args
 
-from lazarus.errors import NoCredentialsError, UsageError
+from lazarus.data.errors import NoCredentialsError, UsageError
+from lazarus.data.settings import Effort, ProviderName
 from lazarus.frontends.terminal import first_run
 from lazarus.providers import DownloadNeededError
 from lazarus.providers.choice import DEFAULT_MODELS
-from lazarus.settings import Effort, ProviderName
 
 if TYPE_CHECKING:
     from lazarus.frontends.terminal.conversation import Conversation

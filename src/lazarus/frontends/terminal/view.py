@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from lazarus import events
+from lazarus.data.masking import mask
+from lazarus.data.text import plain
 from lazarus.frontends.common import file_lines
 from lazarus.frontends.terminal import cells, rows
 from lazarus.frontends.terminal.rows import ACCENT, count, duration, styled
-from lazarus.masking import mask
-from lazarus.text import plain
 
 if TYPE_CHECKING:
     from lazarus.frontends.terminal.markdown import MarkdownStream

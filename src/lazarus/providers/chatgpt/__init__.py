@@ -1,10 +1,10 @@
 """The `chatgpt` provider: OpenAI's models, paid for by a ChatGPT plan. Importing this loads nothing heavy."""
 
-from lazarus.errors import UsageError
+from lazarus.data.errors import UsageError
+from lazarus.data.settings import Settings
 from lazarus.providers.base import Provider
 from lazarus.providers.chatgpt import credentials
 from lazarus.providers.chatgpt.credentials import mask_stored_tokens
-from lazarus.settings import Settings
 
 __all__ = ["connect", "mask_stored_tokens", "signed_in"]
 

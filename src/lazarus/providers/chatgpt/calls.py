@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import msgspec
 
+from lazarus.data.masking import mask
 from lazarus.events import Retrying
-from lazarus.masking import mask
 from lazarus.providers.base import Cancelled, Emit, pause
 from lazarus.providers.faults import Fault, ServerError
 from lazarus.providers.loose import Json

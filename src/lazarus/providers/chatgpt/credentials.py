@@ -16,11 +16,11 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct, field
 
-from lazarus import masking
-from lazarus.errors import LazarusError, NoCredentialsError, UsageError
-from lazarus.paths import config_dir
+from lazarus.data import masking
+from lazarus.data.errors import LazarusError, NoCredentialsError, UsageError
+from lazarus.data.paths import config_dir
+from lazarus.data.text import plain
 from lazarus.providers.base import POLL, Cancelled, check
-from lazarus.text import plain
 
 VERSION = 1
 PLAN_SCOPE = "chatgpt.tokens.use.direct"

@@ -7,7 +7,7 @@ from joserfc.errors import ClaimError, InvalidKeyIdError, JoseError
 from joserfc.jwk import KeySet, KeySetSerialization
 from msgspec import Struct
 
-from lazarus.errors import LazarusError
+from lazarus.data.errors import LazarusError
 from lazarus.providers.chatgpt.oauth import Issuer
 from lazarus.providers.faults import Fault
 

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable
 from urllib.parse import quote, urlencode
 
-from lazarus.errors import LazarusError
+from lazarus.data.errors import LazarusError
 from lazarus.providers.base import Emit
 from lazarus.providers.chatgpt import credentials, identity
 from lazarus.providers.chatgpt.calls import safe

@@ -9,7 +9,7 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
-from lazarus import masking
+from lazarus.data import masking
 from lazarus.providers.base import Cancelled, Emit, check
 from lazarus.providers.chatgpt import calls
 from lazarus.providers.chatgpt.credentials import Account, Tokens

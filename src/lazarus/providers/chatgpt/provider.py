@@ -5,9 +5,10 @@ from typing import get_args
 
 from msgspec import Struct
 
-from lazarus.errors import Failure, ProviderError, UsageError
+from lazarus.data.errors import Failure, ProviderError, UsageError
+from lazarus.data.messages import Request
+from lazarus.data.settings import Effort, Settings
 from lazarus.events import Notice
-from lazarus.messages import Request
 from lazarus.providers.base import Cancelled, Emit
 from lazarus.providers.chatgpt import calls, credentials, refresh
 from lazarus.providers.endpoint import Endpoint
@@ -15,7 +16,6 @@ from lazarus.providers.faults import Fault, ServerError, classify
 from lazarus.providers.loose import Json
 from lazarus.providers.remote import RemoteProvider
 from lazarus.providers.wires.responses import ResponsesWire, nearest_effort
-from lazarus.settings import Effort, Settings
 
 # By error code, less its prefix. Only those of the kind "unavailable" pass with time.
 _ERRORS: dict[str, tuple[Failure, str]] = {

@@ -12,8 +12,8 @@ from socketserver import ThreadingTCPServer
 from typing import Any, Self, cast
 from urllib.parse import parse_qsl, urlsplit
 
-from lazarus import masking
-from lazarus.errors import LazarusError
+from lazarus.data import masking
+from lazarus.data.errors import LazarusError
 from lazarus.events import Notice
 from lazarus.providers.base import Emit
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from lazarus.errors import NoCredentialsError, ProviderError
+from lazarus.data.errors import NoCredentialsError, ProviderError
 from lazarus.events import Event
 from lazarus.providers.base import POLL, Cancelled, Emit, check
 from lazarus.providers.chatgpt import credentials

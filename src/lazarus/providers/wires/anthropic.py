@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from msgspec import Raw, Struct
 
-from lazarus.messages import Image, Request, ToolCall, ToolResult, Usage, UserMessage
+from lazarus.data.messages import Image, Request, ToolCall, ToolResult, Usage, UserMessage
+from lazarus.data.text import scrub
 from lazarus.providers.base import Emit
 from lazarus.providers.faults import Fault, ServerError
 from lazarus.providers.loose import Json
 from lazarus.providers.wires.base import Draft, Object, Round, Stop, Wire, base64, refilled
-from lazarus.text import scrub
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _STOPS: dict[str, Stop] = {

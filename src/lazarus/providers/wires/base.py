@@ -9,13 +9,13 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
+from lazarus.data.messages import Image, Message, Reply, Request, ToolCall, ToolResult, Usage, UserMessage
+from lazarus.data.settings import Effort
+from lazarus.data.text import scrub
 from lazarus.events import TextDelta, ThinkingDelta
-from lazarus.messages import Image, Message, Reply, Request, ToolCall, ToolResult, Usage, UserMessage
 from lazarus.providers.base import Emit
 from lazarus.providers.faults import Fault, ServerError
 from lazarus.providers.loose import Json, storable
-from lazarus.settings import Effort
-from lazarus.text import scrub
 
 Object = dict[str, Any]
 Stop = Literal["end", "length", "refusal"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from lazarus.messages import Image, Request, Tool, ToolCall, UserMessage
+from lazarus.data.messages import Image, Request, Tool, ToolCall, UserMessage
 from lazarus.providers.base import Emit
 from lazarus.providers.faults import Fault, ServerError
 from lazarus.providers.loose import Json

@@ -5,12 +5,12 @@ from urllib.parse import quote
 
 from msgspec import Raw
 
-from lazarus.messages import Image, Request, ToolCall, ToolResult, UserMessage
+from lazarus.data.messages import Image, Request, ToolCall, ToolResult, UserMessage
+from lazarus.data.settings import Effort
 from lazarus.providers.base import Emit
 from lazarus.providers.faults import Fault, ServerError
 from lazarus.providers.loose import Json
 from lazarus.providers.wires.base import Draft, Object, Round, Stop, Wire, base64, refilled, usage_within
-from lazarus.settings import Effort
 
 # What Google accepts in place of a signature, for a call that Gemini did not make.
 _STAND_IN = "skip_thought_signature_validator"

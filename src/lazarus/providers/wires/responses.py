@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import get_args
 
-from lazarus.messages import Image, Request, ToolCall, UserMessage
+from lazarus.data.messages import Image, Request, ToolCall, UserMessage
+from lazarus.data.settings import Effort
 from lazarus.providers.base import Emit
 from lazarus.providers.faults import ServerError
 from lazarus.providers.loose import Json
 from lazarus.providers.wires.base import Draft, Object, Round, Wire, data_url, refilled, usage_within
-from lazarus.settings import Effort
 
 _LEVELS: tuple[Effort, ...] = get_args(Effort)
 

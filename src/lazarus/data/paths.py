@@ -1,0 +1,53 @@
+"""Where things are kept."""
+
+import os
+from pathlib import Path
+
+from lazarus.data.errors import UsageError
+
+
+def _xdg(variable: str, default: str) -> Path:
+    value = os.environ.get(variable, "")
+    # The XDG specification has a relative path ignored.
+    return (Path(value) if os.path.isabs(value) else Path.home() / default) / "lazarus"
+
+
+def config_dir() -> Path:
+    return _xdg("XDG_CONFIG_HOME", ".config")
+
+
+def state_dir() -> Path:
+    return _xdg("XDG_STATE_HOME", ".local/state")
+
+
+def cache_dir() -> Path:
+    return _xdg("XDG_CACHE_HOME", ".cache")
+
+
+def working_directory(given: str | os.PathLike[str] | None = None) -> Path:
+    try:
+        if not (path := Path(given or ".").resolve(strict=True)).is_dir():
+            raise NotADirectoryError(0, "Not a directory")
+    except OSError as error:
+        raise UsageError(f"Cannot work in {given or 'the current directory'}: {error.strerror}.") from None
+    return path
+
+
+def git_root(start: Path) -> Path | None:
+    """The top of the git work tree that holds `start`."""
+    return next((folder for folder in (start, *start.parents) if os.path.lexists(folder / ".git")), None)
+
+
+def project_root(start: Path) -> Path:
+    return git_root(start) or start
+
+
+def search_path(*avoided: Path) -> str:
+    """PATH less its entries in the `avoided` folders, where a cell could plant a program for the host."""
+    tops = [os.path.realpath(folder) for folder in avoided]
+
+    def is_safe(entry: str) -> bool:
+        forms = (Path(entry), Path(os.path.realpath(entry)))
+        return os.path.isabs(entry) and not any(form.is_relative_to(top) for form in forms for top in tops)
+
+    return os.pathsep.join(filter(is_safe, os.get_exec_path()))

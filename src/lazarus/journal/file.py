@@ -1,0 +1,184 @@
+"""The journal file: locked, appended to, and read back whatever has happened to it."""
+
+import contextlib
+import fcntl
+import os
+import re
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.masking import mask_bytes
+from lazarus.data.text import scrub
+from lazarus.journal.records import VERSION, Record
+
+NAME = "journal.jsonl"
+_DECODER: "msgspec.json.Decoder[Record]" = msgspec.json.Decoder(Record)
+_HEADER = re.compile(rb'"version": ?(\d{1,9})')
+_RECORD_START = re.compile(rb'\{"type":"')
+
+
+class JournalError(LazarusError):
+    """The journal cannot be written, so nothing more may be done."""
+
+
+class Journal:
+    def __init__(self, folder: Path, *, create: bool = False) -> None:
+        self.path = folder / NAME
+        flags = os.O_RDWR | os.O_APPEND | (os.O_CREAT if create else 0)
+        try:
+            self._fd = os.open(self.path, flags, 0o600)
+        except OSError as error:
+            raise UsageError(f"Cannot open {self.path}: {error.strerror}.") from None
+        try:
+            # The kernel lets go of this when its holder dies, so there is never a stale lock.
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            self.close()
+            raise UsageError(
+                f"Another process is using {folder}. End it, or work on a copy with --fork."
+            ) from None
+        self._tail_is_whole = False
+        self._synced = True
+        self._entry_is_synced = not create
+
+    def append(self, record: Record) -> Record:
+        """Write a record, and return it as a later reader will see it."""
+        line = mask_bytes(_encode(record)) + b"\n"
+        with self._writing():
+            if not self._tail_is_whole:
+                self._repair_tail()
+            self._tail_is_whole = self._synced = False
+            view = memoryview(line)
+            while view:
+                view = view[os.write(self._fd, view) :]
+            self._tail_is_whole = True
+        return _DECODER.decode(line)
+
+    def sync(self) -> None:
+        """Make all that was appended outlast a power cut."""
+        with self._writing():
+            if not self._synced:
+                os.fsync(self._fd)
+            if not self._entry_is_synced:
+                for folder in (self.path.parent, self.path.parent.parent):
+                    _sync_folder(folder)
+            self._synced = self._entry_is_synced = True
+
+    def close(self) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
+        self._fd = -1
+
+    @contextlib.contextmanager
+    def _writing(self) -> Generator[None]:
+        try:
+            if not os.fstat(self._fd).st_nlink:
+                self._recreate()
+            yield
+        except OSError as error:
+            raise JournalError(
+                f"Cannot write to {self.path}: {error.strerror}. Nothing unrecorded has run."
+                " Mend that, and the session can go on."
+            ) from None
+
+    def _recreate(self) -> None:
+        """A cell deleted the journal (`git clean -x` will), but we still hold all of it open."""
+        for name in ("jobs", "snapshots"):
+            (self.path.parent / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.parent.chmod(0o700)
+        fresh = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
+        fcntl.flock(fresh, fcntl.LOCK_EX)
+        with open(fresh, "ab", closefd=False) as file:
+            while chunk := os.pread(self._fd, 1 << 20, file.tell()):
+                file.write(chunk)
+        os.close(self._fd)
+        self._fd, self._synced, self._entry_is_synced = fresh, False, False
+
+    def _repair_tail(self) -> None:
+        """End a last line that is a whole record. Move any other to a file beside the journal."""
+        start = size = os.fstat(self._fd).st_size
+        while start > 0:
+            window = max(0, start - (1 << 16))
+            line_end = os.pread(self._fd, start - window, window).rfind(b"\n") + 1
+            start = window + line_end
+            if line_end:
+                break
+        if not (tail := os.pread(self._fd, size - start, start)):
+            return
+        if _decode(tail) or _salvage(tail):
+            os.write(self._fd, b"\n")
+            return
+        # On a full disk, going on matters more than half a record.
+        with contextlib.suppress(OSError), self.path.with_suffix(".torn").open("ab") as torn:
+            os.fchmod(torn.fileno(), 0o600)
+            torn.write(tail + b"\n")
+        os.ftruncate(self._fd, start)
+
+
+def read(folder: Path, on_damage: Callable[[int, bool], None] = lambda line, torn: None) -> Iterator[Record]:
+    """Every record that can be recovered. `on_damage` gets each bad line, and whether it is a torn tail."""
+    try:
+        with open(folder / NAME, "rb") as file:
+            for number, line in enumerate(file, 1):  # Bytes are split on LF alone.
+                if number == 1 and (found := _HEADER.search(line[:200])) and int(found[1]) > VERSION:
+                    raise UsageError(
+                        f"{folder} is in journal format {int(found[1])}, and this Lazarus reads up to format"
+                        f" {VERSION}. Upgrade Lazarus to open it."
+                    )
+                if record := _decode(line):
+                    yield record
+                elif line.strip():
+                    on_damage(number, not line.endswith(b"\n"))
+                    yield from _salvage(line)
+    except OSError as error:
+        raise UsageError(f"Cannot read {folder / NAME}: {error.strerror}.") from None
+
+
+def _decode(line: bytes) -> Record | None:
+    try:
+        return _DECODER.decode(line)
+    except (ValueError, msgspec.MsgspecError, RecursionError):
+        return None
+
+
+def _salvage(line: bytes) -> list[Record]:
+    """Whole records in a damaged line: those with a bad byte in their text, or that lost a line break."""
+    line = line.decode(errors="replace").encode()
+    records: list[Record] = []
+    for match, _ in zip(_RECORD_START.finditer(line), range(50), strict=False):
+        stamp = re.compile(rb'"time":[\d.]+\}').search(line, match.start())
+        if stamp and (record := _decode(line[match.start() : stamp.end()])):
+            records.append(record)
+    return records
+
+
+def _encode(record: Record) -> bytes:
+    try:
+        return msgspec.json.encode(record)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(_scrubbed(msgspec.to_builtins(record)))
+
+
+def _scrubbed(value: Any) -> Any:
+    match value:
+        case str():
+            return scrub(value)
+        case dict():
+            return {_scrubbed(key): _scrubbed(item) for key, item in value.items()}  # pyright: ignore
+        case list() | tuple():
+            return [_scrubbed(item) for item in value]  # pyright: ignore
+        case _:
+            return value
+
+
+def _sync_folder(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # Not every file system can.
+        fd = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)

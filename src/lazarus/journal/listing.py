@@ -1,0 +1,129 @@
+"""The sessions in the default place: listing, finding, copying and removing them."""
+
+import contextlib
+import itertools
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from lazarus.data.errors import UsageError
+from lazarus.journal import file as journal
+from lazarus.journal import records
+from lazarus.journal.session import new_folder, new_id, prepare_folder, sessions_dir
+
+
+class Summary(NamedTuple):
+    folder: Path
+    id: str
+    root: str
+    task: str
+    modified: float
+
+
+def summaries() -> Iterator[Summary]:
+    """Latest first. Only the start of each journal is read, and only when its turn comes."""
+    dated: list[tuple[float, Path]] = []
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            dated.append(((folder / journal.NAME).stat().st_mtime, folder))
+    return (summarise(folder, modified) for modified, folder in sorted(dated, reverse=True))
+
+
+def summarise(folder: Path, modified: float = 0.0) -> Summary:
+    session_id, root, task = folder.name.rpartition("-")[2], "", ""
+    try:
+        for record in itertools.islice(journal.read(folder), 20):
+            if isinstance(record, records.Header):
+                session_id, root = record.id, record.root
+            elif isinstance(record, records.Turn):
+                task = record.message.text[:500]
+                break
+            elif isinstance(record, records.Note) and record.code:
+                task = task or f"/py {record.code[:500]}"
+    except UsageError:
+        task = "(cannot be read by this version)"
+    return Summary(folder, session_id, root, task, modified)
+
+
+def latest(root: Path) -> Path:
+    for summary in summaries():
+        if summary.root == str(root) and summary.task:
+            return summary.folder
+    raise UsageError(f"There is no session of {root} to continue. See `lazarus sessions --all`.")
+
+
+def find(name: str | os.PathLike[str]) -> Path:
+    """The session in the folder `name`, or the one whose id or folder name starts with it."""
+    name = os.fspath(name)
+    path = Path(os.path.expanduser(name))
+    if path.name == journal.NAME:
+        path = path.parent
+    if name and os.path.isfile(path / journal.NAME):
+        return path.resolve()
+    matches = [
+        f
+        for f in _folders()
+        if name and (f.name.startswith(name) or f.name.rpartition("-")[2].startswith(name))
+    ]
+    if len(matches) > 1:
+        some = ", ".join(sorted(folder.name for folder in matches)[:5])
+        raise UsageError(f"{len(matches)} sessions start with {name!r}: {some}. Give more of the id.")
+    if not matches:
+        raise UsageError(
+            f"{name!r} is neither a session's folder nor the start of an id. See `lazarus sessions`."
+        )
+    return matches[0]
+
+
+def fork(source: Path, target: Path | None) -> Path:
+    """Copy a session, even one in use, under a new id."""
+    session_id = new_id()
+    target = target or new_folder(session_id)
+    stream = journal.read(source)
+    first = list(itertools.islice(stream, 1))  # A newer format is refused before anything is made.
+    prepare_folder(target)
+    with contextlib.closing(journal.Journal(target, create=True)) as copy:
+        for record in itertools.chain(first, stream):
+            copy.append(
+                msgspec.structs.replace(record, id=session_id)
+                if isinstance(record, records.Header)
+                else record
+            )
+        copy.sync()
+    for name in ("jobs", "snapshots"):
+        with contextlib.suppress(OSError):
+            shutil.copytree(source / name, target / name, symlinks=True, copy_function=_share)
+    return target
+
+
+def remove(folder: Path) -> bool:
+    """Delete a session, unless it is in use."""
+    try:
+        held = journal.Journal(folder)
+    except UsageError:
+        return False
+    with contextlib.closing(held):
+        shutil.rmtree(folder)
+    return True
+
+
+def _share(source: str, target: str) -> None:
+    """Logs only grow and snapshots are only replaced, so a hard link is as good as a copy."""
+    if not source.endswith((".tmp", "worker.log", "check.log", "host.log")) and os.path.isfile(source):
+        try:
+            os.link(source, target, follow_symlinks=False)
+        except OSError:
+            shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _folders() -> list[Path]:
+    try:
+        return [
+            Path(entry.path) for entry in os.scandir(sessions_dir()) if entry.is_dir(follow_symlinks=False)
+        ]
+    except OSError:
+        return []

@@ -1,0 +1,59 @@
+"""Reaching a project's files without following a link, whatever is swapped meanwhile."""
+
+import errno
+import os
+import stat
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager, suppress
+
+from lazarus.machine.checkpoints import scanning
+
+LINK = stat.S_IFLNK
+"""The mode of every symbolic link. That of a regular file is S_IFREG with its permission bits."""
+
+
+@contextmanager
+def opened(root: bytes, folder: bytes, create: Mapping[bytes, int] | None = None) -> Generator[int]:
+    """A descriptor for `folder`. With `create`, missing folders are made, with the modes that it gives."""
+    descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        path = b""
+        for name in filter(None, folder.split(b"/")):
+            path = os.path.join(path, name)
+            if create is not None:
+                with suppress(FileExistsError):
+                    os.mkdir(name, 0o700, dir_fd=descriptor)
+                    os.chmod(name, create.get(path, 0o755) | 0o700, dir_fd=descriptor)
+                    inherit_owner(descriptor, name, os.fstat(descriptor))
+            inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
+            os.close(descriptor)
+            descriptor = inner
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def read(folder: int, name: bytes) -> tuple[int, bytes]:
+    """The mode and content of a file, or of a link itself."""
+    try:
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    except OSError as error:
+        if error.errno != errno.ELOOP:
+            raise
+        return LINK, os.readlink(name, dir_fd=folder)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > scanning.FILE_LIMIT:
+            raise OSError(errno.EINVAL, "it is not a file that a checkpoint can hold")
+        data = b""
+        while len(data) < status.st_size and (more := os.read(descriptor, status.st_size - len(data))):
+            data += more
+        return status.st_mode, data
+    finally:
+        os.close(descriptor)
+
+
+def inherit_owner(folder: int, name: bytes, model: os.stat_result) -> None:
+    """Root in a container must not leave the user with files that they cannot edit."""
+    with suppress(OSError):
+        os.chown(name, model.st_uid, model.st_gid, dir_fd=folder, follow_symlinks=False)

@@ -1,0 +1,165 @@
+"""Putting files back. Nothing is replaced or removed unless a checkpoint holds exactly what is there."""
+
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+
+from lazarus.machine.checkpoints import files
+from lazarus.machine.checkpoints.git import CheckpointError
+from lazarus.machine.checkpoints.store import Facts, Store, parents
+
+_BATCH = 8 * 2**20
+_NOT_A_FOLDER = (errno.ENOTDIR, errno.ELOOP)
+
+
+class _Version(Struct, frozen=True):
+    mode: int
+    blob: bytes
+    size: int
+
+
+def restore(store: Store, target: str, now: str, paths: Collection[str]) -> list[str]:
+    chosen = set(map(os.fsencode, paths))
+    facts = store.facts(target)
+    wanted = _versions(store, target, facts, chosen)
+    saved = _versions(store, now, store.facts(now), chosen)
+    left: dict[bytes, str] = {}
+    # Removals first, since they may make room for a file or a folder of the same name.
+    for path in sorted(chosen - wanted.keys()):
+        if any(part.lower() in (b"", b".", b"..", b".git") for part in path.split(b"/")):
+            left[path] = "it is not one of the project's files"
+        elif path in facts.unsaved or facts.ignores(path):
+            left[path] = "it was ignored, too large or unreadable, so the checkpoint has no copy"
+        else:
+            try:
+                _remove(store.root, path, saved.get(path), facts)
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, *_NOT_A_FOLDER):  # Otherwise it is gone already.
+                    left[path] = _reason(error)
+    for path, data in _contents(store, wanted):
+        try:
+            _replace(store.root, path, wanted[path], data, saved.get(path), facts)
+        except OSError as error:
+            left[path] = _reason(error)
+    return [f"Left {os.fsdecode(path)}: {reason}." for path, reason in sorted(left.items())]
+
+
+def _reason(error: OSError) -> str:
+    if error.errno in _NOT_A_FOLDER:
+        return "a file or a link has taken the place of its folder"
+    if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.EISDIR):
+        return "a folder with other files in it has taken its place"
+    return error.strerror or str(error)
+
+
+def _versions(store: Store, checkpoint: str, facts: Facts, paths: set[bytes]) -> dict[bytes, _Version]:
+    versions: dict[bytes, _Version] = {}
+    for line in store.git("ls-tree", "-r", "-l", "-z", checkpoint, "files").split(b"\0")[:-1]:
+        details, _, path = line.partition(b"\tfiles/")
+        if path in paths:
+            kind, _, blob, size = details.split()
+            if not size.isdigit():
+                raise CheckpointError(f"the checkpoint in {store.path} is damaged")
+            mode = stat.S_IFREG | facts.modes[path] if path in facts.modes else int(kind, 8)
+            versions[path] = _Version(mode, blob, int(size))
+    return versions
+
+
+def _contents(store: Store, versions: dict[bytes, _Version]) -> Iterator[tuple[bytes, bytes]]:
+    """Each path with its content, fetched a few megabytes at a time."""
+    queue = list(versions.items())
+    while queue:
+        batch: list[tuple[bytes, _Version]] = []
+        size = 0
+        while queue and size < _BATCH:
+            batch.append(queue.pop())
+            size += batch[-1][1].size
+        output = store.git("cat-file", "--batch", feed=(version.blob + b"\n" for _, version in batch))
+        end = -1
+        for path, version in batch:
+            start = output.find(b"\n", end + 1) + 1
+            end = start + version.size
+            if _blob(data := output[start:end]) != version.blob:
+                raise CheckpointError(f"the checkpoint in {store.path} is damaged")
+            yield path, data
+
+
+def _blob(data: bytes) -> bytes:
+    return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest().encode()
+
+
+def _present(folder: int, name: bytes) -> _Version:
+    mode, data = files.read(folder, name)
+    return _Version(mode, _blob(data), len(data))
+
+
+def _require_saved(present: _Version, saved: _Version | None) -> None:
+    if present != saved:
+        raise OSError("it has just changed" if saved else "what is there now is in no checkpoint")
+
+
+def _remove(root: bytes, path: bytes, saved: _Version | None, facts: Facts) -> None:
+    parent, name = os.path.split(path)
+    with files.opened(root, parent) as folder:
+        if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+            return
+        _require_saved(_present(folder, name), saved)
+        os.unlink(name, dir_fd=folder)
+    with suppress(OSError):  # The first folder that isn't empty ends it.
+        for emptied in parents(path):
+            if emptied in facts.folders or facts.ignores(emptied + b"/"):
+                break
+            with files.opened(root, os.path.dirname(emptied)) as folder:
+                os.rmdir(os.path.basename(emptied), dir_fd=folder)
+
+
+def _replace(
+    root: bytes, path: bytes, wanted: _Version, data: bytes, saved: _Version | None, facts: Facts
+) -> None:
+    parent, name = os.path.split(path)
+    temporary = b".lazarus-%s.tmp" % os.urandom(6).hex().encode()
+    with files.opened(root, parent, create=facts.folders) as folder:
+        try:
+            status = os.lstat(name, dir_fd=folder)
+        except FileNotFoundError:
+            status = None
+        try:
+            _create(folder, temporary, wanted.mode, data, owner=status or os.fstat(folder))
+            # Checked last, to leave another writer the least time to get in between.
+            with suppress(FileNotFoundError):
+                if status and stat.S_ISDIR(status.st_mode):
+                    _remove_hollow(folder, name)
+                elif (present := _present(folder, name)) == wanted:
+                    return
+                else:
+                    _require_saved(present, saved)
+            os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(temporary, dir_fd=folder)
+
+
+def _create(folder: int, name: bytes, mode: int, data: bytes, owner: os.stat_result) -> None:
+    if mode == files.LINK:
+        os.symlink(data, name, dir_fd=folder)
+        files.inherit_owner(folder, name, owner)
+        return
+    with open(name, "xb", opener=lambda name, flags: os.open(name, flags, 0o600, dir_fd=folder)) as file:
+        file.write(data)
+        file.flush()
+        files.inherit_owner(folder, name, owner)
+        os.fchmod(file.fileno(), stat.S_IMODE(mode))  # Last: writing and chown both clear set-id bits.
+
+
+def _remove_hollow(folder: int, name: bytes) -> None:
+    """Remove a folder that holds only empty folders."""
+    for _, subfolders, _, inner in os.fwalk(name, topdown=False, dir_fd=folder):
+        for subfolder in subfolders:
+            with suppress(OSError):
+                os.rmdir(subfolder, dir_fd=inner)
+    os.rmdir(name, dir_fd=folder)

@@ -1,0 +1,147 @@
+"""Finding what a project holds: the files to save, and the names of everything else.
+
+Git says which files count. The walk is ours, because it must also note what is there and doesn't count.
+Without that, a `.env` that stops being ignored would look new, and undo would delete it.
+"""
+
+import os
+import stat
+import struct
+import threading
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from lazarus.machine.checkpoints import git
+from lazarus.machine.checkpoints.git import CheckpointError, GitError
+from lazarus.machine.checkpoints.store import Facts, parents
+
+FILE_LIMIT = 16 * 2**20
+TOTAL_LIMIT = 2**30
+COUNT_LIMIT = 200_000
+
+UNSETTLED = b""
+"""The stamp of a file so fresh that another edit could leave its size and times as they are."""
+_COARSEST_TICK = 2 * 10**9
+_STAMP = struct.Struct("<QQqqI")
+_OPTIONS = (
+    *("-c", "core.fsmonitor="),
+    # Names as they are on disk, where a Mac's git would give those in its index.
+    *("-c", "core.ignoreCase=false"),
+    *("-c", "core.precomposeUnicode=false"),
+)
+
+
+class Scan:
+    def __init__(self, root: bytes, excluded: set[bytes], stop: threading.Event) -> None:
+        self.stamps: dict[bytes, bytes] = {}
+        """The files to save, folder by folder. While a stamp stays the same, so does the file."""
+        self.facts = Facts({}, {}, {}, {})
+        self._root = root
+        self._excluded = excluded
+        self._stop = stop
+        self._settled = time.time_ns() - _COARSEST_TICK
+        self._size = 0
+
+    def add_repository(self, top: bytes) -> None:
+        """`top` is empty for the project itself, and otherwise ends in a slash."""
+        names = self._git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        if len(self.stamps) + len(names) > COUNT_LIMIT:
+            raise CheckpointError(f"the project has more than {COUNT_LIMIT:,} files that are not ignored")
+        listed = {top + name.rstrip(b"/") for name in names}
+        occupied = {path.rpartition(b"/")[0] for path in listed}
+        occupied.update([parent for folder in occupied for parent in parents(folder)])
+        queue = [top]
+        while queue:
+            doubtful: list[bytes] = []
+            while queue:
+                for folder in self._add_folder(queue.pop(), listed):
+                    if folder in listed and os.path.lexists(self._root + folder + b"/.git"):
+                        self._add_nested(folder + b"/")
+                    else:
+                        (queue if folder in occupied else doubtful).append(folder + b"/")
+            # A folder with no listed file is either ignored, or empty but for ignored things.
+            ignored = self._ignored(top, doubtful)
+            self.facts.ignored.update(dict.fromkeys(sorted(ignored)))
+            queue = [folder for folder in doubtful if folder not in ignored]
+
+    def _add_nested(self, top: bytes) -> None:
+        try:
+            self.add_repository(top)
+        except GitError:
+            self.facts.ignored[top] = None
+
+    def _add_folder(self, folder: bytes, listed: set[bytes]) -> list[bytes]:
+        """Note what `folder` holds, and return its subfolders."""
+        git.check(self._stop)
+        try:
+            self.facts.folders[folder.rstrip(b"/")] = stat.S_IMODE(os.lstat(self._root + folder).st_mode)
+            with os.scandir(self._root + folder) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name, reverse=True)
+        except OSError:
+            if not folder:
+                raise
+            self.facts.ignored[folder] = None
+            return []
+        subfolders: list[bytes] = []
+        while entries:  # Popped, because an entry holds on to its status.
+            entry = entries.pop()
+            path = folder + entry.name
+            if not entry.is_dir(follow_symlinks=False):
+                if path not in listed or not self._add_file(path, entry):
+                    self.facts.ignored[path] = None
+            elif entry.name.lower() == b".git" or entry.path in self._excluded:
+                self.facts.ignored[path + b"/"] = None
+            else:
+                subfolders.append(path)
+        return subfolders
+
+    def _add_file(self, path: bytes, entry: "os.DirEntry[bytes]") -> bool:
+        try:
+            status = entry.stat(follow_symlinks=False)
+        except OSError:
+            return False
+        mode, size, modified, changed = status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        regular = stat.S_ISREG(mode)
+        if not (regular or stat.S_ISLNK(mode)) or entry.name.lower() == b".git":
+            return False
+        if size > FILE_LIMIT:
+            self.facts.unsaved[path] = (size, int(status.st_mtime * 1e6))
+            return True
+        self._size += size
+        if self._size > TOTAL_LIMIT:
+            raise CheckpointError(f"the files that are not ignored come to more than {TOTAL_LIMIT >> 30} GiB")
+        if regular and mode & 0o7777 not in (0o644, 0o755):
+            self.facts.modes[path] = mode & 0o7777
+        settled = 0 <= modified < self._settled and 0 <= changed < self._settled
+        self.stamps[path] = (
+            _STAMP.pack(status.st_ino, size, modified, changed, mode) if settled else UNSETTLED
+        )
+        return True
+
+    def _ignored(self, top: bytes, folders: list[bytes]) -> set[bytes]:
+        if not folders:
+            return set()
+        # The leading ./ keeps a name that starts with a colon from being read as a pattern.
+        feed = (b"./" + folder[len(top) : -1] + b"\0" for folder in folders)
+        matches = self._git(top, "check-ignore", "-z", "--stdin", "--no-index", feed=feed)
+        return {top + name[2:] + b"/" for name in matches}
+
+    def _git(self, top: bytes, *arguments: str, feed: Iterable[bytes] = ()) -> list[bytes]:
+        command = ("-C", self._root + top, "--git-dir=.git", "--work-tree=.", *_OPTIONS, *arguments)
+        limit = 256 * COUNT_LIMIT
+        output = git.run(
+            command, feed, project=self._root, stop=self._stop, user_config=True, limit=limit, fine=(0, 1)
+        )
+        if len(output) > limit:
+            raise CheckpointError("the project has too many files that are not ignored")
+        return output.split(b"\0")[:-1]
+
+
+def scan(root: Path, exclude: Iterable[Path], stop: threading.Event) -> Scan:
+    if not os.path.lexists(root / ".git"):
+        raise CheckpointError("this folder is not in a git repository")
+    excluded = {os.fsencode(os.path.realpath(path)) for path in exclude}
+    result = Scan(os.path.join(os.fsencode(os.path.realpath(root)), b""), excluded, stop)
+    result.add_repository(b"")
+    return result

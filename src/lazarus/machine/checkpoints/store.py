@@ -1,0 +1,201 @@
+"""The store on disk: a bare git repository for each project.
+
+A checkpoint is a commit with no parent. Its tree holds `files/` and `facts`. The empty file
+`sessions/SESSION/CHECKPOINT` keeps it alive. There are no refs and no index, so git takes no lock that a
+crash could leave behind.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import threading
+import time
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from lazarus.data import paths
+from lazarus.machine.checkpoints import git
+from lazarus.machine.checkpoints.git import CheckpointError, GitError
+
+_VERSION = 1
+_MOST_PACKS = 200
+_LOCK_PATIENCE = 120
+_CONFIG = """\
+[core]
+\trepositoryformatversion = 0
+\tbare = true
+\tcompression = 1
+\tquotePath = false
+\tprotectNTFS = false
+\tprotectHFS = false
+[fastimport]
+\tunpackLimit = 0
+[pack]
+\tthreads = 1
+\twindowMemory = 32m
+"""
+
+
+class Facts(Struct):
+    """What a git tree cannot say. Paths are relative to the project's root."""
+
+    modes: dict[bytes, int]
+    """Permission bits of the saved files that have neither 0644 nor 0755."""
+    folders: dict[bytes, int]
+    """Permission bits of every folder that was looked into."""
+    unsaved: dict[bytes, tuple[int, int]]
+    """Size and modification time of the files that were too large or unreadable."""
+    ignored: dict[bytes, None]
+    """Whatever else was there. A folder ends in a slash, and stands for all below it."""
+
+    def ignores(self, path: bytes) -> bool:
+        """Whether something may have been at `path` without the checkpoint knowing."""
+        return path in self.ignored or any(folder + b"/" in self.ignored for folder in parents(path))
+
+
+def parents(path: bytes) -> Iterator[bytes]:
+    """The folders above a relative path, nearest first, without the root."""
+    while path := path.rpartition(b"/")[0]:
+        yield path
+
+
+class Store:
+    """Reading needs no lock. Everything that writes runs inside `locked`."""
+
+    def __init__(self, root: Path, stop: threading.Event | None = None) -> None:
+        self.root = os.fsencode(os.path.realpath(root))
+        self.path = paths.state_dir() / "checkpoints" / hashlib.sha256(self.root).hexdigest()[:16]
+        self.cache = self.path / "cache"
+        self.stop = stop
+        self._packs = self.path / "objects/pack"
+        self._lock: int | None = None
+
+    def git(self, *arguments: str | bytes, feed: Iterable[bytes] = (), limit: int | None = None) -> bytes:
+        command = (f"--git-dir={self.path}", *arguments)
+        return git.run(command, feed, project=self.root, stop=self.stop, limit=limit, lock=self._lock)
+
+    def facts(self, checkpoint: str) -> Facts:
+        if self._is_set_up() and re.fullmatch("[0-9a-f]{40}", checkpoint):
+            with suppress(GitError, msgspec.DecodeError):
+                return msgspec.msgpack.decode(self.git("cat-file", "blob", f"{checkpoint}:facts"), type=Facts)
+        raise CheckpointError(
+            f"the checkpoint is not in {self.path}: it was removed, or the project has moved"
+        )
+
+    def kept(self, session_id: str) -> list[str]:
+        return [file.name for file in self._session(session_id).glob("*")]
+
+    def keep(self, session_id: str, checkpoints: Iterable[str]) -> None:
+        self._session(session_id).mkdir(0o700, exist_ok=True)
+        for checkpoint in checkpoints:
+            (self._session(session_id) / checkpoint).touch(0o600)
+
+    def forget(self, session_ids: Iterable[str]) -> None:
+        known = [folder for folder in set(map(self._session, session_ids)) if folder.exists()]
+        for folder in known:
+            shutil.rmtree(folder)
+        if not self._alive():
+            # Moved first, so that nobody starts a new store in the folder while it is being emptied.
+            self.path.rename(self.path.with_name(f"{os.urandom(8).hex()}.removed"))
+            for doomed in self.path.parent.glob("*.removed"):
+                shutil.rmtree(doomed, ignore_errors=True)
+        elif known:
+            self._repack()
+
+    def tidy(self) -> None:
+        """Each checkpoint adds a pack, and git slows down with hundreds."""
+        if sum(name.endswith(".pack") for name in os.listdir(self._packs)) > _MOST_PACKS:
+            with suppress(CheckpointError):  # The checkpoint in hand is safe either way.
+                self._repack()
+
+    @contextmanager
+    def locked(self) -> Generator[None]:
+        lock = self._acquire()
+        self._lock = lock
+        try:
+            if not self._is_set_up():
+                self._set_up()
+            self._sweep()
+            yield
+        finally:
+            self._lock = None
+            with suppress(OSError):
+                if self._holds(lock):
+                    self._sweep()
+            os.close(lock)
+
+    def write(self, path: Path, data: bytes, *, durable: bool = True) -> None:
+        temporary = self.path / "tmp_file"
+        with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+        temporary.replace(path)
+
+    def _acquire(self) -> int:
+        for _ in range(_LOCK_PATIENCE * 50):
+            git.check(self.stop)
+            for folder in (self.path.parent.parent, self.path.parent, self.path):
+                with suppress(FileExistsError):
+                    folder.mkdir(0o700, parents=True)
+            with suppress(BlockingIOError, FileNotFoundError), open(self.path / "lock", "ab") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if self._holds(file.fileno()):
+                    os.fchmod(file.fileno(), 0o600)
+                    return os.dup(file.fileno())
+            time.sleep(0.02)
+        raise CheckpointError(f"another session has held {self.path} for {_LOCK_PATIENCE} seconds")
+
+    def _holds(self, lock: int) -> bool:
+        """False if the store was removed since `lock` was opened."""
+        return os.path.samestat(os.fstat(lock), os.stat(self.path / "lock"))
+
+    def _is_set_up(self) -> bool:
+        try:
+            version = (self.path / "version").read_text(errors="replace").strip()
+        except FileNotFoundError:
+            return False
+        if version != str(_VERSION):
+            raise CheckpointError(
+                f"{self.path} is in format version {version[:20]!r}, and this release reads version "
+                f"{_VERSION}: upgrade Lazarus"
+            )
+        return True
+
+    def _set_up(self) -> None:
+        for name in ("objects", "objects/pack", "refs", "sessions"):
+            (self.path / name).mkdir(0o700, exist_ok=True)
+        self.write(self.path / "HEAD", b"ref: refs/heads/unused\n")
+        self.write(self.path / "config", _CONFIG.encode())
+        self.write(self.path / "version", b"%d\n" % _VERSION)  # Last: it says that the rest is there.
+
+    def _sweep(self) -> None:
+        """Remove what an interrupted git left."""
+        crashes = [self.path / name for name in os.listdir(self.path) if name.startswith("fast_import_crash")]
+        partial = [n for n in os.listdir(self._packs) if n.startswith("tmp_") or n.endswith(".keep")]
+        for path in (*crashes, *(self._packs / name for name in partial)):
+            path.unlink()
+
+    def _session(self, session_id: str) -> Path:
+        return self.path / "sessions" / (re.sub(r"[^\w-]", "_", session_id) or "_")
+
+    def _alive(self) -> set[str]:
+        return {file.name for file in self.path.glob("sessions/*/" + "[0-9a-f]" * 40)}
+
+    def _repack(self) -> None:
+        """Put all that some session keeps into one pack, and remove the others."""
+        self.cache.unlink(missing_ok=True)  # It may name a checkpoint that is about to go.
+        wanted = (f"{checkpoint}\n".encode() for checkpoint in self._alive())
+        options = ("--revs", "--delta-base-offset", "--progress")  # Progress shows that git is not stuck.
+        names = self.git("pack-objects", *options, str(self._packs / "pack"), feed=wanted).decode().split()
+        # Indexes first, so that a reader never finds one without its pack.
+        for path in sorted(self._packs.iterdir(), key=lambda path: path.suffix):
+            if path.stem.removeprefix("pack-") not in names:
+                path.unlink()

@@ -1,0 +1,35 @@
+"""Running the user's check command. The host does it, so no cell can tamper with how it is run."""
+
+import contextlib
+import subprocess
+import threading
+from pathlib import Path
+
+from lazarus.machine.interpreter.jobs import Job
+from lazarus.machine.interpreter.launch import Launcher
+from lazarus.machine.interpreter.logs import Log
+from lazarus.machine.interpreter.processes import Family
+from lazarus.worker.environment import describe_exit
+
+TIMEOUT = 3600
+
+
+def start_check(launcher: Launcher, command: str, cwd: Path) -> Job:
+    log = Log(launcher.session / "jobs" / "check.log")
+    job = Job(0, command, log, TIMEOUT)
+    with open(log.sink, "wb", 0):
+        family = launcher.shell(command, cwd, log.sink)
+    threading.Thread(target=_supervise, args=(job, family), name="check", daemon=True).start()
+    return job
+
+
+def _supervise(job: Job, family: Family) -> None:
+    status = None
+    while status is None and not job.reason_to_stop():
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            status = family.leader.wait(0.05)
+    family.end()
+    if status is None:
+        job.finish(*(job.reason_to_stop() or ("cancelled", "")))
+    else:
+        job.finish("failed" if status else "done", describe_exit(status))

@@ -1,0 +1,118 @@
+"""How the worker and the check command are started: their environment, interpreter and confinement."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lazarus.data.errors import LazarusError
+from lazarus.data.settings import KEY_VARIABLES, Settings
+from lazarus.machine.interpreter.processes import Family
+from lazarus.worker.environment import BASH, for_commands
+
+if TYPE_CHECKING:
+    from lazarus.machine.interpreter.pythons import ProjectPython
+    from lazarus.machine.sandbox.sandbox import Sandbox
+
+_BOOT = Path(__file__).resolve().parents[2] / "worker" / "boot.py"
+_NOBODY_IS_WATCHING = {
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER", "SYSTEMD_PAGER"), "cat"),
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "false"),
+    "GIT_MERGE_AUTOEDIT": "no",
+    "GIT_TERMINAL_PROMPT": "0",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "MPLBACKEND": "agg",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+class Launcher:
+    """Constructing one raises `UsageError` if what the settings ask for cannot be had."""
+
+    def __init__(self, settings: Settings, root: Path, session: Path) -> None:
+        self.root = root
+        self.session = session
+        self._settings = settings
+        self._sandbox: Sandbox | None = None
+        self._python: ProjectPython | None = None
+        python, needed = None, []
+        if settings.python:
+            from lazarus.machine.interpreter import pythons
+
+            python = pythons.locate(settings.python)
+            needed = pythons.folders(python)
+        if settings.sandbox != "off":
+            from lazarus.machine.sandbox import sandbox
+
+            self._sandbox = sandbox.Sandbox(settings, root, session, needed)
+        if python:
+            from lazarus.machine.interpreter import pythons
+
+            try:
+                self._python = pythons.ProjectPython(python, root, self._inherited(), self._sandbox)
+            except BaseException:
+                self.close()
+                raise
+
+    def worker(self, control: int, calls: int, output: int) -> Family:
+        # The task is not among the arguments, so that a cell's `pkill -f` cannot match it here.
+        boot = [str(_BOOT), str(control), str(calls)]
+        command = self._python.command(boot) if self._python else [sys.executable, "-P", *boot]
+        return self._start(command, self.root, self._inherited(), output, (control, calls))
+
+    def shell(self, command: str, cwd: Path, output: int) -> Family:
+        environment = for_commands(self._inherited(), self.root, cwd)
+        return self._start([BASH, "-c", command], cwd, environment, output)
+
+    def before_job(self, pid: int) -> None:
+        """`pid` is the worker's. If this raises, the worker must be ended."""
+        if self._sandbox:
+            self._sandbox.renew(pid)
+
+    def hides(self, path: Path) -> bool:
+        """Whether cells cannot read it. Then the host must not read it for them, through a link."""
+        return self._sandbox is not None and self._sandbox.hides(path)
+
+    def exit_status(self, status: int) -> int:
+        """The worker's own. Bubblewrap reports a signal as a shell does."""
+        return 128 - status if self._sandbox and status - 128 in signal.valid_signals() else status
+
+    def limits(self) -> str:
+        """What the model must know of where its cells run, if that is unusual."""
+        return "\n".join(part.limits() for part in (self._python, self._sandbox) if part)
+
+    def close(self) -> None:
+        """Call it once all that was started has ended."""
+        if self._sandbox:
+            self._sandbox.close()
+
+    def environment(self) -> dict[str, str]:
+        """For a program that runs outside the sandbox, and so must not be one that a cell wrote."""
+        return self._inherited() | ({"PATH": self._sandbox.search_path} if self._sandbox else {})
+
+    def _inherited(self) -> dict[str, str]:
+        withheld = set(KEY_VARIABLES) - set(self._settings.pass_env)
+        environment = {name: value for name, value in os.environ.items() if name not in withheld}
+        if sys.prefix != sys.base_prefix:  # Otherwise `pip install` in a cell would install into Lazarus.
+            own = os.path.realpath(sys.prefix)
+            path = environment.get("PATH", os.defpath).split(os.pathsep)
+            kept = (entry for entry in path if os.path.realpath(entry) != os.path.join(own, "bin"))
+            environment["PATH"] = os.pathsep.join(kept)
+            if os.path.realpath(environment.get("VIRTUAL_ENV") or "/") == own:
+                del environment["VIRTUAL_ENV"]
+        return environment | _NOBODY_IS_WATCHING
+
+    def _start(
+        self, command: list[str], cwd: Path, environment: dict[str, str], output: int, fds: Sequence[int] = ()
+    ) -> Family:
+        if self._python:
+            environment = self._python.activated(environment)
+        try:
+            if self._sandbox:
+                command, cwd = self._sandbox.wrap(command, cwd), Path("/")
+            return Family(command, cwd=str(cwd), env=environment, output=output, fds=fds)
+        except OSError as error:
+            raise LazarusError(f"Cannot start {command[0]} in {cwd}: {error.strerror}.") from None

@@ -1,0 +1,185 @@
+"""One worker process, from launch to death."""
+
+import contextlib
+import math
+import os
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from lazarus.data.errors import LazarusError
+from lazarus.machine.interpreter import processes
+from lazarus.machine.interpreter.jobs import Job
+from lazarus.machine.interpreter.launch import Launcher
+from lazarus.machine.interpreter.logs import Log
+from lazarus.machine.interpreter.output import shape
+from lazarus.worker.environment import describe_exit
+from lazarus.worker.protocol import INTERRUPT, SAVE_IF_SAFE, Channel, ChannelClosedError, Message
+from lazarus.worker.save_lock import wait_for_saves
+
+GRACE = 3.0
+"""Seconds that an interrupted cell has to end before the worker is killed."""
+_TICK = 0.05
+_ACKNOWLEDGED_WITHIN = 0.3
+"""Seconds after which a worker is taken to be in a call that only the end of its child can cut short."""
+
+
+class WithDescriptor(NamedTuple):
+    """A service's result, and a descriptor to hand over with it."""
+
+    result: object
+    fd: int
+
+
+Services = Mapping[str, Callable[..., object]]
+
+
+class Worker:
+    def __init__(self, launcher: Launcher, cwd: str, services: Services) -> None:
+        """Returns at once: the worker boots while the host does other things."""
+        self.cwd = cwd
+        self._session = launcher.session
+        self.death = ""
+        """How the worker ended, once it has."""
+        self._pid: int | None = None
+        self._launcher = launcher
+        self.boot_log = Log(launcher.session / "jobs" / "worker.log")
+        (control, their_control), (calls, their_calls) = socket.socketpair(), socket.socketpair()
+        with their_control, their_calls, open(self.boot_log.sink, "wb", 0):
+            self._family = launcher.worker(their_control.fileno(), their_calls.fileno(), self.boot_log.sink)
+        control.settimeout(30)  # A worker that has stopped reading must not hold the host for ever.
+        self._control, self._calls = Channel(control), Channel(calls)
+        with contextlib.suppress(ChannelClosedError):
+            self._control.send({"root": str(launcher.root), "session": str(launcher.session), "cwd": cwd})
+        threading.Thread(target=self._serve, args=(services,), name="services", daemon=True).start()
+
+    @property
+    def has_run(self) -> bool:
+        return self._pid is not None
+
+    def check_alive(self) -> bool:
+        """For use between jobs."""
+        if not self.death and self._family.leader.poll() is not None:
+            self.kill(self._cause_of_death())
+        return not self.death
+
+    def subprocesses(self) -> list[str]:
+        return self._family.others(self._pid) if self._pid and not self.death else []
+
+    def kill(self, cause: str) -> None:
+        if self._pid is not None and not self.death:
+            # What the cell before a crash made is being saved by a process that we are about to end.
+            wait_for_saves(self._session, GRACE)
+        self._family.end()
+        with contextlib.suppress(OSError):
+            self._calls.socket.shutdown(socket.SHUT_RDWR)
+        self._control.socket.close()
+        self.death = self.death or cause
+
+    def run(self, job: Job, order: Message) -> None:
+        """See a job to its end, whatever the worker does. Blocks, so it is given a thread."""
+        try:
+            with open(job.log.sink, "wb", 0):
+                if not self._wait_until_ready(job):
+                    return
+                earlier = processes.all_pids()
+                self._control.send({**order, "id": job.id}, job.log.sink)
+            self._follow(job, earlier)
+        except ChannelClosedError:
+            self.kill(self._cause_of_death())
+        except Exception as error:  # Whatever it was, nobody may be left waiting.
+            self.kill(f"could not be supervised ({error!r})")
+        finally:
+            if not job.finished.is_set():
+                job.finish("lost", f"the interpreter {self.death}")
+
+    def _wait_until_ready(self, job: Job) -> bool:
+        while self._pid is None:
+            if self._receive().get("type") == "ready":
+                self._pid = self._family.innermost()
+            elif stop := job.reason_to_stop():
+                job.finish(stop[0], "it had not started")
+                return False
+        self._launcher.before_job(self._pid)
+        return True
+
+    def _follow(self, job: Job, earlier: set[int]) -> None:
+        pid = self._pid
+        assert pid is not None
+
+        def its_processes() -> set[int]:
+            return self._family.started_since(earlier, pid)
+
+        started, interrupts, give_up, next_save = False, 0, None, time.monotonic() + 1
+        end_processes_at = math.inf
+        while (message := self._receive()).get("type") != "done" or message.get("id") != job.id:
+            started = started or message.get("type") == "started"
+            if stop := job.reason_to_stop():
+                give_up = give_up or time.monotonic() + GRACE
+                if time.monotonic() > give_up:
+                    self.kill(f"was killed, as the cell would not stop ({stop[1] or stop[0]})")
+                    return
+                # Once a second, and no more often: a `finally` block needs time to clean up.
+                if started and time.monotonic() >= give_up - GRACE + interrupts:
+                    interrupts += 1
+                    processes.send([pid], INTERRUPT)
+                    end_processes_at = min(end_processes_at, time.monotonic() + _ACKNOWLEDGED_WITHIN)
+                # Only now, or a thread of the cell would see its child end and go on to its next line.
+                if message.get("type") == "interrupted" or time.monotonic() > end_processes_at:
+                    end_processes_at = math.inf
+                    processes.end_all(its_processes, (signal.SIGINT, signal.SIGTERM))
+            elif started and time.monotonic() > next_save:
+                next_save = time.monotonic() + 1
+                processes.send([pid], SAVE_IF_SAFE)
+        if interrupts:
+            processes.end_all(its_processes)
+        self._control.send({"stopped": bool(interrupts)})
+        if interrupts and (stop := job.reason_to_stop()):
+            job.finish(stop[0], "; ".join(filter(None, (stop[1], "variables are kept"))))
+        else:
+            job.finish("done" if message.get("ok") else "failed")
+
+    def _receive(self) -> Message:
+        message = self._control.receive(_TICK)
+        # A forked child may hold the socket open, so its closing is not the only sign of death.
+        if message is None and self._family.leader.poll() is not None:
+            raise ChannelClosedError
+        if message and isinstance(message.get("cwd"), str):
+            self.cwd = message["cwd"]
+        return message or {}
+
+    def _cause_of_death(self) -> str:
+        try:
+            cause = f"ended ({describe_exit(self._launcher.exit_status(self._family.leader.wait(0.5)))})"
+        except subprocess.TimeoutExpired:
+            cause = "cut its link to the host"
+        if self._pid is None:
+            self.boot_log.drain()
+            output = shape(self.boot_log.path, 0, self.boot_log.size, 2000).text.strip()
+            return f"{cause} while starting: {output}"
+        return cause
+
+    def _serve(self, services: Services) -> None:
+        with contextlib.suppress(ChannelClosedError), self._calls.socket:
+            while True:
+                if request := self._calls.receive():
+                    threading.Thread(target=self._answer, args=(services, request), daemon=True).start()
+
+    def _answer(self, services: Services, request: Message) -> None:
+        fd = None
+        with contextlib.suppress(ChannelClosedError):
+            try:
+                result: Any = services[request["service"]](**request["arguments"])
+                if isinstance(result, WithDescriptor):
+                    result, fd = result
+                self._calls.send({"id": request.get("id"), "result": result}, fd)
+            except Exception as error:
+                reason = str(error) if isinstance(error, LazarusError | ValueError) else repr(error)
+                self._calls.send({"id": request.get("id"), "error": reason[:10_000]})
+            finally:
+                if fd is not None:
+                    os.close(fd)

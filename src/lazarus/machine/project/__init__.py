@@ -1,0 +1,1 @@
+"""What a project tells the model: its instructions and its skills."""

@@ -1,0 +1,97 @@
+"""Finding skills. The model is told their names, descriptions and paths, and reads the rest itself."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from lazarus.data import decoding
+from lazarus.data.text import plain
+from lazarus.machine.project import frontmatter, places
+
+_FRONT_MATTER_LIMIT = 32 * 1024
+_FOLDER_LIMIT = 2000
+_NAME_LIMIT = 64
+_DESCRIPTION_LIMIT = 1024
+
+
+class Skill(Struct, frozen=True):
+    name: str
+    description: str
+    path: Path
+
+
+def find_skills(cwd: Path, unseen: Callable[[Path], bool] = lambda _: False) -> tuple[list[Skill], list[str]]:
+    """The skills that the model may use, sorted by name, and warnings."""
+    taken: dict[str, Path] = {}
+    skills: list[Skill] = []
+    warnings: list[str] = []
+    visited: set[str] = set()
+    for folder in (*places.upward(cwd), Path.home()):
+        top = folder / ".agents/skills"
+        for path in _skill_files(top, visited, warnings):
+            try:
+                if unseen(path):
+                    raise decoding.UnreadableError("the sandbox hides it")
+                skill, hidden = _read(path, warnings)
+            except decoding.UnreadableError as error:
+                warnings.append(f"Skipped the skill {path}: {error}.")
+                continue
+            # A hidden skill takes its name too, so a project can switch off one of the user's.
+            winner = taken.setdefault(skill.name.lower(), path)
+            if winner == path and not hidden:
+                skills.append(skill)
+            elif winner != path and winner.is_relative_to(top):
+                warnings.append(f"Skipped the skill {path}: {winner} has the same name.")
+    return sorted(skills, key=lambda skill: skill.name), warnings
+
+
+def _skill_files(top: Path, visited: set[str], warnings: list[str]) -> Iterator[Path]:
+    """Every SKILL.md under `top`, shallowest first. Links are followed, and no folder is entered twice."""
+    queue = deque([top] if os.path.lexists(top) else [])
+    for _ in range(_FOLDER_LIMIT):
+        if not queue:
+            return
+        folder = queue.popleft()
+        if (real := os.path.realpath(folder)) in visited:
+            continue
+        visited.add(real)
+        if file := places.find(folder, "SKILL.md"):
+            yield file
+            if folder != top:
+                continue  # What lies below a skill is its own material.
+        try:
+            queue.extend(_subfolders(folder))
+        except OSError as error:
+            warnings.append(f"Skipped the skills in {folder}: it cannot be read ({error.strerror}).")
+    if queue:
+        warnings.append(f"Stopped looking for skills in {top} after {_FOLDER_LIMIT} folders.")
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    names = [name for name in os.listdir(folder) if not name.startswith(".") and name != "node_modules"]
+    # A broken link is kept, so that it gets its warning.
+    return [folder / n for n in sorted(names) if n.lower() != "skill.md" and not os.path.isfile(folder / n)]
+
+
+def _read(path: Path, warnings: list[str]) -> tuple[Skill, bool]:
+    file = decoding.read(path, _FRONT_MATTER_LIMIT)
+    fields = {key: _one_line(value) for key, value in frontmatter.parse(plain(file.text)).items()}
+    name = fields.get("name") or _one_line(path.parent.name)
+    description = fields.get("description", "")
+    hidden = fields.get("disable-model-invocation", "").lower() in ("true", "yes", "on", "1")
+    if not description and not hidden:
+        raise decoding.UnreadableError("its front matter has no description")
+    if len(name) > _NAME_LIMIT:
+        raise decoding.UnreadableError(f"its name is longer than {_NAME_LIMIT} characters")
+    if len(description) > _DESCRIPTION_LIMIT:
+        warnings.append(f"The description in {path} was cut to {_DESCRIPTION_LIMIT} characters.")
+    if file.guessed and not (name + description).isascii():
+        warnings.append(f"{path} is not in UTF-8, and was read as Windows-1252. Save it as UTF-8.")
+    return Skill(name, description[:_DESCRIPTION_LIMIT], path), hidden
+
+
+def _one_line(text: str) -> str:
+    return " ".join(plain(text).split())

@@ -1,0 +1,1 @@
+"""Confining the worker with bubblewrap and Landlock."""

@@ -1,0 +1,147 @@
+"""The files as a sandbox sees them, and the bubblewrap options that make it so."""
+
+import functools
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from lazarus.data.errors import UsageError
+
+Access = Literal["read", "write", "hidden", "temp", "dev", "proc"]
+_TOP = Path("/")
+
+
+def real(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def links_to(path: Path) -> list[Path]:
+    """The symbolic links that are followed on the way to `path`."""
+    found: list[Path] = []
+    queue = [path]
+    while queue:
+        path = queue.pop()
+        for step in (path, *path.parents):
+            if os.path.islink(step) and (link := real(step.parent) / step.name) not in found:
+                found.append(link)
+                queue.append(link.parent / os.readlink(link))
+    return found
+
+
+class Mounts:
+    """Rules for paths. The nearest rule above a file holds, and of two for one path, the later.
+
+    Links are resolved when a rule is made and never again, so a cell gains nothing by changing one.
+    """
+
+    def __init__(self, temp: Path) -> None:
+        self._temp = temp
+        self._rules: dict[Path, Access] = {_TOP: "read", Path("/dev"): "dev", Path("/proc"): "proc"}
+        self._links: dict[Path, str] = {}
+
+    def set(self, access: Access, *paths: Path) -> None:
+        for path in paths:
+            self._rules[real(path)] = access
+            if access in ("read", "write"):
+                self._links |= {link: os.readlink(link) for link in links_to(path)}
+
+    def at(self, path: Path) -> Access:
+        return self._rules[self._ruler(path)]
+
+    def writable(self) -> list[Path]:
+        kinds = ("write", "temp", "dev")
+        return [path for path, access in self._rules.items() if access in kinds and os.path.isdir(path)]
+
+    def options(self, also_hidden: Iterable[Path] = ()) -> list[str]:
+        rules = self._in_force(dict.fromkeys(also_hidden, "hidden"))
+        options: list[str | Path] = []
+        last: list[str | Path] = ["--remount-ro", "/proc"]  # Or root could set the kernel's parameters.
+        for path, access in sorted(rules.items()):
+            if access == "read":
+                options += "--ro-bind", path, path
+            elif access == "write":
+                options += self._bind_pinned(path)
+            elif access == "temp":
+                options += "--bind", self._temp, path
+            elif access != "hidden":
+                options += f"--{access}", path
+            elif os.path.isdir(path):
+                options += "--tmpfs", path
+                last += "--remount-ro", path
+            else:
+                options += "--ro-bind", os.devnull, path  # As no device works there, it cannot be opened.
+        for link, target in self._links.items():
+            above = next(folder for folder in link.parents if folder in rules)
+            if rules[above] == "hidden":
+                options += "--symlink", target, link
+            elif rules[above] == "temp" and not os.path.lexists(self._temp / link.name):
+                os.symlink(target, self._temp / link.name)
+        return [str(word) for word in options + last]
+
+    def lapsed(self, pid: int) -> list[tuple[Access, str]]:
+        """The limits that have no mount where `pid` runs: a file that the host replaces loses its own."""
+        table = Path(f"/proc/{pid}/mountinfo").read_bytes().split(b"\n")[:-1]
+        escaped = (line.split(b" ")[4] for line in table)
+        mounted = {os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), e)) for e in escaped}
+        return [
+            (access, path)
+            for access, path in self._limits
+            if path not in mounted and os.path.exists(path) and os.path.realpath(path) == path
+        ]
+
+    @functools.cached_property
+    def _limits(self) -> list[tuple[Access, str]]:
+        return [
+            (access, str(path))
+            for path, access in self._rules.items()
+            if self._matters(path, access)
+            and (access == "hidden" or (access == "read" and self.at(path.parent) == "write"))
+        ]
+
+    def _exists(self, path: Path) -> bool:
+        try:
+            return path.exists()
+        except PermissionError:
+            if self.at(path.parent) == "write":  # A cell could open the folder again, and find no mount.
+                raise UsageError(
+                    f"The sandbox cannot protect {path}: a folder above it is closed. Use chmod u+rwx."
+                ) from None
+            return False
+
+    def _matters(self, path: Path, access: Access) -> bool:
+        around = self.at(path.parent)
+        return around in ("read", "write") if access == "hidden" else not access == around == "read"
+
+    def _ruler(self, path: Path) -> Path:
+        return next(above for above in (path, *path.parents) if above in self._rules)
+
+    def _in_force(self, more: dict[Path, Access]) -> dict[Path, Access]:
+        """The rules that need a mount now."""
+        rules: dict[Path, Access] = {_TOP: "read"}
+        for path, access in (self._rules | more).items():
+            if not self._matters(path, access) or (access == "hidden" and real(path) != path):
+                continue
+            if real(path) != path:
+                raise UsageError(
+                    f"The sandbox cannot start: {path} has been replaced by a link. Put it back."
+                )
+            if self._exists(path):
+                rules[path] = access
+        # Bubblewrap makes the way to a mount point, and must not do that where a cell can lay a link.
+        for path in [*rules, *self._links]:
+            if self._rules[temp := self._ruler(path.parent)] == "temp" and path.parent != temp:
+                rules.setdefault(temp / path.relative_to(temp).parts[0], "hidden")
+        return rules
+
+    def _bind_pinned(self, top: Path) -> Iterator[str | Path]:
+        """Bind `top` so that no folder on the way to another rule's path can be moved aside.
+
+        A mount point cannot be renamed, even if another mount covers it. Covered, it is no border to `mv`.
+        """
+        below = [path for path in self._rules if self._ruler(path.parent) == top]
+        on_the_way = {folder for path in below for folder in path.parents if top in folder.parents}
+        pins = sorted(folder for folder in on_the_way if os.path.isdir(folder) and real(folder) == folder)
+        for folder in (top, *pins, top) if pins else (top,):
+            yield from ("--bind", folder, folder)

@@ -1,0 +1,81 @@
+"""The host's side of MCP: the services behind the worker's `mcp` object.
+
+The clients live here, so they work whatever Python or sandbox the worker has.
+"""
+
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, urlsplit
+
+from lazarus.data import masking
+from lazarus.data.errors import LazarusError
+from lazarus.data.settings import McpServer
+
+if TYPE_CHECKING:
+    from lazarus.mcp.clients import Clients
+
+_SECRET_NAME = r"(?i)key|token|secret|passw|auth|cookie|credential"
+
+
+class Servers:
+    """Nothing is imported or started until a cell asks something of a server."""
+
+    def __init__(self, servers: Mapping[str, McpServer], root: Path, environment: dict[str, str]) -> None:
+        self._servers = servers
+        self._root = root
+        self._environment = environment
+        self._clients: Clients | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+        self._waiting: dict[int, threading.Event] = {}
+        for server in servers.values():
+            for secret in _secrets(server):
+                masking.register(secret)
+
+    def services(self) -> dict[str, Callable[..., object]]:
+        return {"mcp_names": lambda: list(self._servers), "mcp_ask": self._ask, "mcp_cancel": self._cancel}
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._clients is not None:
+                self._clients.close()
+
+    def _ask(self, ticket: int, server: str, tool: str | None, arguments: dict[str, Any]) -> object:
+        """Call a tool, or with none, list them."""
+        if server not in self._servers:
+            raise LazarusError(f"this session has no MCP server {server!r}")
+        cancelled = self._waiting[ticket] = threading.Event()
+        try:
+            with self._lock:
+                if self._closed:
+                    raise LazarusError("the session is closing")
+                if self._clients is None:
+                    from lazarus.mcp.clients import Clients
+
+                    self._clients = Clients(self._servers, self._root, self._environment)
+            return self._clients.ask(server, tool, arguments, cancelled)
+        finally:
+            del self._waiting[ticket]
+
+    def _cancel(self, ticket: int) -> None:
+        if cancelled := self._waiting.get(ticket):
+            cancelled.set()
+
+
+def _secrets(server: McpServer) -> Iterator[str | None]:
+    """Chosen by name: to mask every value would also hide paths and media types wherever they are printed."""
+    named = [*server.env.items(), *server.headers.items()]
+    for value in (server.url or "", *server.env.values()):
+        try:
+            url = urlsplit(value)
+        except ValueError:
+            continue
+        yield url.password
+        named += parse_qsl(url.query)
+    for name, value in named:
+        if re.search(_SECRET_NAME, name) and not value.startswith(("/", "http://", "https://")):
+            yield re.sub(r"(?i)^(bearer|basic|token) +", "", value)

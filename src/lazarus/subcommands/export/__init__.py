@@ -1,0 +1,62 @@
+"""`lazarus export`. It only reads the journal, so it takes no lock and needs no provider."""
+
+import re
+import sys
+from pathlib import Path
+
+import msgspec
+
+from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.text import plain
+from lazarus.journal import file as journal
+from lazarus.journal import listing
+from lazarus.journal.state import replay, standing
+from lazarus.subcommands.export.atif import trajectory
+from lazarus.subcommands.export.ipynb import notebook
+
+
+def run(session: str, format: str, output: str | None) -> int:
+    folder = listing.find(session)
+    target = None if output in (None, "-") else _target(output, folder)
+    state, problems = replay(folder)
+    if state.header is None and not state.history:
+        raise UsageError(f"{folder / journal.NAME} holds nothing that Lazarus can read.")
+    for problem in problems:
+        print(f"Warning: {plain(problem)}", file=sys.stderr)
+    try:
+        if format == "ipynb":
+            document = notebook(standing(folder))
+        else:
+            document = trajectory(standing(folder), target.with_suffix(".images") if target else None)
+        if target:
+            target.write_bytes(_encode(document))
+        else:
+            sys.stdout.buffer.write(_encode(document))
+            sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        where = error.filename or target or "stdout"
+        raise LazarusError(f"Cannot write to {where}: {error.strerror}. Choose another --output.") from None
+    return 0
+
+
+def _target(output: str, folder: Path) -> Path:
+    target = Path(output).expanduser()
+    try:
+        if target.is_dir() or not target.parent.is_dir():
+            raise UsageError(f"--output must name a file in a folder that exists, and {output!r} does not.")
+        inside = {folder / "jobs", folder / "snapshots"}.intersection(target.resolve().parents)
+        if inside or (target.exists() and target.samefile(folder / journal.NAME)):
+            raise UsageError(f"{target} is part of the session. Choose another --output.")
+        if target.is_file() and target.suffix not in (".ipynb", ".json") and target.stat().st_size:
+            raise UsageError(f"{target} exists, and is no .ipynb or .json file. Choose another --output.")
+    except OSError as error:
+        raise UsageError(f"Cannot write to {target}: {error.strerror}. Choose another --output.") from None
+    return target
+
+
+def _encode(document: object) -> bytes:
+    text = msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
+    # JSON leaves the C1 controls bare, and some terminals obey them.
+    return re.sub(rb"\xc2([\x80-\x9f])", lambda match: rb"\u%04x" % match[1][0], text)

@@ -1,0 +1,69 @@
+"""`lazarus sessions`: list them, and prune old ones."""
+
+import contextlib
+import os
+import shutil
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.paths import project_root, working_directory
+from lazarus.data.text import one_line
+from lazarus.frontends.asking import confirm
+from lazarus.journal import listing
+from lazarus.journal.listing import Summary
+
+
+def run(action: str, *, everywhere: bool, older_than: float, yes: bool) -> int:
+    if not older_than >= 0:
+        raise UsageError("--older-than takes a number of days, 0 or more.")
+    root = "" if everywhere else str(project_root(working_directory()))
+    found = [summary for summary in listing.summaries() if everywhere or summary.root == root]
+    where = "" if everywhere else " of this project (--all takes in every project)"
+    if action == "prune":
+        found = [summary for summary in found if time.time() - summary.modified >= older_than * 86400]
+        where = f" idle for {older_than:g} days{where}"
+    if not found:
+        print(f"No sessions{where}.")
+        return 0
+    width = shutil.get_terminal_size((160, 0)).columns
+    for summary in found:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.modified))
+        project = f"{one_line(os.path.basename(summary.root), 16):16}  " if everywhere else ""
+        start = f"{one_line(summary.id, 8):8}  {when}  {project}"
+        print(start + one_line(summary.task, max(20, width - len(start))))
+    return _prune(found, yes=yes) if action == "prune" else 0
+
+
+def _prune(old: list[Summary], *, yes: bool) -> int:
+    from lazarus.machine.checkpoints import forget
+
+    if not yes and not confirm(f"Delete these {len(old)}, with their logs, snapshots and checkpoints?"):
+        print("Nothing was deleted.")
+        return 1
+    removed: defaultdict[str, list[str]] = defaultdict(list)
+    freed = 0
+    for summary in old:
+        size = _size(summary.folder)
+        if listing.remove(summary.folder):
+            removed[summary.root].append(summary.id)
+            freed += size
+        else:
+            print(f"Kept {one_line(summary.id, 8)}: it is in use.")
+    for root, ids in removed.items():
+        with contextlib.suppress(LazarusError):
+            forget(Path(root), ids)
+    print(
+        f"Deleted {sum(map(len, removed.values()))} sessions, {freed / 2**20:.1f} MiB, and their checkpoints."
+    )
+    return 0
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total

@@ -1,0 +1,41 @@
+"""`lazarus undo`."""
+
+import contextlib
+
+from lazarus.agent import undo
+from lazarus.data.errors import UsageError
+from lazarus.data.text import plain
+from lazarus.frontends.asking import confirm
+from lazarus.frontends.common import plan_lines
+from lazarus.journal import listing
+from lazarus.journal.session import Session
+
+
+def run(session: str, *, yes: bool, overwrite: bool, redo: bool) -> int:
+    with contextlib.closing(Session(listing.find(session))) as opened:
+        if opened.state.header is None:
+            raise UsageError("The journal's first line is damaged. Resume the session once to mend that.")
+        plan = undo.plan(opened, redo=redo)
+        print(plain("\n".join([*opened.problems, *plan_lines(plan)])), flush=True)
+        if yes and not overwrite and plan.files and len(plan.conflicts) == len(plan.files):
+            raise UsageError(
+                "Nothing was done: every file may hold later changes. Add --overwrite to restore them."
+            )
+        if not yes and not confirm("Go ahead?"):
+            print("Nothing was changed.")
+            return 1
+        if plan.conflicts and not overwrite and not yes:
+            overwrite = confirm("Overwrite the files that were changed since, too?")
+        remarks = undo.carry_out(opened, plan, overwrite=overwrite)
+        undo.tell_model(opened, remarks)
+    way_back = "Run this without --redo to undo again." if redo else "Add --redo to take this back."
+    if plan.conflicts and not overwrite:
+        way_back += " To restore the other files too, do that first, then add --overwrite."
+    print(
+        plain(
+            "\n".join(
+                [*remarks, f"Done. After a resume, revive() gives the variables as they were. {way_back}"]
+            )
+        )
+    )
+    return 0

@@ -1,1 +1,0 @@
-"""What a project brings: instructions, skills and files to checkpoint."""

@@ -1,0 +1,88 @@
+import re
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lazarus.data import masking
+from lazarus.data.text import plain
+from lazarus.machine.interpreter.output import page, shape
+
+PIECES = [
+    b"\n",
+    b"\r",
+    b"\r\n",
+    b"\x1b[31m",
+    b"\x1b]0;t\x07",
+    b"\x1b",
+    b"\xff",
+    b"\0",
+    "é€😀\u2028\x9b".encode(),
+    b"word ",
+]
+noise = st.lists(st.tuples(st.sampled_from(PIECES), st.integers(1, 60)), max_size=30).map(
+    lambda runs: b"".join(piece * count for piece, count in runs)
+)
+text = st.text(st.characters(exclude_categories=["C"]) | st.just("\n"), max_size=600)
+limits = st.integers(16, 400)
+
+
+def write(factory, data):
+    (path := factory.getbasetemp() / "job.log").write_bytes(data)
+    return path
+
+
+@given(data=noise, limit=limits)
+def test_any_output_is_bounded_and_harmless(tmp_path_factory, data, limit):
+    path = write(tmp_path_factory, data)
+    shaped = shape(path, 0, len(data), limit)
+    assert len(re.sub(r"\n\[\.\.\. .* \.\.\.\]\n", "", shaped.text).encode()) <= limit
+    assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", shaped.text)
+
+
+@given(content=text, limit=limits)
+def test_head_count_and_tail_account_for_every_byte(tmp_path_factory, content, limit):
+    data = content.encode()
+    path = write(tmp_path_factory, data)
+    shaped = shape(path, 0, len(data), limit)
+    if len(data) <= limit:
+        assert shaped.text == content
+        return
+    head, count, start, tail = re.fullmatch(
+        rf"(?s)(.*)\n\[\.\.\. (\d+) bytes left out, from byte (\d+) of {path} \.\.\.\]\n(.*)", shaped.text
+    ).groups()
+    assert data[: int(start)].decode().removesuffix("\n") == head
+    assert data[int(start) + int(count) :].decode() == tail
+
+
+@given(content=text, limit=limits)
+def test_paging_returns_everything_once(tmp_path_factory, content, limit):
+    path = write(tmp_path_factory, data := content.encode())
+    pages, at = [], 0
+    while at < len(data):
+        text, at, _ = page(path, at, len(data), limit)
+        pages.append(text)
+    assert "".join(pages) == content
+
+
+@given(content=text, cut=st.integers(0, 600))
+def test_a_growing_log_is_never_read_into_the_middle_of_a_character(tmp_path_factory, content, cut):
+    path = write(tmp_path_factory, data := content.encode())
+    first = shape(path, 0, min(cut, len(data)), 9999, growing=True)
+    assert first.text + shape(path, first.end, len(data), 9999).text == content
+
+
+@given(data=noise)
+def test_cleaning_twice_changes_nothing(data):
+    once = plain(data.decode(errors="replace"))
+    assert plain(once) == once
+
+
+@given(
+    parts=st.lists(st.sampled_from([b"sk-", b"s", b"sk-a-secret-for-streams", b" "]), max_size=12),
+    size=st.integers(1, 30),
+)
+def test_a_secret_is_masked_however_the_stream_is_split(parts, size):
+    masking.register("sk-a-secret-for-streams")
+    data, masker = b"".join(parts), masking.StreamMasker()
+    masked = b"".join(masker.feed(data[at : at + size]) for at in range(0, len(data), size)) + masker.flush()
+    assert masked == data.replace(b"sk-a-secret-for-streams", b"[masked]")
