@@ -1,10 +1,21 @@
-"""Expected failures. Each message names the cause and the way out, and is shown without a traceback."""
+"""Expected failures. Each message names the cause and the way out, and is shown without a traceback.
+
+The message is for people. Code that must tell one failure from another reads `kind`.
+"""
 
 from typing import Literal
+
+Failure = Literal["overflow", "rejected", "auth", "quota", "unavailable"]
+"""The kinds of failure of a model call."""
+ErrorKind = Literal[Failure, "refusal", "length", "no_model", "no_progress", "journal", "internal", "other"]
 
 
 class LazarusError(Exception):
     """Something failed that Lazarus can explain. The command exits with status 1."""
+
+    def __init__(self, message: str = "", kind: ErrorKind = "other") -> None:
+        super().__init__(message)
+        self.kind: ErrorKind = kind
 
 
 class UsageError(LazarusError):
@@ -12,23 +23,34 @@ class UsageError(LazarusError):
 
 
 class NoCredentialsError(UsageError):
-    """There is no way to reach a model yet."""
+    """There is no way to reach a model yet. If a provider was chosen, `cause` says what it lacks."""
 
-
-Failure = Literal["overflow", "rejected", "auth", "quota", "unavailable"]
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message, "auth")
+        self.cause = cause
 
 
 class ProviderError(LazarusError):
-    """A model call failed for good: whatever retries could help have been spent.
+    """A model call failed, and the provider's own retries are spent.
 
     `kind` is "overflow" when the history is too long (`window` is the real size, if the server named it),
-    and "rejected" for any other refusal of the request's content or size.
+    and "rejected" for any other refusal of the request's content or size. A `transient` failure may pass if
+    the caller waits, and `retry_at` is the Unix time at which the server said that it would.
     """
 
-    def __init__(self, message: str, kind: Failure, *, window: int | None = None) -> None:
-        super().__init__(message)
-        self.kind: Failure = kind
+    def __init__(
+        self,
+        message: str,
+        kind: Failure,
+        *,
+        window: int | None = None,
+        transient: bool = False,
+        retry_at: float | None = None,
+    ) -> None:
+        super().__init__(message, kind)
         self.window = window
+        self.transient = transient
+        self.retry_at = retry_at
 
 
 class InterruptError(LazarusError):

@@ -1,0 +1,83 @@
+"""A session's folder. No other module of the host knows the names of the things in it."""
+
+import contextlib
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from lazarus.data.errors import UsageError
+from lazarus.data.paths import state_dir
+
+
+def sessions_dir() -> Path:
+    """Where sessions are kept unless the user names a folder."""
+    return state_dir() / "sessions"
+
+
+def new_id() -> str:
+    return os.urandom(4).hex()
+
+
+class SessionFolder(NamedTuple):
+    path: Path
+
+    @classmethod
+    def default(cls, session_id: str) -> "SessionFolder":
+        return cls(sessions_dir() / f"{time.strftime('%Y%m%d-%H%M%S')}-{session_id}")
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal.jsonl"
+
+    @property
+    def jobs(self) -> Path:
+        return self.path / "jobs"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.path / "snapshots"
+
+    @property
+    def attachments(self) -> Path:
+        """Copies of the files that came with the user's messages."""
+        return self.jobs / "attached"
+
+    @property
+    def subfolders(self) -> tuple[Path, Path]:
+        return self.jobs, self.snapshots
+
+    def claim(self) -> None:
+        """Make the folder for a new session, or refuse one in which it would overwrite something."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # An empty journal is left by a process that was killed before its first record.
+            if self.journal.exists() and not self.journal.stat().st_size:
+                return
+            if os.path.lexists(self.journal):
+                raise UsageError(f"{self.path} already holds a session. Go on with it: --resume {self.path}")
+            for taken in filter(os.path.lexists, self.subfolders):
+                raise UsageError(f"{self.path} already has a {taken.name!r} in it. Choose an empty folder.")
+            self.repair()
+        except OSError as error:
+            raise UsageError(f"Cannot keep a session in {self.path}: {error.strerror}.") from None
+
+    def repair(self) -> None:
+        """Make the parts that are missing. A cell can delete any of them, as `git clean -x` does."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not os.listdir(self.path):
+            self.path.chmod(0o700)
+            # Inside a project, this keeps the session out of its commits.
+            (self.path / ".gitignore").write_text("*\n")
+        for subfolder in self.subfolders:
+            subfolder.mkdir(mode=0o700, exist_ok=True)
+
+    def clear(self) -> None:
+        """Remove what a session put here, and nothing of the user's."""
+        for subfolder in self.subfolders:
+            shutil.rmtree(subfolder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self.journal.unlink()
+            if os.listdir(self.path) == [".gitignore"]:
+                (self.path / ".gitignore").unlink()
