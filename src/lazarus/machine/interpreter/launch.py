@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from lazarus.data.errors import LazarusError
 from lazarus.data.settings import KEY_VARIABLES, Settings
-from lazarus.machine.interpreter.processes import Family
+from lazarus.machine.interpreter.processes import ProcessSession
 from lazarus.worker.environment import BASH, for_commands
 
 if TYPE_CHECKING:
@@ -57,13 +57,13 @@ class Launcher:
                 self.close()
                 raise
 
-    def worker(self, control: int, calls: int, output: int) -> Family:
+    def worker(self, control: int, calls: int, output: int) -> ProcessSession:
         # The task is not among the arguments, so that a cell's `pkill -f` cannot match it here.
         boot = [str(_BOOT), str(control), str(calls)]
         command = self._python.command(boot) if self._python else [sys.executable, "-P", *boot]
         return self._start(command, self.root, self._inherited(), output, (control, calls))
 
-    def shell(self, command: str, cwd: Path, output: int) -> Family:
+    def shell(self, command: str, cwd: Path, output: int) -> ProcessSession:
         environment = for_commands(self._inherited(), self.root, cwd)
         return self._start([BASH, "-c", command], cwd, environment, output)
 
@@ -107,12 +107,12 @@ class Launcher:
 
     def _start(
         self, command: list[str], cwd: Path, environment: dict[str, str], output: int, fds: Sequence[int] = ()
-    ) -> Family:
+    ) -> ProcessSession:
         if self._python:
             environment = self._python.activated(environment)
         try:
             if self._sandbox:
                 command, cwd = self._sandbox.wrap(command, cwd), Path("/")
-            return Family(command, cwd=str(cwd), env=environment, output=output, fds=fds)
+            return ProcessSession(command, cwd=str(cwd), env=environment, output=output, fds=fds)
         except OSError as error:
             raise LazarusError(f"Cannot start {command[0]} in {cwd}: {error.strerror}.") from None

@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 _WATCHDOG = 'read _; kill -s KILL -- "-$0"; exec "$1" -I "$2" "$0"'
 
 
-class Family:
+class ProcessSession:
     def __init__(
         self,
         command: Sequence[str],

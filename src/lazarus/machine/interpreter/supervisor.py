@@ -50,7 +50,9 @@ class Worker:
         self.boot_log = Log(launcher.session / "jobs" / "worker.log")
         (control, their_control), (calls, their_calls) = socket.socketpair(), socket.socketpair()
         with their_control, their_calls, open(self.boot_log.sink, "wb", 0):
-            self._family = launcher.worker(their_control.fileno(), their_calls.fileno(), self.boot_log.sink)
+            self._processes = launcher.worker(
+                their_control.fileno(), their_calls.fileno(), self.boot_log.sink
+            )
         control.settimeout(30)  # A worker that has stopped reading must not hold the host for ever.
         self._control, self._calls = Channel(control), Channel(calls)
         with contextlib.suppress(ChannelClosedError):
@@ -63,18 +65,18 @@ class Worker:
 
     def check_alive(self) -> bool:
         """For use between jobs."""
-        if not self.death and self._family.leader.poll() is not None:
+        if not self.death and self._processes.leader.poll() is not None:
             self.kill(self._cause_of_death())
         return not self.death
 
     def subprocesses(self) -> list[str]:
-        return self._family.others(self._pid) if self._pid and not self.death else []
+        return self._processes.others(self._pid) if self._pid and not self.death else []
 
     def kill(self, cause: str) -> None:
         if self._pid is not None and not self.death:
             # What the cell before a crash made is being saved by a process that we are about to end.
             wait_for_saves(self._session, GRACE)
-        self._family.end()
+        self._processes.end()
         with contextlib.suppress(OSError):
             self._calls.socket.shutdown(socket.SHUT_RDWR)
         self._control.socket.close()
@@ -100,7 +102,7 @@ class Worker:
     def _wait_until_ready(self, job: Job) -> bool:
         while self._pid is None:
             if self._receive().get("type") == "ready":
-                self._pid = self._family.innermost()
+                self._pid = self._processes.innermost()
             elif stop := job.reason_to_stop():
                 job.finish(stop[0], "it had not started")
                 return False
@@ -112,7 +114,7 @@ class Worker:
         assert pid is not None
 
         def its_processes() -> set[int]:
-            return self._family.started_since(earlier, pid)
+            return self._processes.started_since(earlier, pid)
 
         started, interrupts, give_up, next_save = False, 0, None, time.monotonic() + 1
         end_processes_at = math.inf
@@ -146,7 +148,7 @@ class Worker:
     def _receive(self) -> Message:
         message = self._control.receive(_TICK)
         # A forked child may hold the socket open, so its closing is not the only sign of death.
-        if message is None and self._family.leader.poll() is not None:
+        if message is None and self._processes.leader.poll() is not None:
             raise ChannelClosedError
         if message and isinstance(message.get("cwd"), str):
             self.cwd = message["cwd"]
@@ -154,7 +156,7 @@ class Worker:
 
     def _cause_of_death(self) -> str:
         try:
-            cause = f"ended ({describe_exit(self._launcher.exit_status(self._family.leader.wait(0.5)))})"
+            cause = f"ended ({describe_exit(self._launcher.exit_status(self._processes.leader.wait(0.5)))})"
         except subprocess.TimeoutExpired:
             cause = "cut its link to the host"
         if self._pid is None:
