@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _SECRET_NAME = r"(?i)key|token|secret|passw|auth|cookie|credential"
 
 
-class Servers:
+class McpServices:
     """Nothing is imported or started until a cell asks something of a server."""
 
     def __init__(self, servers: Mapping[str, McpServer], root: Path, environment: dict[str, str]) -> None:
@@ -64,6 +64,9 @@ class Servers:
     def _cancel(self, ticket: int) -> None:
         if cancelled := self._waiting.get(ticket):
             cancelled.set()
+
+
+Servers = McpServices
 
 
 def _secrets(server: McpServer) -> Iterator[str | None]:

@@ -1,0 +1,23 @@
+"""Waiting for a file lock in a way that can time out or be cancelled, as a blocking `flock` cannot."""
+
+import fcntl
+import time
+from collections.abc import Callable
+
+_POLL_SECONDS = 0.02
+
+
+def wait_for_lock(descriptor: int, seconds: float, check_cancelled: Callable[[], object]) -> bool:
+    """Lock an open file exclusively until it is closed. Returns False if that takes more than `seconds`.
+
+    `check_cancelled` is called between attempts, and ends the wait by raising an exception.
+    """
+    # Attempts are counted, so that time spent suspended with Ctrl-Z does not use up the wait.
+    for _ in range(int(seconds / _POLL_SECONDS) + 1):
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            check_cancelled()
+            time.sleep(_POLL_SECONDS)
+    return False
