@@ -11,8 +11,11 @@ import stat
 import tempfile
 import tokenize
 
+from . import report
+
 _LARGEST = 64 << 20
 _DIFF_LINES = 40
+_REPORTED_DIFF_LINES = 200
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
@@ -52,7 +55,7 @@ def edit(path: str | os.PathLike[str], old: str, new: str) -> None:
         raise EditError(f"{path} is in {encoding}, which cannot hold {new[error.start]!a}") from None
     after = before[:start] + new + before[end:]
     _replace(target, after.encode(encoding, "surrogateescape"), info)
-    print(_diff(path, before, after, start, len(before) - end))
+    _report(path, before, after, start, len(before) - end)
 
 
 def _encoding(data: bytes) -> str:
@@ -127,8 +130,8 @@ def _replace(target: str, data: bytes, info: os.stat_result) -> None:
         raise
 
 
-def _diff(path: object, before: str, after: str, same_start: int, same_end: int) -> str:
-    """Only the lines around the change are compared, so a large file costs nothing extra."""
+def _report(path: str | os.PathLike[str], before: str, after: str, same_start: int, same_end: int) -> None:
+    """Print the diff, and give it to the host. Only the lines around the change are compared."""
     first = max(0, before.count("\n", 0, same_start) - 2)
     unchanged_below = max(0, before.count("\n", len(before) - same_end) - 3)
     old, new = (_NEWLINE.split(text) for text in (before, after))
@@ -137,5 +140,17 @@ def _diff(path: object, before: str, after: str, same_start: int, same_end: int)
         re.sub(r"(?<=[-+])\d+", lambda n: str(int(n[0]) + first), line) if line[0] == "@" else line[:200]
         for line in itertools.islice(difflib.unified_diff(old, new, n=2, lineterm=""), 2, None)
     ]
-    more = [f"[{len(body) - _DIFF_LINES} more lines of diff]"] if len(body) > _DIFF_LINES else []
-    return "\n".join([f"--- {path}", f"+++ {path}", *body[:_DIFF_LINES], *more])
+    print(_diff(path, body, _DIFF_LINES))
+    marks = "".join(line[0] for line in body)
+    report.add_edit(
+        os.path.abspath(os.path.expanduser(path)),
+        line=first + len(os.path.commonprefix([old, new])) + 1,
+        added=marks.count("+"),
+        removed=marks.count("-"),
+        diff=_diff(path, body, _REPORTED_DIFF_LINES),
+    )
+
+
+def _diff(path: object, body: list[str], limit: int) -> str:
+    more = [f"[{len(body) - limit} more lines of diff]"] if len(body) > limit else []
+    return "\n".join([f"--- {path}", f"+++ {path}", *body[:limit], *more])

@@ -4,6 +4,10 @@ There are two channels. On the control channel the host sends the set-up, and th
 Then for each job: the host sends it, the worker answers `started`, any `cwd`s and `interrupted`s, and
 `done`, and the host says whether it had to stop the job. On the call channel the worker asks the host for a
 service and gets a `result` or an `error` with the same `id`.
+
+`done` has `ok`, `cwd`, and two lists of at most 100 entries (see report.py):
+- `commands`, each with `command`, `status` (negative for a signal, 124 after a timeout) and `timed_out`;
+- `edits`, each with an absolute `path`, the first changed `line`, `added`, `removed` and a unified `diff`.
 """
 
 import os

@@ -3,8 +3,9 @@
 import contextlib
 import json
 import mmap
+import os
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,23 +51,38 @@ def recall(pattern: str | re.Pattern[str]) -> Hits:
     """
     regex = re.compile(pattern, re.IGNORECASE | re.MULTILINE) if isinstance(pattern, str) else pattern
     hits: deque[Hit] = deque(maxlen=_MOST)
+    jobs: defaultdict[int, _JobMessages] = defaultdict(_JobMessages)
     latest_reply = 0
     with open(host.session / "journal.jsonl", "rb") as journal:
         for number, line in enumerate(journal, 1):
-            with contextlib.suppress(ValueError, LookupError, TypeError):  # A damaged line.
+            with contextlib.suppress(ValueError, LookupError, TypeError):  # The line is damaged.
                 record = json.loads(line)
-                latest_reply = number if record["type"] == "reply" else latest_reply
-                hits.extend(_search(regex, record, number))
+                if record["type"] == "reply":
+                    latest_reply = number
+                for kind, text in _texts(record):
+                    if match := regex.search(text):
+                        hits.append(Hit(kind, number, text, match.start()))
+                    if record.get("job"):
+                        jobs[record["job"]].add(number, text, matched=match is not None)
     # The cell that is running holds the pattern, and so would find itself.
-    return Hits(h for h in hits if not (h.line == latest_reply and h.kind == "code" and "recall(" in h.text))
+    found = [h for h in hits if not (h.line == latest_reply and h.kind == "code" and "recall(" in h.text)]
+    for job, messages in jobs.items():
+        if not messages.matched:
+            found.extend(_search_log(regex, job, messages))
+    return Hits(sorted(found, key=lambda hit: hit.line)[-_MOST:])
 
 
-def _search(regex: re.Pattern[str], record: dict[str, Any], line: int) -> Iterator[Hit]:
-    for kind, text in _texts(record):
-        if match := regex.search(text):
-            yield Hit(kind, line, text, match.start())
-        elif record.get("job") and " bytes left out" in text:
-            yield from _search_log(regex, record["job"], line)
+class _JobMessages:
+    """What the journal holds of one job's output."""
+
+    last_line = 0
+    size = 0
+    matched = False
+
+    def add(self, line: int, text: str, *, matched: bool) -> None:
+        self.last_line = line
+        self.size += len(text.encode(errors="replace"))
+        self.matched |= matched
 
 
 def _texts(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -78,18 +94,24 @@ def _texts(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "output", record["result"]["text"]
     elif record["type"] == "reply":
         reply = record["reply"]
-        yield from ((kind, reply[k]) for kind, k in (("thinking",) * 2, ("reply", "text")) if k in reply)
+        if "thinking" in reply:
+            yield "thinking", reply["thinking"]
+        if "text" in reply:
+            yield "reply", reply["text"]
         for call in reply.get("calls", ()):
             with contextlib.suppress(ValueError, LookupError, TypeError):
                 yield "code", json.loads(call["arguments"])["code"]
 
 
-def _search_log(regex: re.Pattern[str], job: int, line: int) -> Iterator[Hit]:
+def _search_log(regex: re.Pattern[str], job: int, messages: _JobMessages) -> Iterator[Hit]:
+    """Search a job's log if it is longer than its messages, which then cannot hold all of it."""
     with contextlib.suppress(OSError, re.error), open(host.session / f"jobs/{job}.log", "rb") as file:
+        if os.fstat(file.fileno()).st_size <= messages.size:
+            return
         in_bytes = re.compile(regex.pattern.encode(), regex.flags & ~re.UNICODE)
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as log:
             if match := in_bytes.search(log):
                 at = match.start()
                 before = log[max(0, at - _AROUND_IN_LOG) : at].decode(errors="replace")
                 after = log[at : at + _AROUND_IN_LOG].decode(errors="replace")
-                yield Hit("log", line, before + after, len(before))
+                yield Hit("log", messages.last_line, before + after, len(before))

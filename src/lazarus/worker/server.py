@@ -11,7 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
-from . import host, imports, pickling, streams, threads
+from . import host, imports, pickling, report, streams, threads
 from .cells import Cells, show_error
 from .editing import edit
 from .images import show_image
@@ -63,6 +63,7 @@ class Server:
 
     def _run(self, job: Message) -> None:
         threads.begin_cell()
+        report.begin_cell()
         streams.attach(job["fd"])
         self._interrupted = False
         self._memory.earlier, self._memory.own = job["earlier_snapshots"], job["own_snapshots"]
@@ -92,7 +93,7 @@ class Server:
         imports.warn_of_shadowed_modules(job.get("code", ""))
         if self._interrupted:
             threads.name_survivors()
-        self._control.send({"type": "done", "id": job["id"], "ok": ok, "cwd": os.getcwd()})
+        self._control.send({"type": "done", "id": job["id"], "ok": ok, "cwd": os.getcwd(), **report.fields()})
         # Not at once: the host may be ending what the cell started, and would take the saver for that.
         stopped = self._receive()["stopped"]
         if job["action"] == "cell":

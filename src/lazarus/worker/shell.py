@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import host, streams
+from . import host, report, streams
 from .environment import BASH, describe_exit, for_commands, keep_copying
 from .protocol import readable
 
@@ -136,7 +136,9 @@ def sh(
         output.remark(f"[{describe_exit(status)}]")
     elif _ONLY_CHANGES_THE_SHELL.fullmatch(command):
         output.remark("[this does not outlast the command: use os.chdir() or os.environ]")
-    return Result(TIMED_OUT if status is None else status, output.text())
+    result = Result(TIMED_OUT if status is None else status, output.text())
+    report.add_command(command, result.status, timed_out=status is None)
+    return result
 
 
 def _start(command: str, output: int, cwd: Path | None) -> "subprocess.Popen[bytes]":
