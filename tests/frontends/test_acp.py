@@ -20,7 +20,7 @@ from lazarus import events
 from lazarus.frontends.acp import serve
 from lazarus.frontends.acp.updates import Updates
 from lazarus.journal.state import replay
-from lazarus.worker.snapshots import revivable
+from lazarus.worker.variables.format import revivable
 from tests.support import mcp_odd_server, mcp_sdk_server
 from tests.support.acp_client import Editor, texts
 from tests.support.driving import LAZARUS, alive, eventually, journal

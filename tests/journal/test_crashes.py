@@ -14,7 +14,7 @@ from collections import Counter
 import psutil
 import pytest
 
-from lazarus.worker.snapshots import read_index
+from lazarus.worker.variables.format import read_index
 from tests.support.driving import LAZARUS, eventually, journal, play, results
 from tests.support.model_server import call, cell, say
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lazarus.worker.editing import EditError, edit
+from lazarus.worker.helpers.files import EditError, edit
 
 
 @pytest.fixture

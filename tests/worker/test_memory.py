@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from lazarus.worker import snapshots, writing
-from lazarus.worker.plain import is_small_and_plain
+from lazarus.worker.variables import format as snapshots
+from lazarus.worker.variables import write as writing
+from lazarus.worker.variables.plain import is_small_and_plain
 from tests.support.driving import eventually, play, results
 from tests.support.model_server import call, say
 

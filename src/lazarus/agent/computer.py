@@ -77,7 +77,7 @@ class Computer:
         return self.restart(f"The interpreter {death}, and what it had started was ended.")
 
     def restart(self, why: str) -> str:
-        from lazarus.worker.snapshots import revivable
+        from lazarus.worker.variables.format import revivable
 
         self._session.record(records.Restart(new_id()))
         found = revivable(self._session.folder, self._session.state.earlier_snapshots)

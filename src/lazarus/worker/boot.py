@@ -19,20 +19,20 @@ def _load(name: str) -> Any:
     return importlib.import_module(f"{PACKAGE}.{name}")
 
 
-def _settle_in(bytecode: str, lent: str = "") -> None:
-    _load("lending").keep_bytecode_in(bytecode)
+def _adapt_to_project_python(bytecode: str, packages: str = "") -> None:
+    _load("dependencies").keep_bytecode_in(bytecode)
     if sys.prefix != sys.base_prefix:
         _load("environment").chosen_venv = Path(sys.prefix)
-    if not lent:
+    if not packages:
         return
-    _load("lending").lend(lent)
+    _load("dependencies").add_to_path(packages)
     path, loaded = list(sys.path), set(sys.modules)
     try:
         _load("server")
     except Exception:  # Something of the project's breaks IPython, whatever its version says.
         for name in sys.modules.keys() - loaded:
             del sys.modules[name]
-        sys.path.insert(0, lent)
+        sys.path.insert(0, packages)
         _load("server")
         sys.path[:] = path
 
@@ -46,10 +46,10 @@ if __name__ == "__main__":
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
     control, calls, *folders = sys.argv[1:]
     if folders:
-        _settle_in(*folders)
-    server = _load("server").Server(int(control), int(calls))
+        _adapt_to_project_python(*folders)
+    runner = _load("server").JobRunner(int(control), int(calls))
     sys.path.append("")
     sys.argv[:] = [""]
     gc.freeze()
     gc.enable()
-    server.serve()
+    runner.serve()

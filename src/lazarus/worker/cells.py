@@ -23,12 +23,13 @@ from traitlets.config import Config
 from . import host, imports, streams
 from .compiling import Compiler
 from .environment import project_venv
-from .shell import Result, sh
+from .helpers.shell import Result, sh
 
 if TYPE_CHECKING:
     import asyncio
 
 _MACHINERY = tuple(os.path.dirname(file) + os.sep for file in (__file__, IPython.__file__))
+_OUR_MODULE = re.compile(rf"^{__package__}\.(\w+\.)+", re.MULTILINE)
 
 
 class _Display(DisplayHook):
@@ -152,7 +153,7 @@ def show_error(error: BaseException) -> None:
     if isinstance(error, SyntaxError) and len(report.text or "") > 400:  # It may quote the whole cell.
         report.text, report.offset = report.text[:200].partition("\n")[0] + " ...", 0
     lines = report.format_exception_only() if isinstance(error, UsageError) else report.format()
-    print("".join(lines).replace(f"\n{__package__}.", "\n"), end="")
+    print(_OUR_MODULE.sub("", "".join(lines)), end="")
     if isinstance(error, ModuleNotFoundError) and (hint := imports.missing_module_hint()):
         print(hint)
     elif isinstance(error, EOFError):

@@ -7,6 +7,8 @@ from typing import Any
 
 from IPython.core.compilerop import CachingCompiler
 
+from .protocol import cell_filename
+
 
 class Compiler(CachingCompiler):
     def __init__(self) -> None:
@@ -15,7 +17,7 @@ class Compiler(CachingCompiler):
         self._compiled: list[weakref.ref[CodeType]] = []
 
     def begin(self, number: int) -> None:
-        self._cell = self._next_name = f"<cell {number}>"
+        self._cell = self._next_name = cell_filename(number)
         self._compiled.clear()
 
     def end(self) -> None:
@@ -27,7 +29,7 @@ class Compiler(CachingCompiler):
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
         # Magics compile snippets of their own, which must not replace the cell's source in tracebacks.
         name, self._next_name = self._next_name, ""
-        return name or f"<cell {hash(transformed_code)}>"
+        return name or cell_filename(hash(transformed_code))
 
     def __call__(self, *arguments: Any, **options: Any) -> CodeType:
         self._watch(code := super().__call__(*arguments, **options))

@@ -26,8 +26,18 @@ MESSAGE_LIMIT = 64 << 20
 MOST_IMAGES = 8
 IMAGE_BYTES = 4 << 20
 IMAGE_SIDE = 2000
+_CELL_PREFIX = "<cell "
 
 Message = dict[str, Any]
+
+
+def cell_filename(number: int) -> str:
+    """The file name that a cell's code has in frames and tracebacks."""
+    return f"{_CELL_PREFIX}{number}>"
+
+
+def is_cell_filename(filename: str) -> bool:
+    return filename.startswith(_CELL_PREFIX)
 
 
 class ChannelClosedError(Exception):

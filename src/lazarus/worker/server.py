@@ -1,6 +1,5 @@
 """The worker's main loop: take a job, run it, report."""
 
-import builtins
 import contextlib
 import os
 import signal
@@ -11,19 +10,16 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
-from . import host, imports, pickling, report, streams, threads
+from . import host, imports, report, streams, threads
 from .cells import Cells, show_error
-from .editing import edit
-from .images import show_image
-from .inventory import inventory
-from .mcp import Servers
-from .memory import Memory
+from .helpers import registry
 from .protocol import INTERRUPT, SAVE_IF_SAFE, Channel, ChannelClosedError, Message
-from .recall import recall
-from .shell import sh
+from .variables import pickling
+from .variables.inventory import inventory
+from .variables.memory import Memory
 
 
-class Server:
+class JobRunner:
     def __init__(self, control: int, calls: int) -> None:
         self._control, host.channel = (
             Channel(socket.socket(fileno=streams.out_of_the_way(fd)), accept_fds=True)
@@ -35,10 +31,7 @@ class Server:
         host.root, host.session = Path(setup["root"]), Path(setup["session"])
         self._cells = Cells.create()
         self._memory = Memory(self._cells.namespace)
-        # As builtins, the helpers outlast `del`, `%reset` and a variable of the same name.
-        builtins.__dict__.update(
-            sh=sh, edit=edit, show_image=show_image, recall=recall, revive=self._memory.revive, mcp=Servers()
-        )
+        registry.install(self._memory)
         _enter(setup["cwd"])
         self._report_directory_changes()
         sys.breakpointhook = _no_debugger

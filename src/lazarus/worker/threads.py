@@ -9,6 +9,8 @@ import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from .protocol import is_cell_filename
+
 _futures: "weakref.WeakSet[Future[Any]]" = weakref.WeakSet()
 _earlier: set[threading.Thread] = set()
 
@@ -58,5 +60,5 @@ def _in_cell_code() -> list[int]:
         ident
         for ident, top in sys._current_frames().items()  # pyright: ignore[reportPrivateUsage]
         if ident not in spared
-        and any(frame.f_code.co_filename.startswith("<cell ") for frame, _ in traceback.walk_stack(top))
+        and any(is_cell_filename(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(top))
     ]

@@ -12,7 +12,7 @@ from acp import schema
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.messages import Image
 from lazarus.data.text import scrub
-from lazarus.worker.images import to_png
+from lazarus.worker.helpers.images import to_png
 from lazarus.worker.protocol import MOST_IMAGES
 
 Block = (

@@ -18,7 +18,7 @@ import msgspec
 from lazarus.data import paths
 from lazarus.data.errors import UsageError
 from lazarus.data.text import plain
-from lazarus.worker import lending
+from lazarus.worker import dependencies as lending
 
 if TYPE_CHECKING:
     from lazarus.machine.sandbox.sandbox import Sandbox

@@ -19,7 +19,7 @@ from lazarus.machine.interpreter.logs import Log
 from lazarus.machine.interpreter.output import shape
 from lazarus.worker.environment import describe_exit
 from lazarus.worker.protocol import INTERRUPT, SAVE_IF_SAFE, Channel, ChannelClosedError, Message
-from lazarus.worker.save_lock import wait_for_saves
+from lazarus.worker.variables.lock import wait_for_saves
 
 GRACE = 3.0
 """Seconds that an interrupted cell has to end before the worker is killed."""

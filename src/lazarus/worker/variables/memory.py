@@ -9,10 +9,12 @@ import types
 from pathlib import Path
 from typing import Any
 
-from . import host, snapshots
-from .loading import load
-from .save_lock import wait_for_saves
-from .saving import Saver
+from .. import host
+from ..protocol import is_cell_filename
+from .format import PYTHON, Index, SnapshotError, path_of, read_index, revivable
+from .load import load
+from .lock import wait_for_saves
+from .save import Saver
 
 _REACHES_ANY_NAME = {"globals", "locals", "vars", "exec", "eval", "__main__", "get_ipython"}
 _WAITING_IN = ("protocol.py", "shell.py", "selectors.py", "subprocess.py")
@@ -26,7 +28,7 @@ class Memory:
         self.own: list[str] = []
         """Snapshots of this one. Only the last is written to. An undo takes names off the end."""
         self._namespace = namespace
-        self._furniture = dict(namespace)
+        self._initial_names = dict(namespace)
         self._saver = Saver(namespace)
         self._saved: dict[str, int] = {}
         self._written: set[str] = set()
@@ -41,12 +43,12 @@ class Memory:
             for name, value in list(self._namespace.items())
             if type(name) is str
             and not (name.startswith("__") and name.endswith("__"))
-            and not (name in self._furniture and self._furniture[name] is value)
+            and not (name in self._initial_names and self._initial_names[name] is value)
             and not _is_closed_file(value)
         }
 
     def unrevived(self) -> list[str]:
-        found = snapshots.revivable(host.session, self.earlier)
+        found = revivable(host.session, self.earlier)
         return [name for name in found.sources if name not in self._saver.seen]
 
     def save_after(self, code: str, *, regardless: bool) -> None:
@@ -66,7 +68,7 @@ class Memory:
         is done only while the cell is in its own code or waiting for a command, and has no working threads.
         """
         where = frame.f_code.co_filename
-        at_rest = where.startswith("<cell ") or os.path.basename(where) in _WAITING_IN
+        at_rest = is_cell_filename(where) or os.path.basename(where) in _WAITING_IN
         alone = sum(not thread.daemon for thread in threading.enumerate()) == 1
         if not (at_rest and alone) or self._saver.busy():
             return
@@ -88,7 +90,7 @@ class Memory:
     def _save(self, variables: dict[str, object]) -> None:
         self._saved = _bindings(variables)
         self._written.add(self.own[-1])
-        self._saver.save(snapshots.path_of(host.session, self.own[-1]), variables)
+        self._saver.save(path_of(host.session, self.own[-1]), variables)
 
     def revive(self, *names: str) -> None:
         """Bring back variables, functions and imports from before the interpreter was restarted.
@@ -96,7 +98,7 @@ class Memory:
         With no arguments: all that was saved, except names that are in use now. With names: just those,
         replacing what they hold. No cell is run again. Prints what came back and what did not.
         """
-        found = snapshots.revivable(host.session, self.earlier)
+        found = revivable(host.session, self.earlier)
         wanted = names or [name for name in (*found.sources, *found.lost) if name not in self._namespace]
         failed = {name: found.lost.get(name, "never saved") for name in wanted if name not in found.sources}
         values: dict[str, object] = {}
@@ -115,7 +117,7 @@ class Memory:
         wait_for_saves(host.session, 30)
         try:
             path, index = self._latest_own()
-        except snapshots.SnapshotError as error:
+        except SnapshotError as error:
             print(f"The variables stay as they are. Their snapshot cannot be used: {error}.")
             return
         untouched = {n for n in index.skipped if n in self._namespace and self._named_in.get(n) in self.own}
@@ -129,13 +131,13 @@ class Memory:
         for name in (name for name in failed if name not in untouched):
             print(f"Variable {name} could not be taken back: {failed[name]}.")
 
-    def _latest_own(self) -> tuple[Path, snapshots.Index]:
+    def _latest_own(self) -> tuple[Path, Index]:
         for name in reversed(self.own):
-            if index := snapshots.read_index(path := snapshots.path_of(host.session, name)):
+            if index := read_index(path := path_of(host.session, name)):
                 return path, index
             if name in self._written:
-                raise snapshots.SnapshotError("it is missing")
-        return Path(), snapshots.Index(snapshots.PYTHON, {}, {}, [], [], [])
+                raise SnapshotError("it is missing")
+        return Path(), Index(PYTHON, {}, {}, [], [], [])
 
 
 def _bindings(variables: dict[str, object]) -> dict[str, int]:

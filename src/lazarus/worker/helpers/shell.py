@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import host, report, streams
-from .environment import BASH, describe_exit, for_commands, keep_copying
-from .protocol import readable
+from .. import host, report, streams
+from ..environment import BASH, describe_exit, for_commands, keep_copying
+from ..protocol import readable
 
 TIMED_OUT = 124
 _KEPT = 32 << 20

@@ -9,7 +9,7 @@ import types
 from collections import Counter, defaultdict, deque
 from typing import Any, cast
 
-from .shell import Process, Result
+from ..helpers.shell import Process, Result
 
 _MOST = 80
 _SIZED: Any = (str, bytes, bytearray, list, tuple, set, frozenset, dict, deque, Counter, defaultdict)

@@ -19,10 +19,10 @@ def tag() -> str:
     return f"{importlib.machinery.EXTENSION_SUFFIXES[0].split('.')[1]}-{os.uname().machine}"
 
 
-def lend(folder: str) -> None:
+def add_to_path(folder: str) -> None:
     """Put `folder` last on the path, and first for packages that the project has in an unfit version."""
-    lent = importlib.metadata.distributions(path=[folder])
-    needs = [*NEEDS, *(need for package in lent for need in package.requires or () if "extra" not in need)]
+    ours = importlib.metadata.distributions(path=[folder])
+    needs = [*NEEDS, *(need for package in ours for need in package.requires or () if "extra" not in need)]
     unfit = {"pil" if name == "pillow" else name for name in _unmet(needs, missing=False)}
 
     class Finder:

@@ -12,7 +12,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from . import host
+from .. import host
 
 Json = dict[str, Any]
 _TYPES = {

@@ -17,10 +17,10 @@ from json import dumps, loads
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import host
+from .. import host
+from .lock import announcing_a_save
 from .plain import is_small_and_plain
-from .save_lock import announcing_a_save
-from .writing import TOGETHER, TOO_LARGE, Contents, write
+from .write import TOGETHER, TOO_LARGE, Contents, write
 
 SECONDS_PER_VALUE = 5
 

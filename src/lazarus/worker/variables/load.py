@@ -1,6 +1,7 @@
 """Values back out of a snapshot, so that one that fails to load costs the others nothing."""
 
 import contextlib
+import importlib
 import io
 import pickle
 import sys
@@ -9,13 +10,33 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .snapshots import PYTHON, Index
+from .format import PYTHON, Index
+
+# A pickle names the module of each class and function in it, so a module that moves must be listed here.
+_MOVED_MODULES = {
+    "editing": "helpers.files",
+    "images": "helpers.images",
+    "mcp": "helpers.mcp",
+    "recall": "helpers.recall",
+    "shell": "helpers.shell",
+    "inventory": "variables.inventory",
+    "loading": "variables.load",
+    "memory": "variables.memory",
+    "pickling": "variables.pickling",
+    "plain": "variables.plain",
+    "save_lock": "variables.lock",
+    "saving": "variables.save",
+    "snapshots": "variables.format",
+    "writing": "variables.write",
+    "lending": "dependencies",
+}
 
 
 def load(path: Path, index: Index, names: list[str], failed: dict[str, str]) -> dict[str, object]:
     """The values of `names`. Those that fail are added to `failed`, with the reason."""
     if not names:
         return {}
+    _register_old_module_names()
     # A module that a cell imported may be found only through a folder that a cell added.
     sys.path[:0] = [entry for entry in index.path if entry not in sys.path]
     foreign = index.with_code if index.python != PYTHON else []
@@ -40,6 +61,12 @@ def load(path: Path, index: Index, names: list[str], failed: dict[str, str]) -> 
             with contextlib.suppress(Exception):
                 together = _load_around_failures(archive.read("together"))
     return {name: together.get(name, values[name]) for name in names if name in values}
+
+
+def _register_old_module_names() -> None:
+    package = __name__.partition(".")[0]
+    for old, new in _MOVED_MODULES.items():
+        sys.modules[f"{package}.{old}"] = importlib.import_module(f"{package}.{new}")
 
 
 class _Broken:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import pickling
+from .format import PYTHON, VERSION
 from .inventory import describe
-from .snapshots import PYTHON, VERSION
 
 VALUE_LIMIT = 64 << 20
 TOTAL_LIMIT = 128 << 20

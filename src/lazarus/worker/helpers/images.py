@@ -6,8 +6,8 @@ import os
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from . import host
-from .protocol import IMAGE_BYTES, IMAGE_SIDE
+from .. import host
+from ..protocol import IMAGE_BYTES, IMAGE_SIDE
 
 if TYPE_CHECKING:
     from PIL.Image import Image

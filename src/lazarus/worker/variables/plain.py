@@ -7,7 +7,7 @@ import types
 from collections.abc import Iterable
 from typing import Any, cast
 
-from .shell import Result
+from ..helpers.shell import Result
 
 _MOST_OBJECTS = 2000
 _FUNCTION = 100

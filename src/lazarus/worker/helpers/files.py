@@ -11,7 +11,7 @@ import stat
 import tempfile
 import tokenize
 
-from . import report
+from .. import report
 
 _LARGEST = 64 << 20
 _DIFF_LINES = 40
@@ -142,9 +142,10 @@ def _report(path: str | os.PathLike[str], before: str, after: str, same_start: i
     ]
     print(_diff(path, body, _DIFF_LINES))
     marks = "".join(line[0] for line in body)
+    same_lines = next((n for n, pair in enumerate(itertools.zip_longest(old, new)) if pair[0] != pair[1]), 0)
     report.add_edit(
         os.path.abspath(os.path.expanduser(path)),
-        line=first + len(os.path.commonprefix([old, new])) + 1,
+        line=first + same_lines + 1,
         added=marks.count("+"),
         removed=marks.count("-"),
         diff=_diff(path, body, _REPORTED_DIFF_LINES),

@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
-from . import host
+from .. import host
 
 _MOST = 1000
 _SHOWN = 10

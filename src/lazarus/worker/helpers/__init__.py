@@ -1,0 +1,1 @@
+"""The functions that every cell can call. registry.py lists them."""

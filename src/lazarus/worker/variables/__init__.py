@@ -1,0 +1,1 @@
+"""Saving the cells' variables in snapshots, and bringing them back. Start reading at memory.py."""
