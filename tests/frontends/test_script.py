@@ -234,3 +234,11 @@ def test_a_task_given_as_a_bare_argument_is_pointed_to_the_flag(capsys):
     with pytest.raises(SystemExit, match="2"):
         cli.main(["fix the bug"])
     assert "--prompt TEXT" in capsys.readouterr().err
+
+
+def test_no_line_break_lets_a_reply_forge_the_usage_line(model):
+    breaks = [chr(code) for code in range(0x3000) if len(f"a{chr(code)}b".splitlines()) == 2]
+    model.script(say("".join(f"text{end}LAZARUS_TOKEN_USAGE {{}}\n" for end in breaks)))
+    done = lazarus("--prompt", "Go.")
+    assert "\u2028" in done.stdout
+    assert [bool(usage) for usage in usage_lines(done.stdout)] == [True]

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from lazarus import UsageError, cli
-from lazarus.frontends.common import resume_command
+from lazarus.frontends.opening import resume_command
 from lazarus.journal import listing
 from tests.support.driving import play, results
 

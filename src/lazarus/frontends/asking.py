@@ -1,4 +1,4 @@
-"""Plain questions on a terminal."""
+"""Yes-or-no questions on a terminal, and what the typed answers mean."""
 
 import os
 import sys
@@ -10,4 +10,18 @@ def confirm(question: str) -> bool:
     if not os.isatty(0):
         raise UsageError("There is no terminal to ask on. Add --yes to go ahead.")
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return is_yes(sys.stdin.readline())
+
+
+def is_yes(typed: str) -> bool:
+    return typed.strip().lower() in ("y", "yes")
+
+
+def read_verdict(typed: str) -> tuple[bool, str, bool]:
+    """Whether a cell may run, the reason if not, and whether to stop asking. Only a plain yes is a yes."""
+    always = typed.strip().lower() in ("a", "always")
+    if always or is_yes(typed):
+        return True, "", always
+    word, _, rest = typed.strip().partition(" ")
+    reason = rest if word.lower().rstrip(",:") in ("n", "no") else typed
+    return False, reason.strip(), False

@@ -4,7 +4,6 @@ import contextlib
 import io
 import json
 import os
-import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -18,10 +17,12 @@ from lazarus.data import decoding
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.masking import mask
 from lazarus.data.text import plain, scrub, visible
-from lazarus.frontends.common import file_lines, open_agent, read_verdict, resume_command
+from lazarus.frontends.asking import read_verdict
+from lazarus.frontends.opening import open_agent, resume_command
+from lazarus.frontends.wording import file_lines
 
 EVENTS_VERSION = 1
-_STATUS: dict[events.Outcome, int] = {
+_EXIT_STATUS: dict[events.Outcome, int] = {
     "done": 0,
     "failed": 1,
     "budget": 3,
@@ -30,6 +31,7 @@ _STATUS: dict[events.Outcome, int] = {
 }
 _LONGEST_INPUT = 8 << 20
 _PREVIEW_LINES = 6
+_USAGE_MARK = "LAZARUS_TOKEN_USAGE"
 
 
 def run(*, prompt: str | None, json: bool, **options: Any) -> int:
@@ -64,19 +66,20 @@ def _read_task(prompt: str) -> str:
 
 def _lines() -> Iterator[str]:
     """With no --prompt and no terminal, each line of input is a task."""
-    tasks = 0
-    while (line := _stdin().readline(_LONGEST_INPUT + 1).decode(errors="replace")).strip() != "/quit":
-        if not line and not tasks:
-            raise UsageError("No task came on stdin. Give one with --prompt, or run Lazarus in a terminal.")
-        if not line:
+    any_task = False
+    while data := _stdin().readline(_LONGEST_INPUT + 1):
+        line = data.decode(errors="replace").rstrip("\r\n")
+        if line.strip() == "/quit":
             return
         if line.strip():
-            tasks += 1
-            yield line.rstrip("\r\n")
+            any_task = True
+            yield line
+    if not any_task:
+        raise UsageError("No task came on stdin. Give one with --prompt, or run Lazarus in a terminal.")
 
 
 def _stdin() -> BinaryIO:
-    return sys.stdin.buffer if sys.stdin else io.BytesIO()  # Python has none if it was closed.
+    return sys.stdin.buffer if sys.stdin else io.BytesIO()  # sys.stdin is None if stdin was closed.
 
 
 class _Script:
@@ -105,7 +108,7 @@ class _Script:
                 if isinstance(event, events.ApprovalRequested):
                     self._ask(agent, event.code)
                 elif isinstance(event, events.TurnFinished):
-                    status = status or _STATUS[event.outcome]
+                    status = status or _EXIT_STATUS[event.outcome]
         return self._stopped or status
 
     def show(self, event: events.Event) -> None:
@@ -117,10 +120,8 @@ class _Script:
                 self.tell(f"{event.provider} {event.model}, session {event.directory}")
             case events.Replied():
                 if event.text.strip():
-                    # A reply must not be able to pass for the line that scripts read.
-                    text = re.sub(r"(?m)^(?=LAZARUS_TOKEN_USAGE)", " ", plain(event.text).strip("\n"))
-                    self._write(sys.stdout, text)
-                self._write(sys.stdout, f"LAZARUS_TOKEN_USAGE {json.dumps(_usage(event.totals))}")
+                    self._write(sys.stdout, _reply_text(event.text))
+                self._write(sys.stdout, f"{_USAGE_MARK} {json.dumps(_usage(event.totals))}")
             case events.CallStarted():
                 self.tell(f"> {event.tool}\n{self._preview(event.code or event.arguments)}")
             case events.CallFinished():
@@ -184,12 +185,18 @@ class _Script:
             stream.buffer.write(line.encode(errors="replace") + b"\n")
             stream.buffer.flush()
         except OSError as error:
-            # Or every later write, and Python's last flush, would fail too.
+            # Discard later writes and Python's last flush, which would fail too.
             with contextlib.suppress(OSError):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
             if stream is sys.stdout:
                 self._stop(128 + signal.SIGPIPE if isinstance(error, BrokenPipeError) else 1)
                 self.tell(f"lazarus: Cannot write to stdout: {error.strerror}.")
+
+
+def _reply_text(text: str) -> str:
+    """Indent any line that could pass for the usage line. `splitlines` also breaks at U+2028 and the like."""
+    lines = plain(text).strip("\n").splitlines(keepends=True)
+    return "".join(f" {line}" if line.startswith(_USAGE_MARK) else line for line in lines)
 
 
 def _usage(totals: events.Totals) -> dict[str, int]:

@@ -54,9 +54,8 @@ def _prune(old: list[Summary], *, yes: bool) -> int:
     for root, ids in removed.items():
         with contextlib.suppress(LazarusError):
             forget(Path(root), ids)
-    print(
-        f"Deleted {sum(map(len, removed.values()))} sessions, {freed / 2**20:.1f} MiB, and their checkpoints."
-    )
+    deleted = sum(map(len, removed.values()))
+    print(f"Deleted {deleted} sessions, {freed / 2**20:.1f} MiB, and their checkpoints.")
     return 0
 
 

@@ -6,7 +6,7 @@ from lazarus.agent import undo
 from lazarus.data.errors import UsageError
 from lazarus.data.text import plain
 from lazarus.frontends.asking import confirm
-from lazarus.frontends.common import plan_lines
+from lazarus.frontends.wording import plan_lines
 from lazarus.journal import listing
 from lazarus.journal.session import Session
 
@@ -31,11 +31,6 @@ def run(session: str, *, yes: bool, overwrite: bool, redo: bool) -> int:
     way_back = "Run this without --redo to undo again." if redo else "Add --redo to take this back."
     if plan.conflicts and not overwrite:
         way_back += " To restore the other files too, do that first, then add --overwrite."
-    print(
-        plain(
-            "\n".join(
-                [*remarks, f"Done. After a resume, revive() gives the variables as they were. {way_back}"]
-            )
-        )
-    )
+    remarks.append(f"Done. After a resume, revive() gives the variables as they were. {way_back}")
+    print(plain("\n".join(remarks)))
     return 0

@@ -1,8 +1,7 @@
 import pytest
 from prompt_toolkit.document import Document
 
-from lazarus.frontends.terminal.draft import Draft
-from lazarus.frontends.terminal.history import Pastes
+from lazarus.frontends.terminal.draft import Draft, Pastes
 
 LABEL = "[paste 1: 500 lines]"
 

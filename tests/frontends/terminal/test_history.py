@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from lazarus.frontends.terminal.history import InputHistory, Pastes
+from lazarus.frontends.terminal.draft import Pastes
+from lazarus.frontends.terminal.history import InputHistory
 
 SAMPLE = Path(__file__).parents[2] / "samples/history-v1.jsonl"
 

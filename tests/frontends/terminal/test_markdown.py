@@ -1,12 +1,13 @@
 import re
 import sys
+from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from lazarus.data.text import plain
+from lazarus.data.text import plain, visible
 from lazarus.frontends.terminal.markdown import MarkdownStream
 
 
@@ -91,6 +92,7 @@ PIECES = [
     *"*`|>-#[]()\n\n\t \r\x07\x9b\u202e語é",
     "**",
     "```",
+    "\n```\n",
     "1. ",
     "\x1b[2J",
     "&#27;",
@@ -103,10 +105,27 @@ PIECES = [
 def test_any_text_gives_the_same_harmless_rows_however_it_is_cut(text, width, step):
     rows = stream(text, width, step)
     assert rows == stream(text, width, len(text) + 1)
-    for row in rows:
-        bare = re.sub(r"\x1b\[[\d;]*m", "", row)
-        assert bare.isprintable()
-        assert cell_len(bare) <= width or "```" in text
+    bare = [re.sub(r"\x1b\[[\d;]*m", "", row) for row in rows]
+    assert all(row.isprintable() for row in bare)
+    too_wide = Counter(row for row in bare if cell_len(row) > width)
+    assert too_wide <= Counter(lines_of_code(text))
+
+
+def lines_of_code(text):
+    """The lines between fences, as they are shown. Only these may be wider than the screen."""
+    fence = None
+    for line in text.replace("\r", "").split("\n"):
+        marks = re.match(r"( *)(`{3,})([^`]*)$", line)
+        if not fence:
+            fence = marks
+        elif marks and not marks[3].strip() and marks[2] >= fence[2] and len(marks[1]) < len(fence[1]) + 4:
+            fence = None
+        else:
+            yield visible(re.sub(f"^ {{0,{len(fence[1])}}}", "", line)).expandtabs(4)
+
+
+def test_a_long_line_that_opens_a_fence_is_wrapped():
+    assert shown("```sh a long title for it\nls\n```", 12) == ["```sh a long", "title for it", "ls", "```"]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from typing import Any, cast
 import acp
 from acp.agent.connection import AgentSideConnection
 
-from lazarus.frontends.acp.server import Server
+from lazarus.frontends.acp.server import AcpServer
 
 _LAST_WRITE = 2.0
 
@@ -47,7 +47,7 @@ def run(**settings: Any) -> int:
 async def serve(settings: dict[str, Any], link: socket.socket) -> None:
     """Serve one client until it leaves, then close its sessions."""
     reader, writer = await asyncio.open_unix_connection(sock=link, limit=1 << 20)
-    server = Server(settings)
+    server = AcpServer(settings)
     connection = AgentSideConnection(cast("acp.Agent", server), writer, reader, listening=False)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(writer.close)

@@ -27,7 +27,7 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def read(blocks: Sequence[Block], folder: Path) -> tuple[str, list[Image]]:
-    """What is not text gets a file in `folder`, which the text names."""
+    """Images and binary files are copied to `folder`, and the text gives their paths."""
     images: list[Image] = []
 
     def attach(encoded: str) -> str:
@@ -38,10 +38,10 @@ def read(blocks: Sequence[Block], folder: Path) -> tuple[str, list[Image]]:
         except (ValueError, OSError) as error:
             reason = str(error).replace("show_image", "Lazarus")
             raise UsageError(f"Image {len(images) + 1} cannot be used: {reason}.") from None
-        images.append(Image(png, path=_keep(png, folder, ".png")))
+        images.append(Image(png, path=_store(png, folder, ".png")))
         return f"[image: {images[-1].path}]"
 
-    # A mention stands in its sentence as a path. What the client sent of the file follows the message.
+    # A mentioned file becomes a path in the sentence. Any content that came with it follows the message.
     words: list[str] = []
     context: list[str] = []
     for block in blocks:
@@ -51,16 +51,17 @@ def read(blocks: Sequence[Block], folder: Path) -> tuple[str, list[Image]]:
             case schema.ImageContentBlock():
                 words.append(attach(block.data))
             case schema.ResourceContentBlock():
-                words.append(_place(block.uri))
+                words.append(_path_or_uri(block.uri))
             case schema.EmbeddedResourceContentBlock(resource=resource):
-                words.append(place := _place(resource.uri))
+                place = _path_or_uri(resource.uri)
+                words.append(place)
                 if isinstance(resource, schema.TextResourceContents):
                     context.append(f'<attached from="{place}">\n{resource.text}\n</attached>')
                 elif resource.mime_type in _PICTURES:
                     words.append(attach(resource.blob))
                 else:
                     suffix = "".join(re.findall(r"\.[A-Za-z0-9]{1,10}$", place))
-                    words.append(f"[a copy: {_keep(_decode(resource.blob), folder, suffix)}]")
+                    words.append(f"[a copy: {_store(_decode(resource.blob), folder, suffix)}]")
             case schema.AudioContentBlock():
                 raise UsageError("Lazarus takes no audio. Send text, or the path of the file.")
     return scrub("\n\n".join([_joined(words), *context])), images
@@ -73,7 +74,7 @@ def _joined(words: Sequence[str]) -> str:
     return text
 
 
-def _place(uri: str) -> str:
+def _path_or_uri(uri: str) -> str:
     local = re.match(r"file://(?:localhost)?(/.*)", uri)
     return unquote(local[1]) if local else uri
 
@@ -88,7 +89,7 @@ def _decode(encoded: str) -> bytes:
     return data
 
 
-def _keep(data: bytes, folder: Path, suffix: str) -> str:
+def _store(data: bytes, folder: Path, suffix: str) -> str:
     path = folder / f"{hashlib.sha256(data).hexdigest()[:12]}{suffix}"
     try:
         folder.mkdir(mode=0o700, exist_ok=True)

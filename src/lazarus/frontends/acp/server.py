@@ -21,21 +21,21 @@ from lazarus.data.paths import project_root
 from lazarus.data.settings import McpServer
 from lazarus.data.text import one_line, scrub
 from lazarus.frontends.acp.prompts import Block
-from lazarus.frontends.acp.session import Session
+from lazarus.frontends.acp.session import EditorSession
 from lazarus.journal import listing
 
 _INVALID, _FAILED, _SIGN_IN, _NOT_FOUND = -32602, -32603, -32000, -32002
 _PAGE = 50
 
 
-class Server:
+class AcpServer:
     _client: acp.Client
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, EditorSession] = {}
         # One thread opens and closes sessions in the order asked, even if the request is given up meanwhile.
-        self._doorway = ThreadPoolExecutor(1, "sessions")
+        self._session_thread = ThreadPoolExecutor(1, "sessions")
 
     def on_connect(self, client: acp.Client) -> None:
         self._client = client
@@ -60,21 +60,21 @@ class Server:
     async def new_session(
         self, cwd: str, mcp_servers: Sequence[object] | None, **_: object
     ) -> schema.NewSessionResponse:
-        def open_it() -> Session:
-            return self._keep(Agent.open(_directory(cwd), **self._with(mcp_servers)))
+        def open_it() -> EditorSession:
+            return self._add_session(Agent.open(_directory(cwd), **self._settings_with(mcp_servers)))
 
         return schema.NewSessionResponse(session_id=(await self._in_order(open_it)).id)
 
     async def load_session(self, session_id: str, **request: Any) -> schema.LoadSessionResponse:
         await self.resume_session(session_id, **request)
-        with _explained():
+        with _as_request_errors():
             await self._session(session_id).replay()
         return schema.LoadSessionResponse()
 
     async def resume_session(
         self, session_id: str, cwd: str, mcp_servers: Sequence[object] | None, **_: object
     ) -> schema.ResumeSessionResponse:
-        def open_it() -> Session:
+        def open_it() -> EditorSession:
             if session := self._sessions.get(session_id):  # It keeps its interpreter.
                 _check_project(session.root, cwd)
                 return session
@@ -82,7 +82,9 @@ class Server:
             if stored is None:
                 raise RequestError(_NOT_FOUND, f"Session {session_id!r} not found. See `lazarus sessions`.")
             _check_project(Path(stored.root or cwd), cwd)
-            return self._keep(Agent.resume(stored.folder, **self._with(mcp_servers)), session_id)
+            return self._add_session(
+                Agent.resume(stored.folder, **self._settings_with(mcp_servers)), session_id
+            )
 
         await self._in_order(open_it)
         return schema.ResumeSessionResponse()
@@ -93,8 +95,11 @@ class Server:
         def read() -> schema.ListSessionsResponse:
             if cursor and not (cursor.isdecimal() and len(cursor) < 10):
                 raise UsageError(f"{cursor!r} is not a cursor that session/list gave.")
-            root, start = cwd and str(project_root(_directory(cwd))), int(cursor or 0)
-            stored = (s for s in listing.summaries() if s.task and s.root and s.root == (root or s.root))
+            start = int(cursor or 0)
+            stored = (summary for summary in listing.summaries() if summary.task and summary.root)
+            if cwd:
+                root = str(project_root(_directory(cwd)))
+                stored = (summary for summary in stored if summary.root == root)
             page = [
                 schema.SessionInfo(
                     session_id=summary.id,
@@ -110,7 +115,7 @@ class Server:
         return await self._in_order(read)
 
     async def prompt(self, session_id: str, prompt: Sequence[Block], **_: object) -> schema.PromptResponse:
-        with _explained():
+        with _as_request_errors():
             return schema.PromptResponse(stop_reason=await self._session(session_id).prompt(prompt))
 
     async def cancel(self, session_id: str, **_: object) -> None:
@@ -124,31 +129,31 @@ class Server:
         return schema.CloseSessionResponse()
 
     async def shut_down(self) -> None:
-        await self._in_order(lambda: None)
-        # Side by side: an editor does not wait long before it kills.
+        await self._in_order(lambda: None)  # Wait for the sessions that are still being opened.
+        # Close them all at once, because an editor kills an agent that is slow to exit.
         closing = [asyncio.to_thread(session.close) for session in self._sessions.values()]
         outcomes = await asyncio.gather(*closing, return_exceptions=True)
-        self._doorway.shutdown()
+        self._session_thread.shutdown()
         for error in filter(None, outcomes):
             raise error
 
     async def _in_order(self, work: Callable[[], Any]) -> Any:
-        with _explained():
-            return await asyncio.shield(asyncio.wrap_future(self._doorway.submit(work)))
+        with _as_request_errors():
+            return await asyncio.shield(asyncio.wrap_future(self._session_thread.submit(work)))
 
-    def _keep(self, agent: Agent, session_id: str = "") -> Session:
-        session = Session(session_id or agent.status.session_id, agent, self._client)
+    def _add_session(self, agent: Agent, session_id: str = "") -> EditorSession:
+        session = EditorSession(session_id or agent.status.session_id, agent, self._client)
         self._sessions[session.id] = session
         return session
 
-    def _session(self, session_id: str) -> Session:
+    def _session(self, session_id: str) -> EditorSession:
         if session_id not in self._sessions:
             raise RequestError(
                 _NOT_FOUND, f"Session {session_id!r} is not open. Load it, or start a new one."
             )
         return self._sessions[session_id]
 
-    def _with(self, mcp_servers: Sequence[object] | None) -> dict[str, Any]:
+    def _settings_with(self, mcp_servers: Sequence[object] | None) -> dict[str, Any]:
         """The settings, with the client's servers. Those of a kind that we don't announce are passed over."""
         servers: dict[str, McpServer] = {}
         for server in mcp_servers or ():
@@ -173,8 +178,8 @@ def _check_project(root: Path, cwd: str) -> None:
 
 
 @contextlib.contextmanager
-def _explained() -> Generator[None]:
-    """The explanation goes in the message, which is all that some clients show."""
+def _as_request_errors() -> Generator[None]:
+    """Put an error's explanation in its message, which is all that some clients show."""
     try:
         yield
     except LazarusError as error:

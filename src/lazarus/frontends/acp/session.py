@@ -13,6 +13,7 @@ from lazarus.agent.agent import Agent
 from lazarus.data.errors import LazarusError
 from lazarus.frontends.acp import prompts
 from lazarus.frontends.acp.updates import Update, Updates
+from lazarus.journal.folder import SessionFolder
 
 _OPTIONS = [
     schema.PermissionOption(option_id="yes", name="Run", kind="allow_once"),
@@ -37,7 +38,7 @@ def _stop_reason(result: events.TurnFinished, last_stop: str) -> schema.StopReas
     return _STOP_REASONS[result.outcome]
 
 
-class Session:
+class EditorSession:
     def __init__(self, session_id: str, agent: Agent, client: acp.Client) -> None:
         self.id = session_id
         self.root = agent.status.root
@@ -51,7 +52,7 @@ class Session:
         """One turn. A prompt that comes during another waits for it, and a cancel ends both."""
         cancels = self._cancels
         async with self._turn:
-            folder = self._agent.status.directory / "jobs" / "attached"
+            folder = SessionFolder(self._agent.status.directory).attachments
             text, images = await asyncio.to_thread(prompts.read, blocks, folder)
             if self._cancels != cancels:
                 return "cancelled"

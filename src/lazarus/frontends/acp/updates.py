@@ -2,11 +2,10 @@
 
 import base64
 import contextlib
-import re
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from acp import schema
 
@@ -14,8 +13,8 @@ from lazarus import events
 from lazarus.agent.agent import Agent
 from lazarus.data.masking import mask
 from lazarus.data.text import one_line, plain, visible
-from lazarus.frontends.common import file_lines
-from lazarus.journal.session import new_id
+from lazarus.frontends.wording import code_block, count, file_lines
+from lazarus.journal.folder import new_id
 
 Update = (
     schema.UserMessageChunk
@@ -30,13 +29,14 @@ _LIVE_OUTPUT = 4000
 _LOCATIONS = 50
 
 
-class _Call(NamedTuple):
+@dataclass
+class _Call:
     started: events.CallStarted
     output: str = ""
 
 
 class _SlowStep:
-    """Progress, as a call whose title changes. What passes within a second would only be clutter."""
+    """Shows `Progress` as a call whose title changes, once the step has taken more than a second."""
 
     def __init__(self) -> None:
         self._id, self._title, self._since = "", "", 0.0
@@ -82,26 +82,24 @@ class Updates:
             case events.TextDelta():
                 yield schema.AgentMessageChunk(content=_text(event.text), message_id=self._message)
             case events.ThinkingDelta():
-                yield schema.AgentThoughtChunk(
-                    content=_text(event.text), message_id=f"{self._message}-thought"
-                )
+                thought = f"{self._message}-thought"
+                yield schema.AgentThoughtChunk(content=_text(event.text), message_id=thought)
             case events.Replied():
                 cost = schema.Cost(amount=event.totals.cost, currency="USD") if event.totals.cost else None
                 yield schema.UsageUpdate(used=event.context, size=self._agent.status.limit, cost=cost)
             case events.CallStarted():
                 yield self._start(event)
             case events.Output() if call := self._calls.get(event.id):
-                call = self._calls[event.id] = call._replace(
-                    output=(call.output + event.text)[-_LIVE_OUTPUT:]
-                )
+                call.output = (call.output + event.text)[-_LIVE_OUTPUT:]
                 yield schema.ToolCallProgress(
                     tool_call_id=event.id, status="in_progress", content=[*_content(call)]
                 )
             case events.CallFinished() if call := self._calls.pop(event.id, None):
+                call.output = event.text
                 yield schema.ToolCallProgress(
                     tool_call_id=event.id,
                     status="failed" if event.is_error else "completed",
-                    content=[*_content(call._replace(output=event.text)), *_images(event.images)],
+                    content=[*_content(call), *_images(event.images)],
                 )
             case events.Retrying():
                 yield self._remark(f"Retrying in {event.delay:.1f} s: {event.reason}")
@@ -137,7 +135,7 @@ class Updates:
         )
 
     def _remark(self, text: str) -> Update:
-        """Our own words, set apart from the model's."""
+        """Show a notice as a block quote, to set it apart from the model's words."""
         self._message = new_id()
         quoted = "".join(f"> {line}\n" for line in plain(text).splitlines())
         return schema.AgentMessageChunk(content=_text(f"\n\n{quoted}\n"), message_id=new_id())
@@ -146,7 +144,7 @@ class Updates:
         root, kept = self._agent.status.root, [file for file in files if file.kind != "deleted"]
         return schema.ToolCallStart(
             tool_call_id=f"files-{new_id()}",
-            title=f"Changed {len(files)} file{'s' * (len(files) > 1)}",
+            title=f"Changed {count(len(files), 'file')}",
             kind="edit",
             status="completed",
             content=[_fenced("\n".join(file_lines(files)))],
@@ -171,9 +169,7 @@ def _content(call: _Call) -> Iterator[schema.ContentToolCallContent]:
 
 
 def _fenced(text: str, language: str = "") -> schema.ContentToolCallContent:
-    """The fence is longer than any inside, so that the text stays text."""
-    fence = "`" + max(re.findall("`{3,}", text), key=len, default="``")
-    return schema.ContentToolCallContent(content=_text(f"{fence}{language}\n{text}\n{fence}"))
+    return schema.ContentToolCallContent(content=_text(code_block(text, language)))
 
 
 def _images(paths: tuple[str, ...]) -> Iterator[schema.ContentToolCallContent]:

@@ -11,7 +11,7 @@ import sys
 import threading
 from typing import Any
 
-from lazarus.frontends.common import resume_command
+from lazarus.frontends.opening import resume_command
 from lazarus.frontends.terminal import first_run
 
 _ENDING = (signal.SIGTERM, signal.SIGHUP)
@@ -39,7 +39,7 @@ def run(**options: Any) -> int:
             conversation.leave(128 + signal.SIGHUP)  # It has left already, unless the terminal is gone.
             if thread.ident:
                 thread.join()
-            prompt.keep_unsent()
+            prompt.composer.save_unsent()
     if conversation.crash:
         raise conversation.crash
     if command := resume_command(conversation.agent.status):

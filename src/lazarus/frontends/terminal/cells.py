@@ -11,7 +11,7 @@ from rich.text import Text
 from lazarus.data.text import one_line, plain
 from lazarus.events import CallFinished, CallStarted
 from lazarus.frontends.terminal import rows, status
-from lazarus.frontends.terminal.rows import count, duration, styled
+from lazarus.frontends.terminal.rows import duration, styled
 
 _CODE_LINES = 10
 _OUTPUT_LINES = 7
@@ -39,7 +39,9 @@ def call(event: CallStarted, width: int, *, whole: bool) -> list[str]:
         (shell if script or line.lstrip().startswith("!") else python).line(line)
         for line in lines[: len(lines) - hidden]
     ]
-    return _gutter(texts + [_more(hidden)] * bool(hidden), width, _CODE, whole=whole)
+    if hidden:
+        texts.append(rows.more_lines(hidden))
+    return _gutter(texts, width, _CODE, whole=whole)
 
 
 def live(output: str, width: int) -> list[str]:
@@ -65,11 +67,15 @@ def result(event: CallFinished, width: int, *, whole: bool) -> list[str]:
     texts = [diff_line(line, usual) if is_diff else styled(line, usual) for line in kept]
     # Lines cannot be counted in a text that has a gap already.
     gap = _GAP.search("\n".join(lines[head : head + hidden]))
-    texts[head:head] = [styled("… too long to show", "dim italic") if gap else _more(hidden)] * bool(hidden)
+    texts[head:head] = [
+        styled("… too long to show", "dim italic") if gap else rows.more_lines(hidden)
+    ] * bool(hidden)
     images = [styled(f"image: {'/'.join(path.split('/')[-3:])}", "dim") for path in event.images]
     done = _gutter(texts + images, width, _OUTPUT, whole=whole)
     if gap:  # The path is neither cut nor wrapped, so that it can be copied.
-        done.append(rows.paint(_OUTPUT, styled(f"cut; all of it is in {status.place(gap[1])}", "dim italic")))
+        done.append(
+            rows.paint(_OUTPUT, styled(f"cut; all of it is in {status.short_path(gap[1])}", "dim italic"))
+        )
     return done + _verdict(event, detail, width, failing=failing)
 
 
@@ -80,7 +86,7 @@ def diff_line(line: str, usual: str = "") -> Text:
 
 
 def files(lines: Sequence[str], width: int) -> list[str]:
-    """Colour the lines of `common.file_lines`."""
+    """Colour the lines of `wording.file_lines`."""
     done: list[str] = []
     for line in lines:
         text = styled(line.strip())
@@ -115,10 +121,6 @@ def _verdict(event: CallFinished, detail: str, width: int, *, failing: bool) -> 
     else:
         mark, words = styled("✓ ", "green"), styled(elapsed or "done", "dim")
     return rows.wrap(words, width, mark)
-
-
-def _more(hidden: int) -> Text:
-    return styled(f"… {count(hidden, 'more line')}", "dim italic")
 
 
 def _gutter(texts: Sequence[Text], width: int, gutter: Text, *, whole: bool) -> list[str]:

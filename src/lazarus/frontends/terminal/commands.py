@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from lazarus.agent.agent import Agent
 from lazarus.data.errors import UsageError
 from lazarus.data.text import one_line
-from lazarus.frontends.common import plan_lines, resume_command
+from lazarus.frontends.opening import resume_command
 from lazarus.frontends.terminal import cells, rows, status, switching
 from lazarus.frontends.terminal.rows import ACCENT, styled
 from lazarus.frontends.terminal.switching import EFFORTS, PROVIDERS
+from lazarus.frontends.wording import count, plan_lines
 
 if TYPE_CHECKING:
     from lazarus.frontends.terminal.conversation import Conversation
@@ -144,7 +145,7 @@ def _diff(conversation: "Conversation", _: str) -> None:
         [rows.paint(rows.cut(cells.diff_line(line), 2000)) for line in lines[:_DIFF_LINES]]
     )
     if len(lines) > _DIFF_LINES:
-        conversation.view.say(f"… {rows.count(len(lines) - _DIFF_LINES, 'more line')}", "dim italic")
+        conversation.view.say(f"… {count(len(lines) - _DIFF_LINES, 'more line')}", "dim italic")
 
 
 def _undo(conversation: "Conversation", _: str, *, redo: bool = False) -> None:
@@ -221,9 +222,9 @@ def _usage(conversation: "Conversation", _: str) -> None:
         ("input", f"{usage.input:,} tokens"),
         ("cache", cache),
         ("output", f"{usage.output:,} tokens"),
-        ("calls", f"{now.totals.steps:,}, with {rows.count(now.totals.loops_started, 'reset')}"),
+        ("calls", f"{now.totals.steps:,}, with {count(now.totals.loops_started, 'reset')}"),
         ("cost", "unknown" if cost is None else status.money(cost)),
-        ("session", status.place(now.directory)),
+        ("session", status.short_path(now.directory)),
     ]
     _listing(conversation, items)
 

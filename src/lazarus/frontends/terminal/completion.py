@@ -7,19 +7,37 @@ import subprocess
 import time
 from collections.abc import Iterable
 
+from prompt_toolkit.buffer import CompletionState
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
+from lazarus.frontends.terminal import rows
 from lazarus.frontends.terminal.commands import COMMANDS
+from lazarus.frontends.terminal.rows import ACCENT, styled
 from lazarus.frontends.terminal.switching import EFFORTS, PROVIDERS
 
 _MOST = 50
-_FRESH_FOR = 5
+_MENU_ROWS = 6
+_SECONDS_CACHED = 5
 _MENTION = re.compile(r"(?<!\S)@(\S*)\Z")
 
 
 def may_complete(document: Document) -> bool:
     return document.text.startswith("/") or bool(_MENTION.search(document.text_before_cursor[-500:]))
+
+
+def menu(state: CompletionState, width: int) -> list[str]:
+    first = max(0, (state.complete_index or 0) - _MENU_ROWS + 1)
+    column = max(len(item.display_text) for item in state.completions) + 2
+    shown: list[str] = []
+    for item in state.completions[first : first + _MENU_ROWS]:
+        text = styled(item.display_text, "reverse" if item is state.current_completion else ACCENT)
+        if meta := item.display_meta_text:
+            text += styled(" " * (column - len(text)) + meta, "dim")
+        shown.append(rows.paint("  ", rows.cut(text, width - 2)))
+    if (more := len(state.completions) - first - _MENU_ROWS) > 0:
+        shown.append(rows.paint(styled(f"  … {more} more", "dim")))
+    return shown
 
 
 class Completions(Completer):
@@ -38,7 +56,7 @@ class Completions(Completer):
             words = (word for word in kinds if word.startswith(typed))
             return [Completion(word, -len(typed), display_meta=kinds[word]) for word in words]
         if mention := _MENTION.search(before[-500:]):
-            paths = list(dict.fromkeys(_beside(mention[1]) + self._anywhere(mention[1])))[:_MOST]
+            paths = list(dict.fromkeys(_in_folder(mention[1]) + self._in_repository(mention[1])))[:_MOST]
             return [
                 Completion(f'"{path}"' if " " in path else path, -len(mention[1]), display=path)
                 for path in paths
@@ -46,11 +64,11 @@ class Completions(Completer):
             ]
         return []
 
-    def _anywhere(self, typed: str) -> list[str]:
+    def _in_repository(self, typed: str) -> list[str]:
         """The repository's files whose path holds `typed`, and first those whose name does."""
         if not typed:
             return []
-        if time.monotonic() - self._listed > _FRESH_FOR:
+        if time.monotonic() - self._listed > _SECONDS_CACHED:
             self._files, self._listed = _repository_files(), time.monotonic()
         typed = typed.lower()
         found = (path for path in self._files if typed in path.lower())
@@ -59,13 +77,13 @@ class Completions(Completer):
         )
 
 
-def _beside(typed: str) -> list[str]:
-    """What the shell would offer."""
+def _in_folder(typed: str) -> list[str]:
+    """The paths that start with `typed`, as a shell would complete it."""
     folder, start = os.path.split(typed)
     try:
         with os.scandir(os.path.expanduser(folder) or ".") as entries:
             return sorted(
-                os.path.join(folder, entry.name) + "/" * entry.is_dir()
+                os.path.join(folder, entry.name) + ("/" if entry.is_dir() else "")
                 for entry in entries
                 if entry.name.startswith(start) and (start or not entry.name.startswith("."))
             )
@@ -74,17 +92,8 @@ def _beside(typed: str) -> list[str]:
 
 
 def _repository_files() -> list[str]:
-    # A repository's config may name a program as its fsmonitor.
-    command = [
-        "git",
-        "-c",
-        "core.fsmonitor=false",
-        "ls-files",
-        "-z",
-        "--cached",
-        "--others",
-        "--exclude-standard",
-    ]
+    git = ["git", "-c", "core.fsmonitor=false"]  # A repository's config could name any program there.
+    command = [*git, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     try:
         listed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=5).stdout
     except (OSError, subprocess.SubprocessError):

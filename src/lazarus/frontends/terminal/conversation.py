@@ -11,10 +11,11 @@ from typing import NamedTuple
 from lazarus import __version__, events
 from lazarus.agent.agent import Agent
 from lazarus.data.errors import LazarusError
-from lazarus.frontends.common import read_verdict
+from lazarus.frontends.asking import read_verdict
 from lazarus.frontends.terminal import commands, rows, status, switching
-from lazarus.frontends.terminal.rows import count, styled
+from lazarus.frontends.terminal.rows import styled
 from lazarus.frontends.terminal.view import View
+from lazarus.frontends.wording import count
 
 _RECALLED_TURNS = 3
 _RECALLED_EVENTS = 12
@@ -104,7 +105,7 @@ class Conversation:
     def greet(self) -> None:
         now, view = self.agent.status, self.view
         view.approving = now.approve
-        title = styled("Lazarus", "bold") + styled(f" {__version__} · {status.place(now.root)}", "dim")
+        title = styled("Lazarus", "bold") + styled(f" {__version__} · {status.short_path(now.root)}", "dim")
         facts = [now.provider, *[f"sandbox {now.sandbox}"] * (now.sandbox != "off")]
         facts += [*["asks before each cell"] * now.approve, "/help for commands"]
         view.block(rows.wrap(title, view.width) + rows.wrap(styled(" · ".join(facts), "dim"), view.width))

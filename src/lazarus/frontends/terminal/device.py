@@ -27,8 +27,10 @@ from lazarus.data.text import plain
 # Shift-Enter, on the terminals that tell it from Enter.
 ANSI_SEQUENCES["\x1b[13;2u"] = ANSI_SEQUENCES["\x1b[27;2;13~"] = Keys.ControlJ
 _STYLE = re.compile(r"\x1b\[([\d;]*)m")
-_KEY = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_CONTROL_KEY = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _BURST = 256
+"""So many characters at once were pasted, not typed."""
+_BURST_PAUSE = 0.02
 
 
 class Keyboard(Vt100Input):
@@ -39,15 +41,17 @@ class Keyboard(Vt100Input):
     def read_keys(self) -> list[KeyPress]:
         """A burst is read as one, so that a paste is parsed once and its line ends can be told from Enter."""
         chunks = [self.stdin_reader.read(1 << 16)]
-        while not self.closed and self._has_input(0.02 * (len(chunks[-1]) >= _BURST or len(chunks) > 1)):
+        timeout = _BURST_PAUSE if len(chunks[0]) >= _BURST else 0
+        while not self.closed and self._has_input(timeout):
+            timeout = _BURST_PAUSE
             chunks.append(self.stdin_reader.read(1 << 16))
             if not chunks[-1]:
                 break
         self._last_key = time.monotonic()
         text = "".join(chunks)
         in_paste = self.vt100_parser._in_bracketed_paste  # pyright: ignore[reportPrivateUsage]
-        if len(text) >= _BURST and not in_paste and not _KEY.search(text):
-            pasted = text[:-1] if text[-1] in "\r\n" else text  # Mark it, as the terminal has not.
+        if len(text) >= _BURST and not in_paste and not _CONTROL_KEY.search(text):
+            pasted = text[:-1] if text[-1] in "\r\n" else text  # Add the marks of a bracketed paste.
             text = f"\x1b[200~{pasted}\x1b[201~{text[len(pasted) :]}"
         self.vt100_parser.feed(text)
         return super().read_keys()
@@ -119,7 +123,7 @@ class Display(Vt100_Output):
         self.write_raw("\r\x1b[K\x1b[C\x1b[J\r")
 
     def disable_bracketed_paste(self) -> None:
-        if not self._in_frame:  # Or a paste could fall into the gap.
+        if not self._in_frame:  # A paste that came during a redraw would arrive unmarked.
             super().disable_bracketed_paste()
 
     def flush(self) -> None:
@@ -135,14 +139,14 @@ class Display(Vt100_Output):
 class Region(HSplit):
     """All that is drawn below the scrollback.
 
-    A resize rewraps its rows, and then no one knows how far above the cursor it starts. So while it is
-    `lively` the real cursor waits, hidden, in its first row, and a painted one stands in.
+    A resize rewraps its rows, so the distance from the cursor to its top is lost. While it is `changing`,
+    the real cursor is therefore hidden in its first row, and the cursor that the user sees is painted.
     """
 
-    def __init__(self, children: Sequence[AnyContainer], display: Display, lively: Filter) -> None:
+    def __init__(self, children: Sequence[AnyContainer], display: Display, changing: Filter) -> None:
         super().__init__(children, align=VerticalAlign.TOP)
         self._display = display
-        self._lively = lively
+        self._changing = changing
 
     def write_to_screen(
         self,
@@ -156,7 +160,7 @@ class Region(HSplit):
         super().write_to_screen(screen, mouse_handlers, write_position, parent_style, erase_bg, z_index)
         window = get_app().layout.current_window
         x, y = screen.get_cursor_position(window)
-        if self._lively():
+        if self._changing():
             screen.data_buffer[y][x] = Char(screen.data_buffer[y][x].char, "reverse")
             screen.set_cursor_position(window, Point(0, 0))
             screen.show_cursor = False

@@ -1,7 +1,8 @@
-"""The text that is being written: edits take a paste's label as one unit, and an editor can be ended."""
+"""The text of the next message, in which a long paste is folded to a label that is edited as one unit."""
 
 import contextlib
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Callable
@@ -10,10 +11,49 @@ from typing import Any
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 
-from lazarus.frontends.terminal.history import Pastes
+from lazarus.frontends.wording import count
 
 _EDITORS = ("editor", "nano", "vi")
-_GRACE = 2
+_SECONDS_TO_EXIT = 2
+_LABEL = re.compile(r"\[paste \d+: [\d,]+ \w+\]")
+
+
+class Pastes:
+    """The texts behind the labels. A draft with a label in place of a megabyte stays quick and readable."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+
+    def fold(self, text: str, longest: int = 1000, lines: int = 10) -> str:
+        if len(text) <= longest and text.count("\n") <= lines:
+            return text
+        found = text.rstrip("\n").count("\n") + 1
+        size = count(found, "line") if found > 1 else count(len(text), "character")
+        label = f"[paste {len(self._texts) + 1}: {size}]"
+        self._texts[label] = text
+        return label
+
+    def fold_if_huge(self, text: str) -> str:
+        return self.fold(text, 20_000, 200)
+
+    def unfold(self, text: str) -> str:
+        return _LABEL.sub(lambda label: self._texts.get(label[0], label[0]), text)
+
+    def widen(self, text: str, start: int, end: int) -> tuple[int, int]:
+        """The span, with the whole of any label that it cuts into."""
+        for label in _LABEL.finditer(text):
+            if label[0] in self._texts and label.start() < end and start < label.end():
+                start, end = min(start, label.start()), max(end, label.end())
+        return start, end
+
+    def damaged(self, text: str) -> str | None:
+        """A label of which `text` has only the start or the end."""
+        rest = _LABEL.sub(lambda label: "" if label[0] in self._texts else label[0], text).lower()
+        for label in self._texts:
+            start, _, end = label.partition(":")
+            if re.search(rf"{re.escape(start)}(?!\d)|:{re.escape(end)}", rest):
+                return label
+        return None
 
 
 class Draft(Buffer):
@@ -25,7 +65,8 @@ class Draft(Buffer):
 
     def edit(self) -> None:
         def come_back(_: object) -> None:
-            self.document, self.in_editor = Document(self._pastes.fold_if_huge(self.text)), False
+            self.document = Document(self._pastes.fold_if_huge(self.text))
+            self.in_editor = False
 
         self.document = Document(self._pastes.unfold(self.text))
         self.open_in_editor().add_done_callback(come_back)
@@ -50,7 +91,7 @@ class Draft(Buffer):
         return super().delete_before_cursor(self.cursor_position - start)
 
     def _open_file_in_editor(self, filename: str) -> bool:
-        """Whether the file is to be read back."""
+        """Unlike prompt_toolkit's, this ends the editor if Lazarus must exit. True means read the file."""
         for command in filter(None, (os.environ.get("VISUAL"), os.environ.get("EDITOR"), *_EDITORS)):
             with contextlib.suppress(OSError, ValueError):
                 return self._wait_for(subprocess.Popen([*shlex.split(command), filename]))
@@ -62,7 +103,7 @@ class Draft(Buffer):
                 return editor.wait(0.1) == 0
         editor.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            editor.wait(_GRACE)
+            editor.wait(_SECONDS_TO_EXIT)
         editor.kill()
         editor.wait()
         return True  # What was saved goes to the history, like any unsent draft.

@@ -9,7 +9,7 @@ from lazarus.data import masking
 from lazarus.data.errors import LazarusError, NoCredentialsError
 from lazarus.data.text import plain
 from lazarus.frontends.asking import confirm
-from lazarus.frontends.common import open_agent
+from lazarus.frontends.opening import open_agent
 from lazarus.providers import DownloadNeededError
 
 KEYS = {

@@ -1,9 +1,8 @@
-"""What the user has typed: earlier inputs, kept in a file, and long pastes, folded to a label."""
+"""The user's earlier inputs, kept in a file."""
 
 import contextlib
 import json
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,50 +11,11 @@ from prompt_toolkit.history import History
 
 from lazarus.data.masking import mask
 from lazarus.data.text import scrub
-from lazarus.frontends.terminal.rows import count
+from lazarus.frontends.terminal.draft import Pastes
 
 VERSION = 1
 _KEPT_BYTES = 4 << 20
 _OFFERED = 5000
-_LABEL = re.compile(r"\[paste \d+: [\d,]+ \w+\]")
-
-
-class Pastes:
-    """An editor that holds a label in place of a megabyte stays quick, and the draft stays readable."""
-
-    def __init__(self) -> None:
-        self._texts: dict[str, str] = {}
-
-    def fold(self, text: str, longest: int = 1000, lines: int = 10) -> str:
-        if len(text) <= longest and text.count("\n") <= lines:
-            return text
-        found = text.rstrip("\n").count("\n") + 1
-        size = count(found, "line") if found > 1 else count(len(text), "character")
-        label = f"[paste {len(self._texts) + 1}: {size}]"
-        self._texts[label] = text
-        return label
-
-    def fold_if_huge(self, text: str) -> str:
-        return self.fold(text, 20_000, 200)
-
-    def unfold(self, text: str) -> str:
-        return _LABEL.sub(lambda label: self._texts.get(label[0], label[0]), text)
-
-    def widen(self, text: str, start: int, end: int) -> tuple[int, int]:
-        """The span, with the whole of any label that it cuts into."""
-        for label in _LABEL.finditer(text):
-            if label[0] in self._texts and label.start() < end and start < label.end():
-                start, end = min(start, label.start()), max(end, label.end())
-        return start, end
-
-    def damaged(self, text: str) -> str | None:
-        """A label of which `text` has only the start or the end."""
-        rest = _LABEL.sub(lambda label: "" if label[0] in self._texts else label[0], text).lower()
-        for label in self._texts:
-            start, _, end = label.partition(":")
-            if re.search(rf"{re.escape(start)}(?!\d)|:{re.escape(end)}", rest):
-                return label
-        return None
 
 
 class _Entry(msgspec.Struct):
@@ -95,8 +55,9 @@ class InputHistory(History):
         with contextlib.suppress(OSError):  # A full disk must not keep the message from being sent.
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with open(self._path, "a+b", opener=_private) as file:
-                torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-                file.write(b"\n" * bool(torn) + line + b"\n")
+                if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+                    line = b"\n" + line  # A crash left the last line unfinished.
+                file.write(line + b"\n")
 
     def _read(self) -> None:
         with open(self._path, "rb") as file:

@@ -1,26 +1,22 @@
 """What keys do, beyond the usual line editing."""
 
-from typing import TYPE_CHECKING
-
 from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.filters import Condition, has_completions, has_focus, is_searching
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
 from lazarus.frontends.terminal.commands import is_message
+from lazarus.frontends.terminal.composer import Composer
+from lazarus.frontends.terminal.conversation import Conversation
 
-if TYPE_CHECKING:
-    from lazarus.frontends.terminal.prompt import Prompt
 
-
-def bindings(prompt: "Prompt") -> KeyBindings:
-    keys = KeyBindings()
-    conversation, draft = prompt.conversation, prompt.draft
-    drafting, answering = has_focus(draft), has_focus(prompt.answer)
-    dumb = Condition(lambda: prompt.display.dumb)
+def bindings(composer: Composer, conversation: Conversation, *, dumb: bool) -> KeyBindings:
+    keys, draft = KeyBindings(), composer.draft
+    drafting, answering = has_focus(draft), has_focus(composer.answer)
+    on_dumb_terminal = Condition(lambda: dumb)
 
     @keys.add("enter", filter=drafting)
-    @keys.add("c-j", filter=drafting & dumb)
+    @keys.add("c-j", filter=drafting & on_dumb_terminal)
     def _(event: KeyPressEvent) -> None:
         chosen = draft.complete_state and draft.complete_state.current_completion
         draft.complete_state = None
@@ -32,23 +28,23 @@ def bindings(prompt: "Prompt") -> KeyBindings:
         elif chosen and not draft.text.startswith("/"):
             draft.insert_text("" if chosen.text.endswith("/") else " ")
         else:
-            prompt.send()
+            composer.send_draft()
 
-    @keys.add("c-j", filter=drafting & ~dumb)
+    @keys.add("c-j", filter=drafting & ~on_dumb_terminal)
     @keys.add("escape", "enter", filter=drafting)
     def _(_: KeyPressEvent) -> None:
         draft.insert_text("\n")
 
     @keys.add("enter", filter=answering)
     def _(_: KeyPressEvent) -> None:
-        prompt.reply()
+        composer.send_answer()
 
     @keys.add(Keys.BracketedPaste)
     def _(event: KeyPressEvent) -> None:
         text = event.data.replace("\r\n", "\n").replace("\r", "\n")
-        shown = prompt.pastes.fold(text) if drafting() else " ".join(text.split())
+        shown = composer.pastes.fold(text) if drafting() else " ".join(text.split())
         if drafting() and not draft.cursor_position and shown != text and not is_message(text):
-            shown = f" {shown}"  # A label must not hide that Enter would run something.
+            shown = f" {shown}"  # The space makes it a message, as a label must not hide a command.
         event.current_buffer.insert_text(shown)
 
     @keys.add("tab", filter=drafting)
@@ -85,12 +81,12 @@ def bindings(prompt: "Prompt") -> KeyBindings:
         if conversation.busy or conversation.queued:
             conversation.interrupt()
         elif draft.text:
-            prompt.shelve()
-            prompt.hint = "↑ brings that back"
+            composer.move_draft_to_history()
+            composer.hint = "↑ brings that back"
         else:
-            prompt.hint = "Ctrl-D or /quit leaves"
+            composer.hint = "Ctrl-D or /quit leaves"
 
-    @keys.add("c-d", filter=Condition(lambda: not draft.text and not prompt.answer.text) & ~is_searching)
+    @keys.add("c-d", filter=Condition(lambda: not draft.text and not composer.answer.text) & ~is_searching)
     def _(_: KeyPressEvent) -> None:
         conversation.leave()
 
@@ -107,5 +103,5 @@ def bindings(prompt: "Prompt") -> KeyBindings:
 
 
 def _is_pasted(event: KeyPressEvent) -> bool:
-    """More text came with the key, as it does in a paste on a terminal that does not mark them."""
+    """Whether more text came with the key, as in a paste on a terminal that does not mark pastes."""
     return any(len(press.key) == 1 for press in event.key_processor.input_queue)

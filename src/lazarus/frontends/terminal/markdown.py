@@ -5,7 +5,6 @@ back is bounded: the end of one line, or one page of a table.
 """
 
 import re
-from typing import Literal
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline, emphasis
@@ -27,7 +26,7 @@ _RULE = re.compile(r" {0,3}([-*_=])( *\1){2,} *")
 _OPENING = re.compile(r"(?P<quote>(?: {0,3}> ?)*)(?P<indent> *)(?:(?P<mark>#{1,6}|[-*+]|\d{1,9}[.)]) +)?")
 _TABLE_RULE = re.compile(r":?-+:?")
 _OPERAND = r"[0-9A-Za-zÀ-ӿ)\]]"
-"""Not scripts that are written without spaces, where all emphasis starts inside a word."""
+"""This leaves out scripts that are written without spaces, where all emphasis starts inside a word."""
 _PRODUCT = re.compile(rf"(?<={_OPERAND})\*(?:\*|(?P<single>[\w(]))?")
 _STRONG = re.compile(rf"(?<!{_OPERAND})\*\*(?:.*?\*\*|(?P<open>))")
 
@@ -58,9 +57,8 @@ class MarkdownStream:
 
     def tail(self) -> list[str]:
         if self._fence:
-            return rows.wrap(self._code(self._line[-_PROSE_HELD:], whole=False), self.width)[
-                : len(self._line)
-            ]
+            code = self._code(self._line[-_PROSE_HELD:], whole=False)
+            return rows.wrap(code, self.width) if self._line else []
         if self._table or self._in_table_row():
             lines = [*self._table[-4:], *filter(None, [self._line])]
             shown = [rows.paint(rows.cut(styled(line, "dim"), self.width)) for line in lines]
@@ -69,7 +67,7 @@ class MarkdownStream:
             shown = paragraph.peek(_closed(rest), self.width)
         else:
             return []
-        return [""] * self._gap + shown
+        return ["", *shown] if self._gap else shown
 
     def finish(self) -> list[str]:
         return (self._end_line() if self._line or self._begun else []) + self._end_table()
@@ -99,13 +97,9 @@ class MarkdownStream:
             return self._spaced(begun.add(line, self.width, last=True))
         if self._fence:
             marks, indent, _ = self._fence
-            if (
-                line.strip().startswith(marks)
-                and not line.strip().strip(marks[0])
-                and _indent(line) < indent + 4
-            ):
+            if re.fullmatch(f"{marks}+", line.strip()) and _indent(line) < indent + 4:
                 self._fence = None
-                return [rows.paint(styled(marks, "dim"))]
+                return rows.wrap(styled(marks, "dim"), self.width)
             return [rows.paint(self._code(line))]  # Neither indented nor wrapped, so that it can be copied.
         if in_table:
             self._table.append(line)
@@ -118,7 +112,7 @@ class MarkdownStream:
             return []
         if fence := _FENCE.match(line):
             self._fence = fence[2], len(fence[1]), Highlighter(fence[3])
-            return self._spaced([rows.paint(styled(line.strip(), "dim"))])
+            return self._spaced(rows.wrap(styled(line.strip(), "dim"), self.width))
         if _RULE.fullmatch(line):
             return self._spaced([rows.paint(styled("─" * min(self.width, 40), "dim"))])
         paragraph, rest = self._open(line)
@@ -130,9 +124,11 @@ class MarkdownStream:
         assert opening  # Each part of it is optional.
         mark, style = opening["mark"] or "", self._style
         if mark.startswith("#"):
-            mark, style = "", f"{style} bold{' underline' * (mark == '#')}"
+            style += " bold underline" if mark == "#" else " bold"
+            mark = ""
+        elif mark:
+            mark = "• " if mark in "-*+" else f"{mark} "
         margin = ("│ " * opening["quote"].count(">") + opening["indent"])[: self.width // 2]
-        mark = "• " if mark in ("-", "*", "+") else mark and f"{mark} "
         first = styled(margin, "dim") + styled(mark, self._style or ACCENT)
         return _Paragraph(first, styled(margin + " " * len(mark), "dim"), style), line[opening.end() :]
 
@@ -147,10 +143,11 @@ class MarkdownStream:
         return self._spaced(_table(lines, self.width, self._style)) if lines else []
 
     def _spaced(self, done: list[str]) -> list[str]:
-        """A blank line waits for what follows it, so that none leads, trails or doubles."""
-        if done:
-            done, self._gap, self._started = [""] * self._gap + done, False, True
-        return done
+        """A blank line is held until a row follows it, so that none comes first, last or twice."""
+        if not done:
+            return []
+        gap, self._gap, self._started = self._gap, False, True
+        return ["", *done] if gap else done
 
 
 class _Paragraph:
@@ -172,7 +169,7 @@ class _Paragraph:
 
 
 def _emphasis(state: StateInline, silent: bool) -> bool:
-    """CommonMark's rule, but for asterisks inside a word, as in 2*3*4."""
+    """CommonMark's rule, except that an asterisk inside a word, as in 2*3*4, starts no emphasis."""
     product, known = _PRODUCT.match(state.src, state.pos), len(state.delimiters)
     found = emphasis.tokenize(state, silent)
     if product:
@@ -199,8 +196,8 @@ def _inline(source: str, style: str) -> Text:
             if token.tag == "a" and text.plain[link_start:] != link:
                 text.append(styled(f" ({link})", "dim"))
         else:
-            code = [ACCENT] * (token.type == "code_inline" and "dim" not in style)
-            text.append(styled(token.content, " ".join(styles + code).strip()))
+            colour = ACCENT if token.type == "code_inline" and "dim" not in style else ""
+            text.append(styled(token.content, " ".join([*styles, colour]).strip()))
     return text
 
 
@@ -216,7 +213,7 @@ def _break_in(source: str) -> int:
 
 
 def _closed(source: str) -> str:
-    """With its open spans closed, so that they have their style while they arrive."""
+    """Close the spans that are still open, so that they have their style while they arrive."""
     if source.count("`") % 2:
         source = source[:-1] if source.endswith("`") else source + "`"
     if any(span["open"] is not None for span in _STRONG.finditer(re.sub("`[^`]*`", "`", source))):
@@ -241,10 +238,9 @@ def _table(lines: list[str], width: int, style: str) -> list[str]:
     )
     table.padding = (0, 1, 0, 0)
     for n in range(columns):
-        justify: Literal["left", "right"] = (
-            "right" if re.fullmatch("-+:", "".join(rule[n : n + 1])) else "left"
-        )
-        table.add_column(_inline("".join(head[n : n + 1]), style), justify=justify, overflow="fold")
+        title = head[n] if n < len(head) else ""
+        right = n < len(rule) and re.fullmatch("-+:", rule[n])
+        table.add_column(_inline(title, style), justify="right" if right else "left", overflow="fold")
     for row in body:
         table.add_row(*(_inline(cell, style) for cell in row))
     return rows.draw(table, width)

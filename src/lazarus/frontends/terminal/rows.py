@@ -11,13 +11,14 @@ from rich.segment import Segment
 from rich.text import Text
 
 from lazarus.data.text import visible
+from lazarus.frontends.wording import count
 
 ACCENT = "cyan"
 _CONSOLE = Console(file=io.StringIO(), markup=False, emoji=False, highlight=False, legacy_windows=False)
 
 
 def styled(text: str, style: str = "") -> Text:
-    """Anybody's text, made harmless."""
+    """Text from any source, with its control characters spelled out so that they do nothing."""
     return Text.assemble((visible(text).expandtabs(4), style))
 
 
@@ -49,8 +50,8 @@ def draw(renderable: RenderableType, width: int) -> list[str]:
     return [_join(line).rstrip() for line in lines]
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def more_lines(hidden: int) -> Text:
+    return styled(f"… {count(hidden, 'more line')}", "dim italic")
 
 
 def duration(seconds: float, *, tenths: bool = True) -> str:

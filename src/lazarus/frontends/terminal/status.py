@@ -34,11 +34,9 @@ def waiting(steering: Sequence[str], queued: Sequence[str], width: int) -> list[
 
 
 def figures(status: Status, width: int) -> list[str]:
-    """On as few rows as they fit."""
+    """The model, context, tokens and cost, on as few rows as they fit."""
     usage, cost = status.totals.usage, status.totals.cost
-    model = " ".join(
-        filter(None, (os.path.basename(status.model) or status.provider, status.thinking_effort))
-    )
+    model = f"{os.path.basename(status.model) or status.provider} {status.thinking_effort or ''}".rstrip()
     full = status.context >= 0.8 * status.limit
     parts = [
         (model, "dim"),
@@ -62,7 +60,8 @@ def money(cost: float) -> str:
     return f"${cost:.2f}" if cost >= 0.1 or not cost else f"${cost:.3f}"
 
 
-def place(path: str | os.PathLike[str]) -> str:
+def short_path(path: str | os.PathLike[str]) -> str:
+    """The path, with ~ for the home folder."""
     home, name = os.path.expanduser("~").rstrip("/"), os.fspath(path)
     return f"~{name[len(home) :]}" if home and f"{name}/".startswith(f"{home}/") else name
 

@@ -31,7 +31,7 @@ _STYLES = (
 
 
 class Highlighter:
-    """Of the lines before, it keeps only the one that opened a string or comment that is still open."""
+    """To colour a string or comment of many lines, it remembers only the line that opened it."""
 
     def __init__(self, language: str) -> None:
         self._lexer = _lexer(language.lower())

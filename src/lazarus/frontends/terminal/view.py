@@ -1,4 +1,4 @@
-"""Events as rows: those that are finished, for the scrollback, and those that are live. It does no I/O."""
+"""Turns events into rows: finished ones for the scrollback, and live ones that are redrawn."""
 
 import math
 import threading
@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from lazarus import events
 from lazarus.data.masking import mask
 from lazarus.data.text import plain
-from lazarus.frontends.common import file_lines
 from lazarus.frontends.terminal import cells, rows
-from lazarus.frontends.terminal.rows import ACCENT, count, duration, styled
+from lazarus.frontends.terminal.rows import ACCENT, duration, styled
+from lazarus.frontends.wording import count, file_lines
 
 if TYPE_CHECKING:
     from lazarus.frontends.terminal.markdown import MarkdownStream
@@ -52,8 +52,8 @@ class View:
         self._stream: MarkdownStream | None = None
         self._thinking = self._streamed = False
         self._streamed_rows = 0
-        self._passing: list[str] = []
-        """The latest rows of long thinking, which are seen but not kept."""
+        self._latest_thinking: list[str] = []
+        """Long thinking scrolls through these rows, which are shown live and never printed."""
         self._call: events.CallStarted | None = None
         self._output = ""
 
@@ -62,9 +62,10 @@ class View:
         with self._lock:
             live = cells.live(self._output, self.width)
             if self._stream:
-                live = self._passing + self._stream.tail()
+                live = self._latest_thinking + self._stream.tail()
                 live = live[-_THINKING_ROWS:] if self._thinking else live
-                live = [""] * bool(live and not self._streamed_rows) + live
+                if live and not self._streamed_rows:
+                    live = ["", *live]
             frame = Frame(self._finished, live, self._bell)
             self._finished, self._bell = [], False
             return frame
@@ -90,7 +91,7 @@ class View:
         texts = [styled(line, "bold") for line in (lines if self._verbose else lines[:_MESSAGE_LINES])]
         texts = texts if self._verbose else [rows.cut(text, 1000) for text in texts]
         if hidden := len(lines) - len(texts):
-            texts.append(styled(f"… {count(hidden, 'more line')}", "dim italic"))
+            texts.append(rows.more_lines(hidden))
         marks = [styled("› ", f"bold {ACCENT}"), *["  "] * len(texts)]
         self.block([row for n, text in enumerate(texts) for row in rows.wrap(text, self.width, marks[n])])
 
@@ -155,8 +156,9 @@ class View:
 
         if self._stream is None or thinking != self._thinking:
             self._end_stream()
-            self._stream, self._thinking = MarkdownStream(self.width, "dim italic" * thinking), thinking
-            self._activity, self._progress_until = "Thinking" if thinking else "Writing", 0
+            self._stream = MarkdownStream(self.width, "dim italic" if thinking else "")
+            self._activity = "Thinking" if thinking else "Writing"
+            self._thinking, self._progress_until = thinking, 0
         self._streamed, self._stream.width = True, self.width
         self._add(self._stream.feed(text))
 
@@ -164,10 +166,11 @@ class View:
         for row in done:
             if self._thinking and not self._verbose and not row:
                 continue
-            self._finished += [""] * (not self._streamed_rows)
+            if not self._streamed_rows:
+                self._finished.append("")
             self._streamed_rows += 1
             if self._thinking and not self._verbose and self._streamed_rows > _THINKING_ROWS:
-                self._passing = [*self._passing, row][-_THINKING_ROWS:]
+                self._latest_thinking = [*self._latest_thinking, row][-_THINKING_ROWS:]
             else:
                 self._finished.append(row)
 
@@ -175,19 +178,20 @@ class View:
         if self._stream is None:
             return
         self._add(self._stream.finish())
-        if len(self._passing) > 1:
+        if len(self._latest_thinking) > 1:
             hidden = count(self._streamed_rows - _THINKING_ROWS, "more line")
-            self._passing = [rows.paint(styled(f"… {hidden} of thinking", "dim italic"))]
-        self._finished += self._passing
-        self._stream, self._passing, self._streamed_rows = None, [], 0
+            self._latest_thinking = [rows.paint(styled(f"… {hidden} of thinking", "dim italic"))]
+        self._finished += self._latest_thinking
+        self._stream, self._latest_thinking, self._streamed_rows = None, [], 0
 
     def _end_turn(self, event: events.TurnFinished) -> None:
         self._call, self._output, self._streamed = None, "", False
         if event.error:
             self.say(event.error, "yellow" if event.outcome in ("interrupted", "budget") else "red")
         long = event.seconds >= _LONG_TURN
-        facts = [f"Worked for {duration(event.seconds)}"] * long
-        facts += [f"{count(len(event.files), 'file')} changed", "/diff", "/undo"] * bool(event.files)
+        facts = [f"Worked for {duration(event.seconds)}"] if long else []
+        if event.files:
+            facts += [f"{count(len(event.files), 'file')} changed", "/diff", "/undo"]
         if facts:
             self.say(" · ".join(facts), "dim")
             self._finished += cells.files(file_lines(event.files), self.width)

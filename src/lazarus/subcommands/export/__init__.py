@@ -8,8 +8,8 @@ import msgspec
 
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.text import plain
-from lazarus.journal import file as journal
 from lazarus.journal import listing
+from lazarus.journal.folder import SessionFolder
 from lazarus.journal.state import replay, standing
 from lazarus.subcommands.export.atif import trajectory
 from lazarus.subcommands.export.ipynb import notebook
@@ -17,10 +17,10 @@ from lazarus.subcommands.export.ipynb import notebook
 
 def run(session: str, format: str, output: str | None) -> int:
     folder = listing.find(session)
-    target = None if output in (None, "-") else _target(output, folder)
+    target = None if output in (None, "-") else _target(output, SessionFolder(folder))
     state, problems = replay(folder)
     if state.header is None and not state.history:
-        raise UsageError(f"{folder / journal.NAME} holds nothing that Lazarus can read.")
+        raise UsageError(f"{SessionFolder(folder).journal} holds nothing that Lazarus can read.")
     for problem in problems:
         print(f"Warning: {plain(problem)}", file=sys.stderr)
     try:
@@ -41,13 +41,13 @@ def run(session: str, format: str, output: str | None) -> int:
     return 0
 
 
-def _target(output: str, folder: Path) -> Path:
+def _target(output: str, folder: SessionFolder) -> Path:
     target = Path(output).expanduser()
     try:
         if target.is_dir() or not target.parent.is_dir():
             raise UsageError(f"--output must name a file in a folder that exists, and {output!r} does not.")
-        inside = {folder / "jobs", folder / "snapshots"}.intersection(target.resolve().parents)
-        if inside or (target.exists() and target.samefile(folder / journal.NAME)):
+        inside = set(folder.subfolders).intersection(target.resolve().parents)
+        if inside or (target.exists() and target.samefile(folder.journal)):
             raise UsageError(f"{target} is part of the session. Choose another --output.")
         if target.is_file() and target.suffix not in (".ipynb", ".json") and target.stat().st_size:
             raise UsageError(f"{target} exists, and is no .ipynb or .json file. Choose another --output.")

@@ -8,6 +8,7 @@ from typing import Any
 from lazarus.data import arguments
 from lazarus.data.messages import Image, Reply, ToolCall, UserMessage
 from lazarus.events import JobState
+from lazarus.frontends.wording import code_block, code_span
 from lazarus.journal import records
 
 Json = dict[str, Any]
@@ -78,7 +79,7 @@ class _Cell:
 
     def finish(self) -> Json:
         if self._refusal:  # As a code cell, "Run All" would run what may have been refused on purpose.
-            return _markdown(f"{_fenced(self._code, 'python')}\n\n{_fenced(self._refusal)}")
+            return _markdown(f"{code_block(self._code, 'python')}\n\n{code_block(self._refusal, 'text')}")
         if not self._ended:
             self._print("stderr", _NO_END)
         return {
@@ -107,7 +108,7 @@ class _Notebook:
         match record:
             case records.Header():
                 started = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(record.time))
-                self._write(f"# Lazarus session {record.id}\n\nStarted {started} in {_literal(record.cwd)}.")
+                self._write(f"# Lazarus session {record.id}\n\nStarted {started} in {code_span(record.cwd)}.")
             case records.Turn():
                 self._write(f"## Task\n\n{record.message.text}", record.message.images)
             case records.Steer():
@@ -134,7 +135,7 @@ class _Notebook:
     def _add_reply(self, reply: Reply, model: str) -> None:
         if model != self._model:
             self._model = model
-            self._write(f"*Model:* {_literal(model)}")
+            self._write(f"*Model:* {code_span(model)}")
         if reply.text.strip():
             self._write(reply.text)
         self._waiting = {call.id: self._add_call(call) for call in reply.calls}
@@ -171,7 +172,7 @@ class _Notebook:
         if record.job and (cell := self._jobs.get(record.job)):
             cell.report(message.text, message.images, record.job, record.state)
         else:
-            self._write(f"*Lazarus told the model:*\n\n{_fenced(message.text)}", message.images)
+            self._write(f"*Lazarus told the model:*\n\n{code_block(message.text, 'text')}", message.images)
 
     def _write(self, text: str, images: Sequence[Image] = ()) -> None:
         self.cells.append(_markdown(text, images))
@@ -182,18 +183,3 @@ def _markdown(text: str, images: Sequence[Image] = ()) -> Json:
     text += "".join(f"\n\n![{name}](attachment:{name})" for name in attached)
     cell: Json = {"cell_type": "markdown", "metadata": {}, "source": text.splitlines(keepends=True)}
     return cell | {"attachments": attached} if attached else cell
-
-
-def _fenced(text: str, language: str = "text") -> str:
-    fence = _backticks(text, 3)
-    return f"{fence}{language}\n{text}\n{fence}"
-
-
-def _literal(text: str) -> str:
-    quote = _backticks(text, 1)
-    return f"{quote} {' '.join(text.splitlines())} {quote}"
-
-
-def _backticks(text: str, least: int) -> str:
-    """More of them than `text` has in a row, so that it cannot end its own quotation."""
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
