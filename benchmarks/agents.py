@@ -13,6 +13,8 @@ TASK = "Run the commands."
 class Agent:
     name: str
     is_peer = True
+    reads_instructions = True
+    """Whether it sends a project's AGENTS.md to the model."""
     installed: Installed
 
     def install(self, cache: Path, source: Path) -> None:
@@ -128,6 +130,7 @@ class Pi(Agent):
 
 class Mini(Agent):
     name = "mini-swe-agent"
+    reads_instructions = False
 
     def install(self, cache: Path, source: Path) -> None:
         self.installed = installing.from_pypi(cache, "mini-swe-agent", "2.4.6", "mini")

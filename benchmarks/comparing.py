@@ -11,13 +11,18 @@ from typing import Any
 from benchmarks import installing, system
 from benchmarks.agents import TASK, SavingLazarus
 from benchmarks.running import Place, Run
-from benchmarks.tables import figure, table, verdict
+from benchmarks.tables import figure, table
 
 STEPS = 200
-PROMPT_BYTES = 3000
 
-Figures = dict[tuple[str, float | None], float]
-"""By the measure's name, and its target as a ratio to the best peer."""
+_SAMPLING = "time between RSS samples, ms"
+"""This describes the measurement and not the agent, so it gets no ratio."""
+# Not all ASCII, as people's files seldom are, so an agent has to decode it.
+_INSTRUCTIONS = "# Notes for agents\n\n" + "".join(
+    f"- Rule {number} — run the tests of package{number} before you commit.\n" for number in range(40)
+)
+
+Figures = dict[str, float]
 
 
 def start(place: Place) -> Figures:
@@ -25,9 +30,23 @@ def start(place: Place) -> Figures:
         run.step()
         whole = run.finish()
     return {
-        ("launch to first request, ms", 1.0): run.first_request * 1000,
-        ("a whole one-call task, ms", 1.0): whole * 1000,
+        "launch to first request, ms": run.first_request * 1000,
+        "launch to first request with an AGENTS.md, ms": _start_with_instructions(place) * 1000,
+        "a whole one-call task, ms": whole * 1000,
     }
+
+
+def _start_with_instructions(place: Place) -> float:
+    instructions = place.project / "AGENTS.md"
+    instructions.write_text(_INSTRUCTIONS, encoding="utf-8")
+    try:
+        with Run(place) as run:
+            if place.agent.reads_instructions and b"tests of package39" not in run.model.body:
+                raise run.failure("did not send the model its AGENTS.md")
+            run.finish()
+    finally:
+        instructions.unlink()
+    return run.first_request
 
 
 def steps(place: Place) -> Figures:
@@ -37,8 +56,8 @@ def steps(place: Place) -> Figures:
     if isinstance(place.agent, SavingLazarus) and not any(place.latest_session().glob("snapshots/*.zip")):
         raise run.failure("saved no snapshot")
     return {
-        ("step 10, ms", None): median(times[5:15]) * 1000,
-        (f"step {STEPS}, ms", 0.5): median(times[-10:]) * 1000,
+        "step 10, ms": median(times[5:15]) * 1000,
+        f"step {STEPS}, ms": median(times[-10:]) * 1000,
     }
 
 
@@ -53,9 +72,9 @@ def memory(place: Place) -> Figures:
         run.steps(STEPS)
         run.finish()
     return {
-        ("peak RSS of the tree, MiB", 0.7): max(rss),
-        ("peak PSS of the tree, MiB", 0.7): max(pss),
-        ("time between RSS samples, ms", 0): (time.perf_counter() - started) / len(rss) * 1000,
+        "peak RSS of the tree, MiB": max(rss),
+        "peak PSS of the tree, MiB": max(pss),
+        _SAMPLING: (time.perf_counter() - started) / len(rss) * 1000,
     }
 
 
@@ -65,10 +84,10 @@ def size(place: Place) -> Figures:
         prompt = _prompt_bytes(json.loads(run.model.body))
         run.finish()
     return {
-        ("installed, MiB", 0.7): compiled,
-        ("installed, less bytecode, MiB", None): bare,
-        ("installed, plus runtime, MiB", None): whole,
-        ("system prompt and tool schemas, bytes", 1.0): prompt,
+        "installed, MiB": compiled,
+        "installed, less bytecode, MiB": bare,
+        "installed, plus runtime, MiB": whole,
+        "system prompt and tool schemas, bytes": prompt,
     }
 
 
@@ -83,30 +102,25 @@ def _prompt_bytes(request: dict[str, Any]) -> int:
 
 
 def compare(title: str, measure: Callable[[Place], Figures], places: Sequence[Place], repeats: int) -> str:
-    samples: dict[tuple[str, float | None], dict[Place, list[float]]] = defaultdict(
-        lambda: {place: [] for place in places}
-    )
+    samples: dict[str, dict[Place, list[float]]] = defaultdict(lambda: {place: [] for place in places})
     for repeat in range(repeats):
         # Shuffled, so that no agent always runs in the wake of the same other.
         for place in random.Random(repeat).sample(places, len(places)):
             for key, value in measure(place).items():
                 samples[key][place].append(value)
     rows = [
-        [name, *(figure(values[place]) for place in places), *_judge(name, target, values)]
-        for (name, target), values in samples.items()
+        [name, *(figure(values[place]) for place in places), "" if name == _SAMPLING else _ratio(values)]
+        for name, values in samples.items()
     ]
     names = (place.agent.name for place in places)
-    return table(title, ["measure", *names, "ratio to best peer", "target", "result"], rows)
+    return table(title, ["measure", *names, "ratio to best peer"], rows)
 
 
-def _judge(name: str, target: float | None, samples: dict[Place, list[float]]) -> list[str]:
-    """The ratio, target and result cells, with a value for each Lazarus where the two differ."""
+def _ratio(samples: dict[Place, list[float]]) -> str:
+    """The ratio to the best peer, with a value for each variant of Lazarus if they differ."""
     ours = [median(values) for place, values in samples.items() if not place.agent.is_peer]
     peers = [median(values) for place, values in samples.items() if place.agent.is_peer]
-    if not peers or target == 0:
-        return ["", "", ""]
-    verdicts = [verdict(value / min(peers), target) for value in ours]
-    if name.startswith("system prompt"):
-        met = max(ours) < min(peers) and max(ours) <= PROMPT_BYTES
-        return [verdicts[0][0], f"< 1, and ≤ {PROMPT_BYTES:,} bytes", "met" if met else "**missed**"]
-    return [" / ".join(cells if len(set(cells)) > 1 else cells[:1]) for cells in zip(*verdicts, strict=True)]
+    if not peers:
+        return ""
+    ratios = [f"{value / min(peers):.2f}" for value in ours]
+    return " / ".join(ratios) if len(set(ratios)) > 1 else ratios[0]

@@ -13,8 +13,6 @@ from benchmarks.model import Call
 from benchmarks.running import Place, Run, repository
 from benchmarks.tables import change, changes, figure, table
 
-FLAT = 1.1
-"""The ratio up to which a figure counts as unchanged."""
 _STEPS_PER_RESET = 100
 _RESETS = 50
 _FILES = 50_000
@@ -24,7 +22,7 @@ _MEMORY_CAP = 256
 def endurance(agent: Agent, scratch: Path, repeats: int) -> str:
     """One run, whatever `repeats` is. Its last five contexts take turns with a new session's first five.
 
-    A machine's speed can drift by more than the target allows in the minutes between a session's two ends.
+    A machine's speed can drift noticeably in the minutes between a session's two ends.
     """
     with Run(_warm_place(agent, scratch)) as old:
         old_worker = _worker_pid(old)
@@ -36,10 +34,7 @@ def endurance(agent: Agent, scratch: Path, repeats: int) -> str:
             new.finish()
         old.finish()
     first, last = zip(*pairs, strict=True)
-    rows = (
-        change(name, [c[name] for c in first], [c[name] for c in last], 1.5 if name.endswith("ms") else FLAT)
-        for name in first[0]
-    )
+    rows = (change(name, [c[name] for c in first], [c[name] for c in last]) for name in first[0])
     return changes(
         f"{_RESETS * _STEPS_PER_RESET:,} steps with {_RESETS} resets", "first 500", "last 500", rows
     )
@@ -89,8 +84,8 @@ def resume(agent: Agent, scratch: Path, repeats: int) -> str:
             peaks[megabytes].append(system.high_water(run.pid))
             run.finish()
     rows = [
-        change("launch to first request, ms", *times.values(), target=10),
-        change("host's peak RSS, MiB", *peaks.values(), target=FLAT),
+        change("launch to first request, ms", *times.values()),
+        change("host's peak RSS, MiB", *peaks.values()),
     ]
     return changes("Resuming a journal", "10 MB", "100 MB", rows)
 
@@ -115,10 +110,7 @@ def files(agent: Agent, scratch: Path, repeats: int) -> str:
             for name, seconds in parts.items():
                 samples[f"{name}, {store}, ms"][project].append(seconds * 1000)
         shutil.rmtree(place.home)
-    rows = (
-        change(name, *values.values(), target=FLAT if name.startswith("launch") else None)
-        for name, values in samples.items()
-    )
+    rows = (change(name, *values.values()) for name, values in samples.items())
     return changes("A large repository", "20 files", f"{_FILES:,} files", rows)
 
 
@@ -161,8 +153,8 @@ def output(agent: Agent, scratch: Path, repeats: int) -> str:
             raise run.failure("did not log the whole output")
         shutil.rmtree(place.latest_session())
     rows = [
-        change("host's peak RSS, MiB", *peaks.values(), target=FLAT),
-        change("the step, ms", *times.values(), target=None),
+        change("host's peak RSS, MiB", *peaks.values()),
+        change("the step, ms", *times.values()),
     ]
     return changes(
         f"A flood of output, with each process capped at {_MEMORY_CAP} MiB", "1 MiB", "1 GiB", rows

@@ -13,12 +13,11 @@ from statistics import median
 from benchmarks import system
 from benchmarks.agents import TASK, Agent
 from benchmarks.running import Place, Run, repository
-from benchmarks.tables import figure, table, verdict
+from benchmarks.tables import figure, table
 
 _KILOBYTES = (10, 50, 100)
 # Paced, or a front end that redraws by the clock would be asked for a frame or two and no more.
 _PIECE, _PAUSE = 20, 0.001
-_LINEAR = 1.25
 _SENTENCE = "Step {n} reads the **journal**, checks `state.history` and goes on to the next record. "
 _CODE = "def step_{n}(state):\n    return [item for item in state.history if item.size > {n}]\n"
 _SHAPES = {
@@ -45,11 +44,11 @@ def terminal(agent: Agent, scratch: Path, repeats: int) -> str:
             for kilobytes in _KILOBYTES:
                 samples[shape][kilobytes].append(screen.converse(_reply(shape, kilobytes)) * 1000)
     rows = (
-        [shape, *map(figure, times.values()), *verdict(median(times[100]) / median(times[10]) / 10, _LINEAR)]
+        [shape, *map(figure, times.values()), f"{median(times[100]) / median(times[10]) / 10:.2f}"]
         for shape, times in samples.items()
     )
     sizes = (f"{kilobytes} KB, CPU ms" for kilobytes in _KILOBYTES)
-    heading = ["reply", *sizes, "cost per KB, 100 against 10", "target", "result"]
+    heading = ["reply", *sizes, "cost per KB, 100 against 10"]
     return table("A long reply on the terminal", heading, rows)
 
 

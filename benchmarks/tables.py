@@ -18,20 +18,13 @@ def figure(samples: Samples) -> str:
     return middle if low == high else f"{middle} ({low} to {high})"
 
 
-def verdict(ratio: float, target: float | None) -> list[str]:
-    """The cells for ratio, target and result."""
-    if target is None:
-        return [f"{ratio:.2f}", "", ""]
-    return [f"{ratio:.2f}", f"≤ {target:g}", "met" if ratio <= target else "**missed**"]
-
-
-def change(measure: str, base: Samples, grown: Samples, target: float | None = None) -> Row:
-    return [measure, figure(base), figure(grown), *verdict(median(grown) / median(base), target)]
+def change(measure: str, base: Samples, grown: Samples) -> Row:
+    return [measure, figure(base), figure(grown), f"{median(grown) / median(base):.2f}"]
 
 
 def changes(title: str, base: str, grown: str, rows: Iterable[Row]) -> str:
     """A table of rows from `change`."""
-    return table(title, ["measure", base, grown, "ratio", "target", "result"], rows)
+    return table(title, ["measure", base, grown, "ratio"], rows)
 
 
 def _number(value: float) -> str:
