@@ -39,7 +39,7 @@ def checkpoints(project):
 @pytest.fixture
 def settled(monkeypatch):
     """Trust the stamps of fresh files, as if two seconds passed before each checkpoint."""
-    monkeypatch.setattr(scanning, "_COARSEST_TICK", -(10**9))
+    monkeypatch.setattr(scanning, "_TIMESTAMP_RESOLUTION_NS", -(10**9))
 
 
 def write(name, content="text\n", mode=None):
@@ -146,7 +146,7 @@ def test_undo_is_exact_and_can_be_taken_back(checkpoints):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_checkpoint_of_a_random_history_comes_back(checkpoints, monkeypatch, seed):
-    monkeypatch.setattr(restoring, "_BATCH", 8)
+    monkeypatch.setattr(restoring, "_BATCH_BYTES", 8)
     dice = random.Random(seed)
     history = []
     for _ in range(6):
@@ -203,7 +203,7 @@ def test_a_same_size_edit_within_one_clock_tick_is_seen(checkpoints, monkeypatch
             return repr((inode, size, mode)).encode()
 
     monkeypatch.setattr(scanning, "_STAMP", StoppedClock())
-    monkeypatch.setattr(scanning, "_COARSEST_TICK", 3600 * 10**9)
+    monkeypatch.setattr(scanning, "_TIMESTAMP_RESOLUTION_NS", 3600 * 10**9)
     write("a", "1")
     before = checkpoints.take()
     write("a", "2")
@@ -478,6 +478,26 @@ def test_abort_ends_a_stuck_git_and_later_takes_work(checkpoints):
     assert checkpoints.take()
 
 
+def test_a_git_that_hangs_is_given_up_on(checkpoints, monkeypatch):
+    monkeypatch.setattr("lazarus.machine.checkpoints.git._IDLE_SECONDS", 0.1)
+    os.mkfifo(".git/index")
+    with pytest.raises(CheckpointError, match="git did not answer"):
+        checkpoints.take()
+
+
+def test_abort_ends_a_take_while_git_is_being_fed(checkpoints, monkeypatch):
+    def endless(*_):
+        checkpoints.abort()
+        while True:
+            yield b"# a comment\n" * 1000
+
+    write("a")
+    with monkeypatch.context() as patch, pytest.raises(CheckpointError, match="interrupted"):
+        patch.setattr("lazarus.machine.checkpoints.saving._commands", endless)
+        checkpoints.take()
+    assert checkpoints.take()
+
+
 def test_abort_ends_the_wait_for_another_session(checkpoints, project):
     checkpoints.take()
     with (store.Store(project).path / "lock").open() as lock, ThreadPoolExecutor() as pool:
@@ -542,7 +562,7 @@ def test_forgetting_frees_what_no_other_session_keeps(project, settled):
 
 
 def test_packs_do_not_pile_up(checkpoints, monkeypatch):
-    monkeypatch.setattr(store, "_MOST_PACKS", 2)
+    monkeypatch.setattr(store, "_MAX_PACKS", 2)
     taken = []
     for number in range(5):
         write("a", str(number))

@@ -1,4 +1,4 @@
-"""Where things are kept."""
+"""Where Lazarus keeps its files, and where a project starts."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,7 @@ from lazarus.data.errors import UsageError
 
 def _xdg(variable: str, default: str) -> Path:
     value = os.environ.get(variable, "")
-    # The XDG specification has a relative path ignored.
+    # The XDG specification says to ignore a relative path.
     return (Path(value) if os.path.isabs(value) else Path.home() / default) / "lazarus"
 
 
@@ -22,6 +22,10 @@ def state_dir() -> Path:
 
 def cache_dir() -> Path:
     return _xdg("XDG_CACHE_HOME", ".cache")
+
+
+def own_dirs() -> list[Path]:
+    return [config_dir(), state_dir(), cache_dir()]
 
 
 def working_directory(given: str | os.PathLike[str] | None = None) -> Path:
@@ -43,7 +47,7 @@ def project_root(start: Path) -> Path:
 
 
 def search_path(*avoided: Path) -> str:
-    """PATH less its entries in the `avoided` folders, where a cell could plant a program for the host."""
+    """PATH without its entries in the `avoided` folders, where a cell could plant a program for the host."""
     tops = [os.path.realpath(folder) for folder in avoided]
 
     def is_safe(entry: str) -> bool:

@@ -1,7 +1,7 @@
 """Checkpoints of a project's files, kept in a git store of our own.
 
-Of the user's repository we only ask which files it lists. We read and write the files ourselves, so no
-attribute, filter or hook has a say in their bytes.
+We ask the user's repository only for its list of files. We read and write the files ourselves, so no git
+attribute, filter or hook can change their bytes.
 """
 
 import threading
@@ -9,7 +9,7 @@ from collections.abc import Collection, Generator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lazarus.data import paths as our_paths
+from lazarus.data.paths import own_dirs
 from lazarus.events import FileChange
 from lazarus.machine.checkpoints import comparing, restoring, saving, scanning
 from lazarus.machine.checkpoints.git import CheckpointError
@@ -34,42 +34,42 @@ class Checkpoints:
         """Save the files as they are now, and return the checkpoint's id."""
         stop = self._stop
         # A home folder can be a repository, and undo must never roll back a journal or a token.
-        exclude = (*self._exclude, our_paths.state_dir(), our_paths.config_dir(), our_paths.cache_dir())
-        with _explained():
+        exclude = (*self._exclude, *own_dirs())
+        with _as_checkpoint_error():
             scan = scanning.scan(self._root, exclude, stop)
             store = Store(self._root, stop)
             with store.locked():
                 checkpoint = saving.save(store, scan)
                 store.keep(self._session_id, [checkpoint])
-                store.tidy()
+                store.repack_if_needed()
         return checkpoint
 
     def abort(self) -> None:
-        """From another thread, make any `take` in flight fail soon. Later ones are not affected."""
+        """From another thread, make any running `take` fail promptly. Later calls are not affected."""
         stop, self._stop = self._stop, threading.Event()
         stop.set()
 
     def changes(self, before: str, after: str) -> list[FileChange]:
-        """The files that differ, sorted by path. One that either checkpoint ignored is never among them."""
-        with _explained():
+        """The files that differ, sorted by path. A file that either checkpoint ignored is left out."""
+        with _as_checkpoint_error():
             return comparing.changes(Store(self._root), before, after)
 
     def diff(self, before: str, after: str) -> str:
         """`changes` as a unified diff of bounded size."""
-        with _explained():
+        with _as_checkpoint_error():
             return comparing.diff(Store(self._root), before, after)
 
     def restore(self, target: str, now: str, paths: Collection[str]) -> list[str]:
-        """Make `paths` as they were at `target`, destroying nothing that is not saved in `now`.
+        """Put `paths` back as they were at `target`. A file is overwritten or removed only if `now` holds it.
 
-        Returns a message for each path that had to be left.
+        Returns a message for each path that could not be restored.
         """
-        with _explained():
+        with _as_checkpoint_error():
             return restoring.restore(Store(self._root), target, now, paths)
 
     def adopt(self, other_session_id: str) -> None:
         """Keep another session's checkpoints for as long as this session's."""
-        with _explained():
+        with _as_checkpoint_error():
             store = Store(self._root)
             if store.kept(other_session_id):
                 with store.locked():
@@ -77,8 +77,8 @@ class Checkpoints:
 
 
 def forget(root: Path, session_ids: Collection[str]) -> None:
-    """Free the disk that only these sessions' checkpoints of `root` use."""
-    with _explained():
+    """Free the disk space that only these sessions' checkpoints of `root` use."""
+    with _as_checkpoint_error():
         store = Store(root)
         if store.path.exists():
             with store.locked():
@@ -86,7 +86,7 @@ def forget(root: Path, session_ids: Collection[str]) -> None:
 
 
 @contextmanager
-def _explained() -> Generator[None]:
+def _as_checkpoint_error() -> Generator[None]:
     try:
         yield
     except OSError as error:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from lazarus.data.text import visible
 from lazarus.events import FileChange
-from lazarus.machine.checkpoints.store import Facts, Store
+from lazarus.machine.checkpoints.store import Metadata, Store
 
 DIFF_LIMIT = 512 * 1024
 DIFF_FILES = 300
@@ -18,11 +18,11 @@ _KINDS: dict[bytes, _Kind] = {b"A": "added", b"D": "deleted"}
 def changes(store: Store, before: str, after: str) -> list[FileChange]:
     if before == after:
         return []
-    return _changes(store, before, after, store.facts(before), store.facts(after))
+    return _changes(store, before, after, store.metadata(before), store.metadata(after))
 
 
 def diff(store: Store, before: str, after: str) -> str:
-    old, new = store.facts(before), store.facts(after)
+    old, new = store.metadata(before), store.metadata(after)
     changed = _changes(store, before, after, old, new)
     saved: list[bytes] = []
     notes: list[str] = []
@@ -43,12 +43,12 @@ def diff(store: Store, before: str, after: str) -> str:
     return patch.decode(errors="replace") + "".join(notes)
 
 
-def _changes(store: Store, before: str, after: str, old: Facts, new: Facts) -> list[FileChange]:
-    found = _in_trees(store, before, after)
+def _changes(store: Store, before: str, after: str, old: Metadata, new: Metadata) -> list[FileChange]:
+    found = _tree_changes(store, before, after)
     for path, _ in old.modes.items() ^ new.modes.items():
         found.setdefault(path, FileChange(os.fsdecode(path), "modified", 0, 0))
     for path, _ in old.unsaved.items() ^ new.unsaved.items():
-        # Being in `found` means that the other checkpoint has saved it.
+        # If the path is in `found`, the other checkpoint saved the file.
         in_both = path in found or (path in old.unsaved and path in new.unsaved)
         kind = "modified" if in_both else "added" if path in new.unsaved else "deleted"
         found[path] = FileChange(os.fsdecode(path), kind)
@@ -60,7 +60,7 @@ def _changes(store: Store, before: str, after: str, old: Facts, new: Facts) -> l
     ]
 
 
-def _in_trees(store: Store, before: str, after: str) -> dict[bytes, FileChange]:
+def _tree_changes(store: Store, before: str, after: str) -> dict[bytes, FileChange]:
     kinds: dict[bytes, _Kind] = {}
     found: dict[bytes, FileChange] = {}
     fields = iter(store.git(*_DIFF, "-z", "--raw", "--numstat", before, after).split(b"\0")[:-1])

@@ -1,4 +1,4 @@
-"""Reaching a project's files without following a link, whatever is swapped meanwhile."""
+"""Opening a project's files without following a symbolic link, even if one appears in the meantime."""
 
 import errno
 import os
@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 from lazarus.machine.checkpoints import scanning
 
 LINK = stat.S_IFLNK
-"""The mode of every symbolic link. That of a regular file is S_IFREG with its permission bits."""
+"""The mode of every symbolic link. A regular file's mode is S_IFREG with its permission bits."""
 
 
 @contextmanager
-def opened(root: bytes, folder: bytes, create: Mapping[bytes, int] | None = None) -> Generator[int]:
+def open_folder(root: bytes, folder: bytes, create: Mapping[bytes, int] | None = None) -> Generator[int]:
     """A descriptor for `folder`. With `create`, missing folders are made, with the modes that it gives."""
     descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -53,7 +53,7 @@ def read(folder: int, name: bytes) -> tuple[int, bytes]:
         os.close(descriptor)
 
 
-def inherit_owner(folder: int, name: bytes, model: os.stat_result) -> None:
-    """Root in a container must not leave the user with files that they cannot edit."""
+def inherit_owner(folder: int, name: bytes, owner: os.stat_result) -> None:
+    """Give `name` the owner of another file, so that root leaves no files that the user cannot edit."""
     with suppress(OSError):
-        os.chown(name, model.st_uid, model.st_gid, dir_fd=folder, follow_symlinks=False)
+        os.chown(name, owner.st_uid, owner.st_gid, dir_fd=folder, follow_symlinks=False)

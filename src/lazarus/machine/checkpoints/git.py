@@ -1,11 +1,10 @@
 """Running git so that it can be stopped, and so that nothing in the environment redirects it."""
 
 import os
-import selectors
+import signal
 import subprocess
 import threading
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,11 +12,11 @@ from lazarus.data.errors import LazarusError
 from lazarus.data.paths import search_path
 from lazarus.data.text import plain
 
-_CHUNK = 2**16
-_PATIENCE = 120
-"""Seconds that git may go without reading or writing."""
+_POLL_SECONDS = 0.05
+_IDLE_SECONDS = 120
+"""How long git may go without reading or writing."""
 
-_ALWAYS = {
+_ENVIRONMENT = {
     "LC_ALL": "C",
     "GIT_OPTIONAL_LOCKS": "0",
     # In a partial clone, reading the index can fetch. The second variable covers git before 2.39.4.
@@ -46,7 +45,7 @@ class GitError(CheckpointError):
     """Git ran, and failed."""
 
 
-def check(stop: threading.Event | None) -> None:
+def check_stopped(stop: threading.Event | None) -> None:
     if stop and stop.is_set():
         raise CheckpointError("the checkpoint was interrupted")
 
@@ -60,11 +59,12 @@ def run(
     user_config: bool = False,
     limit: int | None = None,
     lock: int | None = None,
-    fine: Sequence[int] = (0,),
+    ok_statuses: Sequence[int] = (0,),
 ) -> bytes:
-    """Git's output. Once that is longer than `limit`, git is stopped and the output so far is returned.
+    """Run git with `feed` as its input, and return its output.
 
-    Git inherits the descriptor `lock`, so the lock lasts as long as it does, even if we are killed.
+    If the output grows past `limit`, git is killed and the output so far is returned.
+    Git inherits the descriptor `lock`, so the lock is held until git exits, even if we are killed.
     """
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     # An activated `.venv/bin` comes first on PATH, and a sandboxed cell can put a `git` there.
@@ -75,71 +75,61 @@ def run(
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            bufsize=0,
+            bufsize=2**16,
             cwd="/",  # Not the project, where a relative entry of PATH could find another `git`.
-            env=inherited | _ALWAYS | ({} if user_config else _WITHOUT_USER_CONFIG),
+            env=inherited | _ENVIRONMENT | ({} if user_config else _WITHOUT_USER_CONFIG),
             pass_fds=() if lock is None else (lock,),
-            start_new_session=True,  # Ctrl-C is for us to act on.
+            start_new_session=True,  # Ctrl-C at the terminal must reach us, and not git.
             umask=0o077,
         )
     except FileNotFoundError:
         raise CheckpointError("git is not installed, or not on PATH") from None
     with process:
+        feeder = _Feeder(process, feed)
         try:
-            output, errors = _exchange(process, _chunks(feed), stop, limit)
-        except BaseException:
-            process.kill()
-            raise
-        if limit is not None and len(output) > limit:
-            process.kill()
-        elif process.wait() not in fine:
-            lines = plain(errors.decode(errors="replace")).splitlines() or [f"status {process.returncode}"]
-            reason = next((line for line in lines if line.startswith("fatal: ")), lines[-1])
-            raise GitError(f"git failed: {reason.removeprefix('fatal: ')}")
+            output, errors = _communicate(process, feeder, stop, limit)
+        finally:
+            if process.returncode is None:  # The whole group, as `git` may be a wrapper script.
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            feeder.join()
+    if process.returncode not in ok_statuses and (limit is None or len(output) <= limit):
+        lines = plain(errors.decode(errors="replace")).splitlines() or [f"status {process.returncode}"]
+        reason = next((line for line in lines if line.startswith("fatal: ")), lines[-1])
+        raise GitError(f"git failed: {reason.removeprefix('fatal: ')}")
     return output
 
 
-def _exchange(
-    process: "subprocess.Popen[bytes]", feed: Iterator[bytes], stop: threading.Event | None, limit: int | None
+class _Feeder(threading.Thread):
+    """Writes git's input piece by piece. `communicate` would need a whole project in memory at once."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", feed: Iterable[bytes]) -> None:
+        super().__init__(name="git-input", daemon=True)
+        assert process.stdin
+        self._pipe, process.stdin = process.stdin, None  # Otherwise `communicate` would close it.
+        self._feed = feed
+        self.written = 0
+        self.start()
+
+    def run(self) -> None:
+        with suppress(BrokenPipeError), self._pipe:  # If git exits early, its status says why.
+            for piece in self._feed:
+                self.written += self._pipe.write(piece)
+
+
+def _communicate(
+    process: "subprocess.Popen[bytes]", feeder: _Feeder, stop: threading.Event | None, limit: int | None
 ) -> tuple[bytes, bytes]:
-    """Like `communicate`, but the input is never all in memory, and `stop` and `limit` are heeded."""
-    assert process.stdin and process.stdout and process.stderr
-    output, errors, unsent = bytearray(), bytearray(), memoryview(b"")
-    os.set_blocking(process.stdin.fileno(), False)
-    with selectors.DefaultSelector() as selector:
-        selector.register(process.stdin, selectors.EVENT_WRITE)
-        selector.register(process.stdout, selectors.EVENT_READ, output)
-        selector.register(process.stderr, selectors.EVENT_READ, errors)
-        idle = 0.0
-        while selector.get_map() and (limit is None or len(output) <= limit):
-            check(stop)
-            started = time.monotonic()
-            ready = selector.select(0.05)
-            # Capped, so that time spent suspended doesn't count against git.
-            idle = 0.0 if ready else idle + min(time.monotonic() - started, 0.1)
-            if idle > _PATIENCE:
-                raise CheckpointError(f"git did not answer for {_PATIENCE} seconds")
-            for key, _ in ready:
-                if key.data is not None:
-                    if data := os.read(key.fd, _CHUNK):
-                        key.data.extend(data)
-                    else:
-                        selector.unregister(key.fileobj)
-                    continue
-                if unsent := unsent or memoryview(next(feed, b"")):
-                    with suppress(BrokenPipeError):  # Git has failed, and its status will say why.
-                        unsent = unsent[os.write(key.fd, unsent) :]
-                        continue
-                selector.unregister(process.stdin)
-                process.stdin.close()
-    return bytes(output), bytes(errors)
-
-
-def _chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    chunk = bytearray()
-    for piece in pieces:
-        chunk += piece
-        if len(chunk) >= _CHUNK:
-            yield bytes(chunk)
-            chunk.clear()
-    yield bytes(chunk)
+    """Wait as `subprocess.run` does, but in short steps, so that another thread can stop the wait."""
+    transferred, idle_seconds = 0, 0.0
+    while idle_seconds < _IDLE_SECONDS:
+        check_stopped(stop)
+        try:
+            return process.communicate(timeout=_POLL_SECONDS)
+        except subprocess.TimeoutExpired as partial:
+            output, errors = partial.output or b"", partial.stderr or b""
+        if limit is not None and len(output) > limit:
+            return output, errors
+        before, transferred = transferred, feeder.written + len(output) + len(errors)
+        idle_seconds = idle_seconds + _POLL_SECONDS if transferred == before else 0.0
+    raise CheckpointError(f"git did not answer for {_IDLE_SECONDS} seconds")

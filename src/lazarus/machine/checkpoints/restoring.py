@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from lazarus.machine.checkpoints import files
 from lazarus.machine.checkpoints.git import CheckpointError
-from lazarus.machine.checkpoints.store import Facts, Store, parents
+from lazarus.machine.checkpoints.store import Metadata, Store, parents
 
-_BATCH = 8 * 2**20
+_BATCH_BYTES = 8 * 2**20
 _NOT_A_FOLDER = (errno.ENOTDIR, errno.ELOOP)
 
 
@@ -25,28 +25,28 @@ class _Version(Struct, frozen=True):
 
 def restore(store: Store, target: str, now: str, paths: Collection[str]) -> list[str]:
     chosen = set(map(os.fsencode, paths))
-    facts = store.facts(target)
-    wanted = _versions(store, target, facts, chosen)
-    saved = _versions(store, now, store.facts(now), chosen)
-    left: dict[bytes, str] = {}
+    metadata = store.metadata(target)
+    wanted = _versions(store, target, metadata, chosen)
+    saved = _versions(store, now, store.metadata(now), chosen)
+    problems: dict[bytes, str] = {}
     # Removals first, since they may make room for a file or a folder of the same name.
     for path in sorted(chosen - wanted.keys()):
         if any(part.lower() in (b"", b".", b"..", b".git") for part in path.split(b"/")):
-            left[path] = "it is not one of the project's files"
-        elif path in facts.unsaved or facts.ignores(path):
-            left[path] = "it was ignored, too large or unreadable, so the checkpoint has no copy"
+            problems[path] = "it is not one of the project's files"
+        elif path in metadata.unsaved or metadata.ignores(path):
+            problems[path] = "it was ignored, too large or unreadable, so the checkpoint has no copy"
         else:
             try:
-                _remove(store.root, path, saved.get(path), facts)
+                _remove(store.root, path, saved.get(path), metadata)
             except OSError as error:
                 if error.errno not in (errno.ENOENT, *_NOT_A_FOLDER):  # Otherwise it is gone already.
-                    left[path] = _reason(error)
+                    problems[path] = _reason(error)
     for path, data in _contents(store, wanted):
         try:
-            _replace(store.root, path, wanted[path], data, saved.get(path), facts)
+            _replace(store.root, path, wanted[path], data, saved.get(path), metadata)
         except OSError as error:
-            left[path] = _reason(error)
-    return [f"Left {os.fsdecode(path)}: {reason}." for path, reason in sorted(left.items())]
+            problems[path] = _reason(error)
+    return [f"Left {os.fsdecode(path)}: {reason}." for path, reason in sorted(problems.items())]
 
 
 def _reason(error: OSError) -> str:
@@ -57,7 +57,7 @@ def _reason(error: OSError) -> str:
     return error.strerror or str(error)
 
 
-def _versions(store: Store, checkpoint: str, facts: Facts, paths: set[bytes]) -> dict[bytes, _Version]:
+def _versions(store: Store, checkpoint: str, metadata: Metadata, paths: set[bytes]) -> dict[bytes, _Version]:
     versions: dict[bytes, _Version] = {}
     for line in store.git("ls-tree", "-r", "-l", "-z", checkpoint, "files").split(b"\0")[:-1]:
         details, _, path = line.partition(b"\tfiles/")
@@ -65,7 +65,7 @@ def _versions(store: Store, checkpoint: str, facts: Facts, paths: set[bytes]) ->
             kind, _, blob, size = details.split()
             if not size.isdigit():
                 raise CheckpointError(f"the checkpoint in {store.path} is damaged")
-            mode = stat.S_IFREG | facts.modes[path] if path in facts.modes else int(kind, 8)
+            mode = stat.S_IFREG | metadata.modes[path] if path in metadata.modes else int(kind, 8)
             versions[path] = _Version(mode, blob, int(size))
     return versions
 
@@ -76,7 +76,7 @@ def _contents(store: Store, versions: dict[bytes, _Version]) -> Iterator[tuple[b
     while queue:
         batch: list[tuple[bytes, _Version]] = []
         size = 0
-        while queue and size < _BATCH:
+        while queue and size < _BATCH_BYTES:
             batch.append(queue.pop())
             size += batch[-1][1].size
         output = store.git("cat-file", "--batch", feed=(version.blob + b"\n" for _, version in batch))
@@ -84,18 +84,18 @@ def _contents(store: Store, versions: dict[bytes, _Version]) -> Iterator[tuple[b
         for path, version in batch:
             start = output.find(b"\n", end + 1) + 1
             end = start + version.size
-            if _blob(data := output[start:end]) != version.blob:
+            if _blob_id(data := output[start:end]) != version.blob:
                 raise CheckpointError(f"the checkpoint in {store.path} is damaged")
             yield path, data
 
 
-def _blob(data: bytes) -> bytes:
+def _blob_id(data: bytes) -> bytes:
     return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest().encode()
 
 
-def _present(folder: int, name: bytes) -> _Version:
+def _version_on_disk(folder: int, name: bytes) -> _Version:
     mode, data = files.read(folder, name)
-    return _Version(mode, _blob(data), len(data))
+    return _Version(mode, _blob_id(data), len(data))
 
 
 def _require_saved(present: _Version, saved: _Version | None) -> None:
@@ -103,38 +103,38 @@ def _require_saved(present: _Version, saved: _Version | None) -> None:
         raise OSError("it has just changed" if saved else "what is there now is in no checkpoint")
 
 
-def _remove(root: bytes, path: bytes, saved: _Version | None, facts: Facts) -> None:
+def _remove(root: bytes, path: bytes, saved: _Version | None, metadata: Metadata) -> None:
     parent, name = os.path.split(path)
-    with files.opened(root, parent) as folder:
+    with files.open_folder(root, parent) as folder:
         if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
             return
-        _require_saved(_present(folder, name), saved)
+        _require_saved(_version_on_disk(folder, name), saved)
         os.unlink(name, dir_fd=folder)
-    with suppress(OSError):  # The first folder that isn't empty ends it.
+    with suppress(OSError):  # Remove the new folders above it, up to the first that is not empty.
         for emptied in parents(path):
-            if emptied in facts.folders or facts.ignores(emptied + b"/"):
+            if emptied in metadata.folders or metadata.ignores(emptied + b"/"):
                 break
-            with files.opened(root, os.path.dirname(emptied)) as folder:
+            with files.open_folder(root, os.path.dirname(emptied)) as folder:
                 os.rmdir(os.path.basename(emptied), dir_fd=folder)
 
 
 def _replace(
-    root: bytes, path: bytes, wanted: _Version, data: bytes, saved: _Version | None, facts: Facts
+    root: bytes, path: bytes, wanted: _Version, data: bytes, saved: _Version | None, metadata: Metadata
 ) -> None:
     parent, name = os.path.split(path)
     temporary = b".lazarus-%s.tmp" % os.urandom(6).hex().encode()
-    with files.opened(root, parent, create=facts.folders) as folder:
+    with files.open_folder(root, parent, create=metadata.folders) as folder:
         try:
             status = os.lstat(name, dir_fd=folder)
         except FileNotFoundError:
             status = None
         try:
             _create(folder, temporary, wanted.mode, data, owner=status or os.fstat(folder))
-            # Checked last, to leave another writer the least time to get in between.
+            # Check just before the rename, so that another writer has the least time to get in between.
             with suppress(FileNotFoundError):
                 if status and stat.S_ISDIR(status.st_mode):
-                    _remove_hollow(folder, name)
-                elif (present := _present(folder, name)) == wanted:
+                    _remove_empty_tree(folder, name)
+                elif (present := _version_on_disk(folder, name)) == wanted:
                     return
                 else:
                     _require_saved(present, saved)
@@ -153,10 +153,10 @@ def _create(folder: int, name: bytes, mode: int, data: bytes, owner: os.stat_res
         file.write(data)
         file.flush()
         files.inherit_owner(folder, name, owner)
-        os.fchmod(file.fileno(), stat.S_IMODE(mode))  # Last: writing and chown both clear set-id bits.
+        os.fchmod(file.fileno(), stat.S_IMODE(mode))  # Last, as writing and chown clear set-id bits.
 
 
-def _remove_hollow(folder: int, name: bytes) -> None:
+def _remove_empty_tree(folder: int, name: bytes) -> None:
     """Remove a folder that holds only empty folders."""
     for _, subfolders, _, inner in os.fwalk(name, topdown=False, dir_fd=folder):
         for subfolder in subfolders:

@@ -1,4 +1,4 @@
-"""Writing a checkpoint: the last one's tree, plus the files whose stamps differ, through git fast-import."""
+"""Writing a checkpoint with git fast-import: the previous tree, plus the files that have changed."""
 
 import itertools
 import os
@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from lazarus.machine.checkpoints import files
 from lazarus.machine.checkpoints.git import GitError
-from lazarus.machine.checkpoints.scanning import UNSETTLED, Scan
+from lazarus.machine.checkpoints.scanning import TOO_RECENT, Scan
 from lazarus.machine.checkpoints.store import Store
 
 # No parent and no date, so the same files give the same id.
@@ -21,77 +21,79 @@ _START = b"commit refs/heads/new\nmark :1\ncommitter Lazarus <> 0 +0000\ndata 0\
 _END = b'\nget-mark :1\nls :1 "files"\nreset refs/heads/new\n\ndone\n'
 
 
-class _Last(Struct):
+class _Cache(Struct):
     """The store's latest checkpoint. This is only a cache: without it, every file is read again."""
 
     checkpoint: str
     tree: bytes
     stamps: dict[bytes, bytes]
     facts: bytes
+    """The encoded `Metadata`."""
 
 
 def save(store: Store, scan: Scan) -> str:
-    last = _last(store)
-    gone = [path for path in last.stamps if path not in scan.stamps]
-    stale = [
-        path for path, stamp in scan.stamps.items() if stamp == UNSETTLED or last.stamps.get(path) != stamp
+    last = _read_cache(store)
+    removed = [path for path in last.stamps if path not in scan.stamps]
+    changed = [
+        path for path, stamp in scan.stamps.items() if stamp == TOO_RECENT or last.stamps.get(path) != stamp
     ]
-    if not gone and not stale and last.facts == msgspec.msgpack.encode(scan.facts):
+    if not removed and not changed and last.facts == msgspec.msgpack.encode(scan.metadata):
         return last.checkpoint
-    commands = _commands(store.root, scan, last.tree, gone, stale)
+    commands = _commands(store.root, scan, last.tree, removed, changed)
     try:
         answer = store.git("fast-import", "--quiet", "--done", "--depth=0", feed=commands).split()
     except GitError:
-        store.cache.unlink(missing_ok=True)  # If it names something that is lost, the next try does without.
+        store.cache.unlink(missing_ok=True)  # It may name a lost object, so the next try goes without it.
         raise
     tree = b"" if answer[1] == b"missing" else answer[3]
-    last = _Last(answer[0].decode(), tree, scan.stamps, msgspec.msgpack.encode(scan.facts))
+    last = _Cache(answer[0].decode(), tree, scan.stamps, msgspec.msgpack.encode(scan.metadata))
     store.write(store.cache, msgspec.msgpack.encode(last), durable=False)
     return last.checkpoint
 
 
-def _last(store: Store) -> _Last:
+def _read_cache(store: Store) -> _Cache:
     try:
-        return msgspec.msgpack.decode(store.cache.read_bytes(), type=_Last)
+        return msgspec.msgpack.decode(store.cache.read_bytes(), type=_Cache)
     except (OSError, ValueError, msgspec.DecodeError):
-        return _Last("", b"", {}, b"")
+        return _Cache("", b"", {}, b"")
 
 
-def _commands(root: bytes, scan: Scan, tree: bytes, gone: list[bytes], stale: list[bytes]) -> Iterator[bytes]:
+def _commands(
+    root: bytes, scan: Scan, tree: bytes, removed: list[bytes], changed: list[bytes]
+) -> Iterator[bytes]:
     yield _START
     if tree:
         yield b"M 040000 %s files\n" % tree
     # Removals first, since a folder may have taken the place of a file.
-    for path in gone:
+    for path in removed:
         yield b"D %s\n" % _quoted(path)
-    for folder, paths in itertools.groupby(stale, lambda path: path.rpartition(b"/")[0]):
+    for folder, paths in itertools.groupby(changed, lambda path: path.rpartition(b"/")[0]):
         with ExitStack() as stack:
             descriptor = None
             for path in paths:
                 try:
                     if descriptor is None:
-                        descriptor = stack.enter_context(files.opened(root, folder))
+                        descriptor = stack.enter_context(files.open_folder(root, folder))
                     mode, data = files.read(descriptor, path.rpartition(b"/")[2])
                 except OSError:
-                    _leave_out(root, scan, path)
+                    _mark_unsaved(root, scan, path)
                     yield b"D %s\n" % _quoted(path)
                     continue
                 kind = b"120000" if mode == files.LINK else b"100755" if mode & stat.S_IXUSR else b"100644"
                 yield b"M %s inline %s\ndata %d\n" % (kind, _quoted(path), len(data))
                 yield data
-    facts = msgspec.msgpack.encode(scan.facts)
-    yield b"M 100644 inline facts\ndata %d\n%s\n" % (len(facts), facts)
+    metadata = msgspec.msgpack.encode(scan.metadata)
+    yield b"M 100644 inline facts\ndata %d\n%s\n" % (len(metadata), metadata)
     yield _END
 
 
-def _leave_out(root: bytes, scan: Scan, path: bytes) -> None:
+def _mark_unsaved(root: bytes, scan: Scan, path: bytes) -> None:
     del scan.stamps[path]
-    scan.facts.modes.pop(path, None)
+    scan.metadata.modes.pop(path, None)
     try:
-        status = os.lstat(os.path.join(root, path))
-        scan.facts.unsaved[path] = (status.st_size, int(status.st_mtime * 1e6))
+        scan.metadata.add_unsaved(path, os.lstat(os.path.join(root, path)))
     except OSError:
-        scan.facts.ignored[path] = None
+        scan.metadata.ignored[path] = None
 
 
 def _quoted(path: bytes) -> bytes:

@@ -1,6 +1,6 @@
 """Finding what a project holds: the files to save, and the names of everything else.
 
-Git says which files count. The walk is ours, because it must also note what is there and doesn't count.
+Git lists the files to save. We walk the folders ourselves, because we must also record what git ignores.
 Without that, a `.env` that stops being ignored would look new, and undo would delete it.
 """
 
@@ -14,19 +14,19 @@ from pathlib import Path
 
 from lazarus.machine.checkpoints import git
 from lazarus.machine.checkpoints.git import CheckpointError, GitError
-from lazarus.machine.checkpoints.store import Facts, parents
+from lazarus.machine.checkpoints.store import Metadata, parents
 
 FILE_LIMIT = 16 * 2**20
 TOTAL_LIMIT = 2**30
 COUNT_LIMIT = 200_000
 
-UNSETTLED = b""
-"""The stamp of a file so fresh that another edit could leave its size and times as they are."""
-_COARSEST_TICK = 2 * 10**9
+TOO_RECENT = b""
+"""The stamp of a file that changed so recently that another edit could leave its timestamps the same."""
+_TIMESTAMP_RESOLUTION_NS = 2 * 10**9
 _STAMP = struct.Struct("<QQqqI")
 _OPTIONS = (
     *("-c", "core.fsmonitor="),
-    # Names as they are on disk, where a Mac's git would give those in its index.
+    # Ask for the names on disk. On a Mac, git would otherwise give the names in its index.
     *("-c", "core.ignoreCase=false"),
     *("-c", "core.precomposeUnicode=false"),
 )
@@ -35,12 +35,12 @@ _OPTIONS = (
 class Scan:
     def __init__(self, root: bytes, excluded: set[bytes], stop: threading.Event) -> None:
         self.stamps: dict[bytes, bytes] = {}
-        """The files to save, folder by folder. While a stamp stays the same, so does the file."""
-        self.facts = Facts({}, {}, {}, {})
+        """The files to save, in folder order. A stamp packs a file's inode, size, times and mode."""
+        self.metadata = Metadata({}, {}, {}, {})
         self._root = root
         self._excluded = excluded
         self._stop = stop
-        self._settled = time.time_ns() - _COARSEST_TICK
+        self._recent = time.time_ns() - _TIMESTAMP_RESOLUTION_NS
         self._size = 0
 
     def add_repository(self, top: bytes) -> None:
@@ -49,49 +49,49 @@ class Scan:
         if len(self.stamps) + len(names) > COUNT_LIMIT:
             raise CheckpointError(f"the project has more than {COUNT_LIMIT:,} files that are not ignored")
         listed = {top + name.rstrip(b"/") for name in names}
-        occupied = {path.rpartition(b"/")[0] for path in listed}
-        occupied.update([parent for folder in occupied for parent in parents(folder)])
+        with_files = {path.rpartition(b"/")[0] for path in listed}
+        with_files.update([parent for folder in with_files for parent in parents(folder)])
         queue = [top]
         while queue:
-            doubtful: list[bytes] = []
+            without_files: list[bytes] = []
             while queue:
                 for folder in self._add_folder(queue.pop(), listed):
                     if folder in listed and os.path.lexists(self._root + folder + b"/.git"):
                         self._add_nested(folder + b"/")
                     else:
-                        (queue if folder in occupied else doubtful).append(folder + b"/")
-            # A folder with no listed file is either ignored, or empty but for ignored things.
-            ignored = self._ignored(top, doubtful)
-            self.facts.ignored.update(dict.fromkeys(sorted(ignored)))
-            queue = [folder for folder in doubtful if folder not in ignored]
+                        (queue if folder in with_files else without_files).append(folder + b"/")
+            # A folder with no listed file is either ignored itself, or holds only ignored files.
+            ignored = self._ignored(top, without_files)
+            self.metadata.ignored.update(dict.fromkeys(sorted(ignored)))
+            queue = [folder for folder in without_files if folder not in ignored]
 
     def _add_nested(self, top: bytes) -> None:
         try:
             self.add_repository(top)
         except GitError:
-            self.facts.ignored[top] = None
+            self.metadata.ignored[top] = None
 
     def _add_folder(self, folder: bytes, listed: set[bytes]) -> list[bytes]:
-        """Note what `folder` holds, and return its subfolders."""
-        git.check(self._stop)
+        """Record what `folder` holds, and return its subfolders."""
+        git.check_stopped(self._stop)
         try:
-            self.facts.folders[folder.rstrip(b"/")] = stat.S_IMODE(os.lstat(self._root + folder).st_mode)
+            self.metadata.folders[folder.rstrip(b"/")] = stat.S_IMODE(os.lstat(self._root + folder).st_mode)
             with os.scandir(self._root + folder) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name, reverse=True)
         except OSError:
             if not folder:
                 raise
-            self.facts.ignored[folder] = None
+            self.metadata.ignored[folder] = None
             return []
         subfolders: list[bytes] = []
-        while entries:  # Popped, because an entry holds on to its status.
+        while entries:  # Each entry caches its status, so free it as soon as it is used.
             entry = entries.pop()
             path = folder + entry.name
             if not entry.is_dir(follow_symlinks=False):
                 if path not in listed or not self._add_file(path, entry):
-                    self.facts.ignored[path] = None
+                    self.metadata.ignored[path] = None
             elif entry.name.lower() == b".git" or entry.path in self._excluded:
-                self.facts.ignored[path + b"/"] = None
+                self.metadata.ignored[path + b"/"] = None
             else:
                 subfolders.append(path)
         return subfolders
@@ -106,16 +106,16 @@ class Scan:
         if not (regular or stat.S_ISLNK(mode)) or entry.name.lower() == b".git":
             return False
         if size > FILE_LIMIT:
-            self.facts.unsaved[path] = (size, int(status.st_mtime * 1e6))
+            self.metadata.add_unsaved(path, status)
             return True
         self._size += size
         if self._size > TOTAL_LIMIT:
             raise CheckpointError(f"the files that are not ignored come to more than {TOTAL_LIMIT >> 30} GiB")
         if regular and mode & 0o7777 not in (0o644, 0o755):
-            self.facts.modes[path] = mode & 0o7777
-        settled = 0 <= modified < self._settled and 0 <= changed < self._settled
+            self.metadata.modes[path] = mode & 0o7777
+        is_old = 0 <= modified < self._recent and 0 <= changed < self._recent
         self.stamps[path] = (
-            _STAMP.pack(status.st_ino, size, modified, changed, mode) if settled else UNSETTLED
+            _STAMP.pack(status.st_ino, size, modified, changed, mode) if is_old else TOO_RECENT
         )
         return True
 
@@ -131,7 +131,13 @@ class Scan:
         command = ("-C", self._root + top, "--git-dir=.git", "--work-tree=.", *_OPTIONS, *arguments)
         limit = 256 * COUNT_LIMIT
         output = git.run(
-            command, feed, project=self._root, stop=self._stop, user_config=True, limit=limit, fine=(0, 1)
+            command,
+            feed,
+            project=self._root,
+            stop=self._stop,
+            user_config=True,
+            limit=limit,
+            ok_statuses=(0, 1),
         )
         if len(output) > limit:
             raise CheckpointError("the project has too many files that are not ignored")

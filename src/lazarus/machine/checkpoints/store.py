@@ -1,17 +1,15 @@
 """The store on disk: a bare git repository for each project.
 
-A checkpoint is a commit with no parent. Its tree holds `files/` and `facts`. The empty file
-`sessions/SESSION/CHECKPOINT` keeps it alive. There are no refs and no index, so git takes no lock that a
-crash could leave behind.
+A checkpoint is a commit with no parent. Its tree holds the folder `files` and the blob `facts`, which is its
+`Metadata`. It is kept while an empty file `sessions/SESSION/CHECKPOINT` names it. There are no refs and no
+index, so git takes no lock that a crash could leave behind.
 """
 
-import fcntl
 import hashlib
 import os
 import re
 import shutil
 import threading
-import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,12 +18,13 @@ import msgspec
 from msgspec import Struct
 
 from lazarus.data import paths
+from lazarus.data.locks import wait_for_lock
 from lazarus.machine.checkpoints import git
 from lazarus.machine.checkpoints.git import CheckpointError, GitError
 
 _VERSION = 1
-_MOST_PACKS = 200
-_LOCK_PATIENCE = 120
+_MAX_PACKS = 200
+_LOCK_SECONDS = 120
 _CONFIG = """\
 [core]
 \trepositoryformatversion = 0
@@ -42,17 +41,20 @@ _CONFIG = """\
 """
 
 
-class Facts(Struct):
-    """What a git tree cannot say. Paths are relative to the project's root."""
+class Metadata(Struct):
+    """What a git tree cannot record. Paths are relative to the project's root."""
 
     modes: dict[bytes, int]
     """Permission bits of the saved files that have neither 0644 nor 0755."""
     folders: dict[bytes, int]
-    """Permission bits of every folder that was looked into."""
+    """Permission bits of every folder that was scanned."""
     unsaved: dict[bytes, tuple[int, int]]
     """Size and modification time of the files that were too large or unreadable."""
     ignored: dict[bytes, None]
-    """Whatever else was there. A folder ends in a slash, and stands for all below it."""
+    """All other paths that existed. A folder ends in a slash, and stands for everything in it."""
+
+    def add_unsaved(self, path: bytes, status: os.stat_result) -> None:
+        self.unsaved[path] = (status.st_size, int(status.st_mtime * 1e6))
 
     def ignores(self, path: bytes) -> bool:
         """Whether something may have been at `path` without the checkpoint knowing."""
@@ -80,10 +82,12 @@ class Store:
         command = (f"--git-dir={self.path}", *arguments)
         return git.run(command, feed, project=self.root, stop=self.stop, limit=limit, lock=self._lock)
 
-    def facts(self, checkpoint: str) -> Facts:
+    def metadata(self, checkpoint: str) -> Metadata:
         if self._is_set_up() and re.fullmatch("[0-9a-f]{40}", checkpoint):
             with suppress(GitError, msgspec.DecodeError):
-                return msgspec.msgpack.decode(self.git("cat-file", "blob", f"{checkpoint}:facts"), type=Facts)
+                return msgspec.msgpack.decode(
+                    self.git("cat-file", "blob", f"{checkpoint}:facts"), type=Metadata
+                )
         raise CheckpointError(
             f"the checkpoint is not in {self.path}: it was removed, or the project has moved"
         )
@@ -100,34 +104,34 @@ class Store:
         known = [folder for folder in set(map(self._session, session_ids)) if folder.exists()]
         for folder in known:
             shutil.rmtree(folder)
-        if not self._alive():
+        if not self._all_kept():
             # Moved first, so that nobody starts a new store in the folder while it is being emptied.
             self.path.rename(self.path.with_name(f"{os.urandom(8).hex()}.removed"))
-            for doomed in self.path.parent.glob("*.removed"):
-                shutil.rmtree(doomed, ignore_errors=True)
+            for removed in self.path.parent.glob("*.removed"):
+                shutil.rmtree(removed, ignore_errors=True)
         elif known:
             self._repack()
 
-    def tidy(self) -> None:
+    def repack_if_needed(self) -> None:
         """Each checkpoint adds a pack, and git slows down with hundreds."""
-        if sum(name.endswith(".pack") for name in os.listdir(self._packs)) > _MOST_PACKS:
-            with suppress(CheckpointError):  # The checkpoint in hand is safe either way.
+        if sum(name.endswith(".pack") for name in os.listdir(self._packs)) > _MAX_PACKS:
+            with suppress(CheckpointError):  # The new checkpoint is saved even if this fails.
                 self._repack()
 
     @contextmanager
     def locked(self) -> Generator[None]:
-        lock = self._acquire()
+        lock = self._acquire_lock()
         self._lock = lock
         try:
             if not self._is_set_up():
                 self._set_up()
-            self._sweep()
+            self._remove_leftovers()
             yield
         finally:
             self._lock = None
             with suppress(OSError):
-                if self._holds(lock):
-                    self._sweep()
+                if self._is_current(lock):
+                    self._remove_leftovers()
             os.close(lock)
 
     def write(self, path: Path, data: bytes, *, durable: bool = True) -> None:
@@ -139,21 +143,21 @@ class Store:
                 os.fsync(file.fileno())
         temporary.replace(path)
 
-    def _acquire(self) -> int:
-        for _ in range(_LOCK_PATIENCE * 50):
-            git.check(self.stop)
+    def _acquire_lock(self) -> int:
+        for _ in range(100):  # Start again if another session removes the store while we wait.
+            git.check_stopped(self.stop)
             for folder in (self.path.parent.parent, self.path.parent, self.path):
                 with suppress(FileExistsError):
                     folder.mkdir(0o700, parents=True)
-            with suppress(BlockingIOError, FileNotFoundError), open(self.path / "lock", "ab") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if self._holds(file.fileno()):
+            with suppress(FileNotFoundError), open(self.path / "lock", "ab") as file:
+                if not wait_for_lock(file.fileno(), _LOCK_SECONDS, lambda: git.check_stopped(self.stop)):
+                    raise CheckpointError(f"another session has held {self.path} for {_LOCK_SECONDS} seconds")
+                if self._is_current(file.fileno()):
                     os.fchmod(file.fileno(), 0o600)
                     return os.dup(file.fileno())
-            time.sleep(0.02)
-        raise CheckpointError(f"another session has held {self.path} for {_LOCK_PATIENCE} seconds")
+        raise CheckpointError(f"the lock file in {self.path} cannot be created")
 
-    def _holds(self, lock: int) -> bool:
+    def _is_current(self, lock: int) -> bool:
         """False if the store was removed since `lock` was opened."""
         return os.path.samestat(os.fstat(lock), os.stat(self.path / "lock"))
 
@@ -174,9 +178,9 @@ class Store:
             (self.path / name).mkdir(0o700, exist_ok=True)
         self.write(self.path / "HEAD", b"ref: refs/heads/unused\n")
         self.write(self.path / "config", _CONFIG.encode())
-        self.write(self.path / "version", b"%d\n" % _VERSION)  # Last: it says that the rest is there.
+        self.write(self.path / "version", b"%d\n" % _VERSION)  # Last, as it marks the store as ready.
 
-    def _sweep(self) -> None:
+    def _remove_leftovers(self) -> None:
         """Remove what an interrupted git left."""
         crashes = [self.path / name for name in os.listdir(self.path) if name.startswith("fast_import_crash")]
         partial = [n for n in os.listdir(self._packs) if n.startswith("tmp_") or n.endswith(".keep")]
@@ -186,13 +190,13 @@ class Store:
     def _session(self, session_id: str) -> Path:
         return self.path / "sessions" / (re.sub(r"[^\w-]", "_", session_id) or "_")
 
-    def _alive(self) -> set[str]:
+    def _all_kept(self) -> set[str]:
         return {file.name for file in self.path.glob("sessions/*/" + "[0-9a-f]" * 40)}
 
     def _repack(self) -> None:
-        """Put all that some session keeps into one pack, and remove the others."""
-        self.cache.unlink(missing_ok=True)  # It may name a checkpoint that is about to go.
-        wanted = (f"{checkpoint}\n".encode() for checkpoint in self._alive())
+        """Put every checkpoint that a session keeps into one pack, and remove the other packs."""
+        self.cache.unlink(missing_ok=True)  # It may name a checkpoint that is about to be removed.
+        wanted = (f"{checkpoint}\n".encode() for checkpoint in self._all_kept())
         options = ("--revs", "--delta-base-offset", "--progress")  # Progress shows that git is not stuck.
         names = self.git("pack-objects", *options, str(self._packs / "pack"), feed=wanted).decode().split()
         # Indexes first, so that a reader never finds one without its pack.
