@@ -18,8 +18,9 @@ import lazarus
 from lazarus import UsageError, events
 from lazarus.data import paths
 from lazarus.data.settings import Settings
+from lazarus.machine import sandbox
 from lazarus.machine.interpreter.launch import Launcher
-from lazarus.machine.sandbox import sandbox, syscalls
+from lazarus.machine.sandbox import syscalls
 from tests.support.driving import alive, eventually, of, play, results
 from tests.support.driving import lazarus as command
 from tests.support.model_server import ModelServer, cell, say

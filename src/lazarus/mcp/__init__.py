@@ -45,7 +45,7 @@ class McpServices:
                 self._clients.close()
 
     def _ask(self, ticket: int, server: str, tool: str | None, arguments: dict[str, Any]) -> object:
-        """Call a tool, or with none, list them."""
+        """Call a tool, or list the server's tools if `tool` is None."""
         if server not in self._servers:
             raise LazarusError(f"this session has no MCP server {server!r}")
         cancelled = self._waiting[ticket] = threading.Event()
@@ -70,7 +70,7 @@ Servers = McpServices
 
 
 def _secrets(server: McpServer) -> Iterator[str | None]:
-    """Chosen by name: to mask every value would also hide paths and media types wherever they are printed."""
+    """The values whose names suggest a secret. Masking every value would also hide paths and media types."""
     named = [*server.env.items(), *server.headers.items()]
     for value in (server.url or "", *server.env.values()):
         try:

@@ -18,7 +18,7 @@ from lazarus import __version__
 from lazarus.data.errors import LazarusError
 from lazarus.data.masking import mask
 from lazarus.data.settings import McpServer
-from lazarus.mcp.transports import Stderr, over_http, over_stdio
+from lazarus.mcp.transports import StderrReader, over_http, over_stdio
 
 START_SECONDS = 60.0
 """The least time that a server gets to start, however short its timeout: `uvx` and `npx` may install it."""
@@ -33,7 +33,7 @@ class Clients:
         self._servers = servers
         self._root = root
         self._environment = environment
-        self._links: dict[str, _Link] = {}
+        self._connections: dict[str, _Connection] = {}
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="mcp", daemon=True)
@@ -55,7 +55,7 @@ class Clients:
     def _run(self) -> None:
         async def until_closed() -> None:
             await self._closing.wait()
-            await asyncio.gather(*(link.close() for link in self._links.values()))
+            await asyncio.gather(*(connection.close() for connection in self._connections.values()))
 
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(until_closed())
@@ -63,37 +63,37 @@ class Clients:
     async def _ask(self, name: str, tool: str | None, arguments: dict[str, Any]) -> Any:
         if self._closing.is_set():
             raise LazarusError("the session is closing")
-        if name not in self._links:
-            self._links[name] = _Link(self._servers[name], self._root, self._environment)
-        link = self._links[name]
+        if name not in self._connections:
+            self._connections[name] = _Connection(self._servers[name], self._root, self._environment)
+        connection = self._connections[name]
         try:
-            return await link.ask(tool, arguments)
-        except _BrokenError as error:
-            await link.close()
-            if self._links.get(name) is link:
-                del self._links[name]
-            said = f" Its last stderr:\n{text}" if (text := link.stderr.text) else ""
-            message = f"MCP server {name!r} {error}. The next call starts afresh.{said}"
+            return await connection.ask(tool, arguments)
+        except _ConnectionLostError as error:
+            await connection.close()
+            if self._connections.get(name) is connection:
+                del self._connections[name]
+            stderr = f" Its last stderr:\n{text}" if (text := connection.stderr.text) else ""
+            message = f"MCP server {name!r} {error}. The next call starts afresh.{stderr}"
         except Exception as error:
             message = f"MCP server {name!r} failed {tool or 'to list its tools'}: {_describe(error)}"
         raise LazarusError(mask(message))
 
 
-class _BrokenError(Exception):
-    """The link is of no more use."""
+class _ConnectionLostError(Exception):
+    """The connection cannot be used again."""
 
 
-class _Link:
-    """A connection to a server. One task holds it open: the SDK must be left by the task that entered it."""
+class _Connection:
+    """One task keeps it open, because the SDK's client must be closed by the task that opened it."""
 
     def __init__(self, server: McpServer, root: Path, environment: dict[str, str]) -> None:
         self._server = server
         self._client: Client | None = None
         self._failure = ""
-        self._settled = asyncio.Event()
+        self._start_finished = asyncio.Event()
         self._scope = anyio.CancelScope()
-        self.stderr = Stderr(on_end=self._scope.cancel)
-        self._holder = asyncio.create_task(self._hold(root, environment))
+        self.stderr = StderrReader(on_end=self._scope.cancel)
+        self._task = asyncio.create_task(self._keep_open(root, environment))
 
     async def ask(self, tool: str | None, arguments: dict[str, Any]) -> Any:
         client = await self._connected()
@@ -106,43 +106,43 @@ class _Link:
             what = f"gave no answer in {self._server.timeout:g} s (its timeout setting)"
         except (ConnectionClosedError, SessionNotFoundError) as error:
             what = f"was lost ({_describe(error.__cause__ or error)})"
-        raise _BrokenError(f"{what}; {tool} may or may not have taken effect" if tool else what)
+        raise _ConnectionLostError(f"{what}; {tool} may or may not have taken effect" if tool else what)
 
     async def close(self) -> None:
         self._scope.cancel()
-        await asyncio.wait([self._holder])
+        await asyncio.wait([self._task])
 
     async def _connected(self) -> Client:
         seconds = max(self._server.timeout, START_SECONDS)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._settled.wait(), seconds)
-        if not self._settled.is_set():
-            raise _BrokenError(f"did not start in {seconds:g} s")
+            await asyncio.wait_for(self._start_finished.wait(), seconds)
+        if not self._start_finished.is_set():
+            raise _ConnectionLostError(f"did not start in {seconds:g} s")
         if self._client is None:
             failed = "could not be reached" if self._server.url else "did not start"
-            raise _BrokenError(f"{failed} ({self._failure})" if self._failure else failed)
+            raise _ConnectionLostError(f"{failed} ({self._failure})" if self._failure else failed)
         if self._scope.cancel_called:
-            raise _BrokenError("has ended since its last call, and did not get this one")
+            raise _ConnectionLostError("has ended since its last call, and did not get this one")
         return self._client
 
-    async def _hold(self, root: Path, environment: dict[str, str]) -> None:
+    async def _keep_open(self, root: Path, environment: dict[str, str]) -> None:
         server = self._server
         try:
             client = Client(
                 over_http(server) if server.url else over_stdio(server, root, environment, self.stderr),
                 client_info=Implementation(name="lazarus", version=__version__),
                 cache=None,
-                validate_tool_results=False,  # The tool has run: a result that is off its schema beats none.
+                validate_tool_results=False,  # The tool has run, so keep its result even if it is invalid.
             )
             with self._scope:
                 async with client as self._client:
-                    self._settled.set()
+                    self._start_finished.set()
                     await anyio.sleep_forever()
         except Exception as error:
             self._failure = _describe(error)
         finally:
             self._scope.cancel()
-            self._settled.set()
+            self._start_finished.set()
 
 
 async def _list_tools(client: Client) -> list[dict[str, Any]]:

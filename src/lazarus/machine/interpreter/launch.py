@@ -1,4 +1,4 @@
-"""How the worker and the check command are started: their environment, interpreter and confinement."""
+"""How the worker and the check command are started: their environment, interpreter and sandbox."""
 
 import os
 import signal
@@ -14,10 +14,10 @@ from lazarus.worker.environment import BASH, for_commands
 
 if TYPE_CHECKING:
     from lazarus.machine.interpreter.pythons import ProjectPython
-    from lazarus.machine.sandbox.sandbox import Sandbox
+    from lazarus.machine.sandbox import Sandbox
 
 _BOOT = Path(__file__).resolve().parents[2] / "worker" / "boot.py"
-_NOBODY_IS_WATCHING = {
+_NON_INTERACTIVE = {
     **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER", "SYSTEMD_PAGER"), "cat"),
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "false"),
     "GIT_MERGE_AUTOEDIT": "no",
@@ -30,7 +30,7 @@ _NOBODY_IS_WATCHING = {
 
 
 class Launcher:
-    """Constructing one raises `UsageError` if what the settings ask for cannot be had."""
+    """The constructor raises `UsageError` if the sandbox or the Python in the settings cannot be used."""
 
     def __init__(self, settings: Settings, root: Path, session: Path) -> None:
         self.root = root
@@ -45,14 +45,14 @@ class Launcher:
             python = pythons.locate(settings.python)
             needed = pythons.folders(python)
         if settings.sandbox != "off":
-            from lazarus.machine.sandbox import sandbox
+            from lazarus.machine import sandbox
 
             self._sandbox = sandbox.Sandbox(settings, root, session, needed)
         if python:
             from lazarus.machine.interpreter import pythons
 
             try:
-                self._python = pythons.ProjectPython(python, root, self._inherited(), self._sandbox)
+                self._python = pythons.ProjectPython(python, root, self._base_environment(), self._sandbox)
             except BaseException:
                 self.close()
                 raise
@@ -61,39 +61,39 @@ class Launcher:
         # The task is not among the arguments, so that a cell's `pkill -f` cannot match it here.
         boot = [str(_BOOT), str(control), str(calls)]
         command = self._python.command(boot) if self._python else [sys.executable, "-P", *boot]
-        return self._start(command, self.root, self._inherited(), output, (control, calls))
+        return self._start(command, self.root, self._base_environment(), output, (control, calls))
 
     def shell(self, command: str, cwd: Path, output: int) -> ProcessSession:
-        environment = for_commands(self._inherited(), self.root, cwd)
+        environment = for_commands(self._base_environment(), self.root, cwd)
         return self._start([BASH, "-c", command], cwd, environment, output)
 
     def before_job(self, pid: int) -> None:
-        """`pid` is the worker's. If this raises, the worker must be ended."""
+        """Bring the sandbox of the worker `pid` up to date. If this raises, the worker must be ended."""
         if self._sandbox:
-            self._sandbox.renew(pid)
+            self._sandbox.restore_mounts(pid)
 
     def hides(self, path: Path) -> bool:
-        """Whether cells cannot read it. Then the host must not read it for them, through a link."""
+        """Whether the sandbox hides `path`. If so, the host must not read it on behalf of a cell either."""
         return self._sandbox is not None and self._sandbox.hides(path)
 
     def exit_status(self, status: int) -> int:
-        """The worker's own. Bubblewrap reports a signal as a shell does."""
+        """The worker's exit status. Bubblewrap reports death by a signal as 128 plus its number."""
         return 128 - status if self._sandbox and status - 128 in signal.valid_signals() else status
 
     def limits(self) -> str:
-        """What the model must know of where its cells run, if that is unusual."""
+        """Sentences that tell the model about the sandbox and the project's Python, if they are in use."""
         return "\n".join(part.limits() for part in (self._python, self._sandbox) if part)
 
     def close(self) -> None:
-        """Call it once all that was started has ended."""
+        """Call this after every process that the launcher started has ended."""
         if self._sandbox:
             self._sandbox.close()
 
     def environment(self) -> dict[str, str]:
-        """For a program that runs outside the sandbox, and so must not be one that a cell wrote."""
-        return self._inherited() | ({"PATH": self._sandbox.search_path} if self._sandbox else {})
+        """The environment for programs outside the sandbox. Its PATH has no folder that a cell can write."""
+        return self._base_environment() | ({"PATH": self._sandbox.search_path} if self._sandbox else {})
 
-    def _inherited(self) -> dict[str, str]:
+    def _base_environment(self) -> dict[str, str]:
         withheld = set(KEY_VARIABLES) - set(self._settings.pass_env)
         environment = {name: value for name, value in os.environ.items() if name not in withheld}
         if sys.prefix != sys.base_prefix:  # Otherwise `pip install` in a cell would install into Lazarus.
@@ -103,7 +103,7 @@ class Launcher:
             environment["PATH"] = os.pathsep.join(kept)
             if os.path.realpath(environment.get("VIRTUAL_ENV") or "/") == own:
                 del environment["VIRTUAL_ENV"]
-        return environment | _NOBODY_IS_WATCHING
+        return environment | _NON_INTERACTIVE
 
     def _start(
         self, command: list[str], cwd: Path, environment: dict[str, str], output: int, fds: Sequence[int] = ()

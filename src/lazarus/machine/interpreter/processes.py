@@ -1,7 +1,7 @@
-"""A child and all that it starts, as one unit that cannot outlive the host.
+"""A child process and everything that it starts, as one unit that cannot outlive the host.
 
-The unit is a POSIX session: `nohup`, `&` and new process groups stay in it, and only a deliberate `setsid`
-leaves. Run as a script, this file ends a session, so it imports nothing of Lazarus.
+The unit is a POSIX session: `nohup`, `&` and new process groups stay in it, and only `setsid` leaves it.
+When the host dies, the watchdog runs this file as a script to end the session.
 """
 
 import contextlib
@@ -11,9 +11,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-
-# The pipe closes when the host dies, however it dies. A shell costs almost no memory while it waits.
-_WATCHDOG = 'read _; kill -s KILL -- "-$0"; exec "$1" -I "$2" "$0"'
 
 
 class ProcessSession:
@@ -26,44 +23,37 @@ class ProcessSession:
         output: int,
         fds: Sequence[int] = (),
     ) -> None:
-        quiet = subprocess.DEVNULL
+        from lazarus.data.watchdog import Watchdog  # Not at the top: the script may not find the package.
+
         self.leader = subprocess.Popen(
             command,
             cwd=cwd,
             env=env,
-            stdin=quiet,
+            stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             pass_fds=fds,
             start_new_session=True,
         )
-        watchdog = ["/bin/sh", "-c", _WATCHDOG, str(self.leader.pid), sys.executable, __file__]
-        self._watchdog = subprocess.Popen(
-            watchdog,
-            cwd="/",
-            env={},
-            stdin=subprocess.PIPE,
-            stdout=quiet,
-            stderr=quiet,
-            start_new_session=True,
-        )
+        end_session = [sys.executable, "-I", __file__, str(self.leader.pid)]
+        self._watchdog = Watchdog(self.leader.pid, then=end_session)
 
     def members(self) -> set[int]:
         return _members(self.leader.pid)
 
     def innermost(self) -> int:
-        """The leader, or the program that it wraps. Call this before that has started anything itself."""
+        """The leader's pid, or in a sandbox the wrapped program's. Call it before that has children."""
         if (members := self.members()) <= {self.leader.pid}:
             return self.leader.pid
         parents = _parents(members)
         return max(parents.keys() - parents.values(), default=self.leader.pid)
 
     def started_since(self, earlier: set[int], parent: int) -> set[int]:
-        """What `parent` has started since `all_pids` gave `earlier`, and nothing that those have."""
+        """The descendants of `parent` that are new since `earlier`, except those of an older child."""
         import psutil
 
         candidates = self.members()
-        with contextlib.suppress(psutil.Error):  # Detached, but not yet let go of.
+        with contextlib.suppress(psutil.Error):  # Children that have called `setsid` count too.
             candidates |= {child.pid for child in psutil.Process(parent).children(recursive=True)}
         parents = _parents(candidates)
 
@@ -79,7 +69,7 @@ class ProcessSession:
         return set(filter(is_new, parents))
 
     def others(self, apart_from: int) -> list[str]:
-        """The commands that are running, for people and models to read."""
+        """The command lines of the running processes, except the worker `apart_from` and its wrappers."""
         if len(members := self.members()) <= 1:
             return []
         import psutil
@@ -94,21 +84,20 @@ class ProcessSession:
         return lines
 
     def end(self) -> None:
-        """Safe to call again: once the watchdog is gone, the session's id may belong to someone else."""
-        if self._watchdog.returncode is not None:
+        """Kill every member. A second call does nothing, as the session's id may be in use again."""
+        if not self._watchdog.active:
             return
         if self.members() <= {self.leader.pid}:
             self.leader.kill()
         else:
             end_all(lambda: set(_parents(self.members())), (signal.SIGTERM,))
         self.leader.wait()
-        self._watchdog.kill()
-        self._watchdog.communicate()
+        self._watchdog.cancel()
 
 
-def end_all(find: Callable[[], Collection[int]], politely: Sequence[int] = ()) -> None:
-    """Give each of the polite signals a quarter of a second to work, then kill until nothing is found."""
-    for number in politely:
+def end_all(find: Callable[[], Collection[int]], first: Sequence[int] = ()) -> None:
+    """Give each signal in `first` a quarter of a second to work, then kill until `find` finds nothing."""
+    for number in first:
         send(find(), number)
         deadline = time.monotonic() + 0.25
         while find() and time.monotonic() < deadline:

@@ -1,4 +1,4 @@
-"""A project's own interpreter: finding out what it is, and fetching the packages that the worker borrows."""
+"""A project's own interpreter: finding out its version, and installing the worker's dependencies for it."""
 
 import contextlib
 import os
@@ -21,9 +21,9 @@ from lazarus.data.text import plain
 from lazarus.worker import dependencies as lending
 
 if TYPE_CHECKING:
-    from lazarus.machine.sandbox.sandbox import Sandbox
+    from lazarus.machine.sandbox import Sandbox
 
-# Pip judges markers by the Python that it runs on, so for an older one it would leave out the last two.
+# Pip evaluates markers for the Python that runs it, so it would leave out the last two for an older target.
 _PACKAGES = (*lending.NEEDS, "exceptiongroup", "typing-extensions")
 _PROBE = """\
 import sys
@@ -34,14 +34,15 @@ if sys.version_info >= (3, 10):
 """
 
 
-class _Answer(msgspec.Struct):
+class _ProbeResult(msgspec.Struct):
     executable: str
     tag: Annotated[str, msgspec.Meta(pattern=r"\A[\w-]{1,100}\Z")]
     equipped: bool
+    """Whether the environment already has the worker's dependencies."""
 
 
 def locate(given: str) -> Path:
-    """Links are kept: a virtual environment's interpreter is a link, and works only by that name."""
+    """Links are not resolved: a virtual environment's interpreter works only through its link."""
     path = Path(given)
     if os.path.isdir(path):
         path = path / "bin/python" if os.path.lexists(path / "bin/python") else path / "bin/python3"
@@ -54,13 +55,16 @@ def locate(given: str) -> Path:
 
 
 def folders(python: Path) -> list[Path]:
-    """What a sandbox must show for `python` to run."""
+    """The paths that must be readable in a sandbox for `python` to run."""
     with contextlib.suppress(OSError):
-        _shelf().mkdir(0o700, parents=True, exist_ok=True)
-    prefixes = (python.parent.parent, python.resolve().parent.parent)
-    # A cell may have pointed the link at something hidden, so only what looks like Python is shown.
-    named, actual = (any(prefix.glob("lib/python3*")) for prefix in prefixes)
-    return [_shelf(), *([prefixes[0]] if named else []), *([prefixes[1], python] if actual else [])]
+        _packages_dir().mkdir(0o700, parents=True, exist_ok=True)
+    needed, target = [_packages_dir()], python.resolve()
+    # A cell may have pointed the link at something hidden, so only what looks like Python is made readable.
+    if any(python.parent.parent.glob("lib/python3*")):
+        needed.append(python.parent.parent)
+    if any(target.parent.parent.glob("lib/python3*")):
+        needed += [target.parent.parent, python]
+    return needed
 
 
 class ProjectPython:
@@ -73,14 +77,14 @@ class ProjectPython:
         self._sandbox = sandbox
         self.version, answer = self._probe(root)
         self.executable = Path(answer.executable or python)  # It differs if `python` is a shim.
-        if sandbox:  # Installers run outside it, and run other programs in their turn.
+        if sandbox:  # Installers run outside the sandbox, and look for other programs on PATH.
             self._environment["PATH"] = sandbox.search_path
-        lent = _shelf() / f"{answer.tag}-{zlib.crc32(' '.join(_PACKAGES).encode()):08x}"
-        if not answer.equipped and not lent.is_dir():
-            self._fetch(answer.tag, lent)
+        packages = _packages_dir() / f"{answer.tag}-{zlib.crc32(' '.join(_PACKAGES).encode()):08x}"
+        if not answer.equipped and not packages.is_dir():
+            self._fetch(answer.tag, packages)
         # What a cell compiled must never be run by a session that has no sandbox.
         bytecode = "/tmp/.cache/bytecode" if sandbox else str(paths.cache_dir() / "bytecode")
-        self._folders = [bytecode] if answer.equipped else [bytecode, str(lent)]
+        self._folders = [bytecode] if answer.equipped else [bytecode, str(packages)]
 
     def command(self, boot: Sequence[str]) -> list[str]:
         return [str(self.executable), "-B", *boot, *self._folders]
@@ -92,17 +96,17 @@ class ProjectPython:
         )
 
     def activated(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """So that `python` in a command is this one too."""
+        """The environment in which `python` in a shell command is this interpreter too."""
         folder, path = self.executable.parent, environment.get("PATH", os.defpath)
-        first = {"PATH": f"{folder}{os.pathsep}{path}"}
+        activated = {**environment, "PATH": f"{folder}{os.pathsep}{path}"}
         if os.path.isfile(folder.parent / "pyvenv.cfg"):
-            return {**environment, **first, "VIRTUAL_ENV": str(folder.parent)}
-        return {**environment, **({} if str(folder) in path.split(os.pathsep) else first)}
+            return activated | {"VIRTUAL_ENV": str(folder.parent)}
+        return dict(environment) if str(folder) in path.split(os.pathsep) else activated
 
-    def _probe(self, root: Path) -> tuple[str, _Answer]:
+    def _probe(self, root: Path) -> tuple[str, _ProbeResult]:
         command = [str(self._given), "-B", "-c", _PROBE, os.path.realpath(lending.__file__)]
-        _, said = self._run(self._sandbox.wrap(command, root) if self._sandbox else command, 30, root)
-        if found := re.search(r"^Python (\d+)\.(\d+)\n(.*)", said + "\n", re.MULTILINE):
+        _, output = self._run(self._sandbox.wrap(command, root) if self._sandbox else command, 30, root)
+        if found := re.search(r"^Python (\d+)\.(\d+)\n(.*)", output + "\n", re.MULTILINE):
             version = f"{found[1]}.{found[2]}"
             if (int(found[1]), int(found[2])) < (3, 10):
                 raise UsageError(
@@ -110,21 +114,21 @@ class ProjectPython:
                     " --python: the agent can still run the project through its shell."
                 )
             with contextlib.suppress(msgspec.DecodeError):
-                return version, msgspec.json.decode(found[3], type=_Answer)
+                return version, msgspec.json.decode(found[3], type=_ProbeResult)
         raise UsageError(
-            f"--python {self._given} does not work as a Python interpreter: {_ending(said)}. Name another."
+            f"--python {self._given} does not work as a Python interpreter: {_tail(output)}. Name another."
         )
 
     def _fetch(self, tag: str, target: Path) -> None:
-        """Into a folder of its own that is then renamed, so that others see all of it or none."""
+        """Install into a temporary folder and rename it, so that no session sees half an installation."""
         try:
             target.parent.mkdir(0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(".tmp", dir=target.parent) as scratch:
                 staged = Path(scratch, "packages")
                 options = ["--quiet", "--only-binary", ":all:", "--target", str(staged)]
-                ok, said = self._run([*self._installer(tag), *options, *_PACKAGES], 600)
+                ok, output = self._run([*self._installer(tag), *options, *_PACKAGES], 600)
                 if not ok:
-                    raise self._cannot_fetch(_ending(said))
+                    raise self._cannot_fetch(_tail(output))
                 staged.rename(target)
         except OSError as error:
             if not target.is_dir():  # Otherwise another session was quicker.
@@ -132,7 +136,7 @@ class ProjectPython:
 
     def _installer(self, tag: str) -> list[str]:
         python, options = str(self.executable), []
-        if self._sandbox:  # Our own Python stands in, which it can for another version of the same build.
+        if self._sandbox:  # `python` must not run here, so ours installs for it. That needs the same build.
             ours = "{}{}".format(*sys.version_info)
             if tag != lending.tag().replace(ours, self.version.replace(".", ""), 1):
                 raise self._cannot_fetch("for this build of Python, that takes one start without --sandbox")
@@ -141,12 +145,12 @@ class ProjectPython:
             # Copies, as a hard link would share its bytes with a project's environment.
             options += ["--link-mode", "copy", *([] if self._sandbox else ["--compile-bytecode"])]
             return [uv, "pip", "install", "--python", python, *options]
-        for pip in self._pips(python):
+        for pip in self._pip_commands(python):
             if self._run([*pip, "--version"], 60)[0]:
                 return [*pip, "install", "--no-input", "--no-user", "--disable-pip-version-check", *options]
         raise self._cannot_fetch("there is neither uv nor pip")
 
-    def _pips(self, python: str) -> Iterator[list[str]]:
+    def _pip_commands(self, python: str) -> Iterator[list[str]]:
         yield [python, "-I", "-B", "-m", "pip"]
         yield [sys.executable, "-I", "-B", "-m", "pip", "--python", python]
         for wheel in Path(sysconfig.get_path("stdlib")).glob("ensurepip/_bundled/pip-*.whl"):
@@ -155,7 +159,7 @@ class ProjectPython:
             yield [pip, "--python", python]
 
     def _run(self, command: Sequence[str], timeout: float, cwd: Path = Path("/")) -> tuple[bool, str]:
-        """By default not in the project, whose settings could send an installer to another registry."""
+        """The default `cwd` is outside the project, whose settings could point pip at another registry."""
         try:
             done = subprocess.run(
                 command,
@@ -180,9 +184,9 @@ class ProjectPython:
         )
 
 
-def _shelf() -> Path:
+def _packages_dir() -> Path:
     return paths.cache_dir() / "packages"
 
 
-def _ending(output: str) -> str:
+def _tail(output: str) -> str:
     return " ".join(plain(output).split())[-400:].rstrip(".") or "it printed nothing"

@@ -50,7 +50,7 @@ def _restrict(abi: int, writable: list[str]) -> None:
 
 
 def _cover(pid: str, rules: list[str]) -> None:
-    """Add mounts to a sandbox from outside it."""
+    """Add read-only or hiding mounts to a running sandbox, from outside it."""
     mounts = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
     for namespace in (fcntl.ioctl(mounts, _GET_OWNING_USER_NAMESPACE), mounts):
         _call(namespace, 0, function="setns")
