@@ -105,6 +105,19 @@ def test_changes_have_kinds_and_line_counts(checkpoints):
     assert checkpoints.take() == after
 
 
+def test_later_edits_and_deletions_are_told_from_earlier_ones(checkpoints):
+    for name in ("early", "late", "folder/deleted"):
+        write(name)
+    moment = os.stat("folder/deleted").st_ctime
+    wait_for(lambda: write("late") or os.stat("late").st_ctime > moment)
+    os.utime("late", (0, 0))
+    os.remove("folder/deleted")
+    assert checkpoints.changed_after(["early", "late", "folder/deleted"], moment) == [
+        "late",
+        "folder/deleted",
+    ]
+
+
 def test_an_empty_project_has_a_checkpoint(checkpoints):
     empty = checkpoints.take()
     write("a/b/c")

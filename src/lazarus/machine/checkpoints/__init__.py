@@ -4,6 +4,7 @@ We ask the user's repository only for its list of files. We read and write the f
 attribute, filter or hook can change their bytes.
 """
 
+import os
 import threading
 from collections.abc import Collection, Generator
 from contextlib import contextmanager
@@ -54,6 +55,11 @@ class Checkpoints:
         with _as_checkpoint_error():
             return comparing.changes(Store(self._root), before, after)
 
+    def changed_after(self, paths: Collection[str], moment: float) -> list[str]:
+        """Those of `paths` that changed on disk after `moment`, which is in seconds since the epoch."""
+        with _as_checkpoint_error():
+            return [path for path in paths if _last_change(self._root / path) > moment]
+
     def diff(self, before: str, after: str) -> str:
         """`changes` as a unified diff of bounded size."""
         with _as_checkpoint_error():
@@ -83,6 +89,11 @@ def forget(root: Path, session_ids: Collection[str]) -> None:
         if store.path.exists():
             with store.locked():
                 store.forget(session_ids)
+
+
+def _last_change(path: Path) -> float:
+    """The ctime, which no program can set back. If the file was deleted, use its nearest existing parent."""
+    return next(os.lstat(place).st_ctime for place in (path, *path.parents) if os.path.lexists(place))
 
 
 @contextmanager

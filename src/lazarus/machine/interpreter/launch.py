@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lazarus.data.errors import LazarusError
-from lazarus.data.settings import KEY_VARIABLES, Settings
+from lazarus.data.providers import KEY_VARIABLES
+from lazarus.data.settings import Settings
 from lazarus.machine.interpreter.processes import ProcessSession
 from lazarus.worker.environment import BASH, for_commands
 
