@@ -37,7 +37,7 @@ class Checkpoints:
         # A home folder can be a repository, and undo must never roll back a journal or a token.
         exclude = (*self._exclude, *own_dirs())
         with _as_checkpoint_error():
-            scan = scanning.scan(self._root, exclude, stop)
+            scan = scanning.Scan(self._root, exclude, stop)
             store = Store(self._root, stop)
             with store.locked():
                 checkpoint = saving.save(store, scan)

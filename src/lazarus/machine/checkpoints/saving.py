@@ -45,7 +45,7 @@ def save(store: Store, scan: Scan) -> str:
     except GitError:
         store.cache.unlink(missing_ok=True)  # It may name a lost object, so the next try goes without it.
         raise
-    tree = b"" if answer[1] == b"missing" else answer[3]
+    tree = b"" if answer[1] == b"missing" else answer[3]  # An empty project has no tree.
     last = _Cache(answer[0].decode(), tree, scan.stamps, msgspec.msgpack.encode(scan.metadata))
     store.write(store.cache, msgspec.msgpack.encode(last), durable=False)
     return last.checkpoint

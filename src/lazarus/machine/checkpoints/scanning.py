@@ -33,17 +33,22 @@ _OPTIONS = (
 
 
 class Scan:
-    def __init__(self, root: bytes, excluded: set[bytes], stop: threading.Event) -> None:
+    """The constructor walks the project. It treats the folders in `exclude` as ignored."""
+
+    def __init__(self, root: Path, exclude: Iterable[Path], stop: threading.Event) -> None:
+        if not os.path.lexists(root / ".git"):
+            raise CheckpointError("this folder is not in a git repository")
         self.stamps: dict[bytes, bytes] = {}
         """The files to save, in folder order. A stamp packs a file's inode, size, times and mode."""
         self.metadata = Metadata({}, {}, {}, {})
-        self._root = root
-        self._excluded = excluded
+        self._root = os.path.join(os.fsencode(os.path.realpath(root)), b"")
+        self._excluded = {os.fsencode(os.path.realpath(path)) for path in exclude}
         self._stop = stop
         self._recent = time.time_ns() - _TIMESTAMP_RESOLUTION_NS
         self._size = 0
+        self._add_repository(b"")
 
-    def add_repository(self, top: bytes) -> None:
+    def _add_repository(self, top: bytes) -> None:
         """`top` is empty for the project itself, and otherwise ends in a slash."""
         names = self._git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
         if len(self.stamps) + len(names) > COUNT_LIMIT:
@@ -67,7 +72,7 @@ class Scan:
 
     def _add_nested(self, top: bytes) -> None:
         try:
-            self.add_repository(top)
+            self._add_repository(top)
         except GitError:
             self.metadata.ignored[top] = None
 
@@ -114,9 +119,8 @@ class Scan:
         if regular and mode & 0o7777 not in (0o644, 0o755):
             self.metadata.modes[path] = mode & 0o7777
         is_old = 0 <= modified < self._recent and 0 <= changed < self._recent
-        self.stamps[path] = (
-            _STAMP.pack(status.st_ino, size, modified, changed, mode) if is_old else TOO_RECENT
-        )
+        stamp = _STAMP.pack(status.st_ino, size, modified, changed, mode) if is_old else TOO_RECENT
+        self.stamps[path] = stamp
         return True
 
     def _ignored(self, top: bytes, folders: list[bytes]) -> set[bytes]:
@@ -142,12 +146,3 @@ class Scan:
         if len(output) > limit:
             raise CheckpointError("the project has too many files that are not ignored")
         return output.split(b"\0")[:-1]
-
-
-def scan(root: Path, exclude: Iterable[Path], stop: threading.Event) -> Scan:
-    if not os.path.lexists(root / ".git"):
-        raise CheckpointError("this folder is not in a git repository")
-    excluded = {os.fsencode(os.path.realpath(path)) for path in exclude}
-    result = Scan(os.path.join(os.fsencode(os.path.realpath(root)), b""), excluded, stop)
-    result.add_repository(b"")
-    return result

@@ -85,9 +85,8 @@ class Store:
     def metadata(self, checkpoint: str) -> Metadata:
         if self._is_set_up() and re.fullmatch("[0-9a-f]{40}", checkpoint):
             with suppress(GitError, msgspec.DecodeError):
-                return msgspec.msgpack.decode(
-                    self.git("cat-file", "blob", f"{checkpoint}:facts"), type=Metadata
-                )
+                encoded = self.git("cat-file", "blob", f"{checkpoint}:facts")
+                return msgspec.msgpack.decode(encoded, type=Metadata)
         raise CheckpointError(
             f"the checkpoint is not in {self.path}: it was removed, or the project has moved"
         )
@@ -114,7 +113,7 @@ class Store:
 
     def repack_if_needed(self) -> None:
         """Each checkpoint adds a pack, and git slows down with hundreds."""
-        if sum(name.endswith(".pack") for name in os.listdir(self._packs)) > _MAX_PACKS:
+        if len(list(self._packs.glob("*.pack"))) > _MAX_PACKS:
             with suppress(CheckpointError):  # The new checkpoint is saved even if this fails.
                 self._repack()
 
@@ -182,10 +181,9 @@ class Store:
 
     def _remove_leftovers(self) -> None:
         """Remove what an interrupted git left."""
-        crashes = [self.path / name for name in os.listdir(self.path) if name.startswith("fast_import_crash")]
-        partial = [n for n in os.listdir(self._packs) if n.startswith("tmp_") or n.endswith(".keep")]
-        for path in (*crashes, *(self._packs / name for name in partial)):
-            path.unlink()
+        for pattern in ("fast_import_crash*", "objects/pack/tmp_*", "objects/pack/*.keep"):
+            for path in self.path.glob(pattern):
+                path.unlink()
 
     def _session(self, session_id: str) -> Path:
         return self.path / "sessions" / (re.sub(r"[^\w-]", "_", session_id) or "_")

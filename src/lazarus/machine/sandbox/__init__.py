@@ -48,28 +48,25 @@ _VARIABLES = {
 # their session, which has no terminal. User namespaces are off, as a cell could escape the mounts in one.
 _ISOLATION = ("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL")
 _SYSCALLS_SCRIPT = (os.path.realpath(sys.executable), "-I", "-S", "-B", os.path.realpath(syscalls.__file__))
-_OR_NO_SANDBOX = "or run without --sandbox."
+_OR_OMIT = "or run without --sandbox."
 
 
 class Sandbox:
     def __init__(self, settings: Settings, root: Path, session: Path, needed: Sequence[Path]) -> None:
         """`needed` are folders that stay readable even in a hidden one. Raises `UsageError`."""
         if sys.platform != "linux":
-            raise UsageError(
-                f"The sandbox needs Linux. Use a container or a virtual machine, {_OR_NO_SANDBOX}"
-            )
+            raise UsageError(f"The sandbox needs Linux. Use a container or a virtual machine, {_OR_OMIT}")
         self._settings = settings
         self._root = root
-        self._writable = [
-            *([root] if settings.sandbox == "workspace" else []),
-            *map(Path, settings.allow_write),
-        ]
+        self._writable = [Path(folder) for folder in settings.allow_write]
+        if settings.sandbox == "workspace":
+            self._writable.insert(0, root)
         self._check_settings()
         self.search_path = paths.search_path(root, *self._writable)
         if (bwrap := shutil.which("bwrap", path=self.search_path)) is None:
-            raise UsageError(f"The sandbox needs bwrap. Install the package bubblewrap, {_OR_NO_SANDBOX}")
+            raise UsageError(f"The sandbox needs bwrap. Install the package bubblewrap, {_OR_OMIT}")
         self._bwrap = bwrap
-        self._installation = _installation(allow_write=settings.allow_write)
+        self._installation = _installation(settings.allow_write)
         self._landlock = syscalls.landlock_version()
         self._cleanup = contextlib.ExitStack()
         weakref.finalize(self, self._cleanup.close)
@@ -82,18 +79,18 @@ class Sandbox:
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
-                raise UsageError(f"The sandbox cannot start: {error}. Mend that, {_OR_NO_SANDBOX}") from None
+                raise UsageError(f"The sandbox cannot start: {error}. Mend that, {_OR_OMIT}") from None
             raise
 
     def wrap(self, command: Sequence[str], cwd: Path) -> list[str]:
         sockets = self._sockets() if self._landlock < syscalls.PATH_SOCKETS else ()
-        restrict = [*_SYSCALLS_SCRIPT, "restrict", str(self._landlock)]
-        return [
-            *(self._bwrap, *_ISOLATION, *(["--share-net"] if self._settings.allow_network else [])),
-            *self._mounts.options(sockets),
-            *(word for name, value in _VARIABLES.items() for word in ("--setenv", name, value)),
-            *("--chdir", str(cwd), "--", *restrict, *map(str, self._mounts.writable()), "--", *command),
-        ]
+        options = [*_ISOLATION, *self._mounts.options(sockets), "--chdir", str(cwd)]
+        if self._settings.allow_network:
+            options.append("--share-net")
+        for name, value in _VARIABLES.items():
+            options += ["--setenv", name, value]
+        restrict = [*_SYSCALLS_SCRIPT, "restrict", str(self._landlock), *map(str, self._mounts.writable())]
+        return [self._bwrap, *options, "--", *restrict, "--", *command]
 
     def restore_mounts(self, pid: int) -> None:
         """Protect paths that were replaced or created from outside, as `git config` and editors do."""
@@ -145,14 +142,13 @@ class Sandbox:
         mounts.set("read", session.journal, session.jobs)
         mounts.set("write", session.snapshots)
 
-        relied_on = [*own_dirs, session.jobs, session.snapshots]
-        for part in dict.fromkeys(
-            part for repository in repositories for part in repository.protected_paths()
-        ):
-            relied_on.append(part.path)
-            if mounts.access(path := real(part.path)) == "write" and path not in map(real, self._writable):
-                create_if_missing(part, self._cleanup)
+        protected = dict.fromkeys(entry for each in repositories for entry in each.protected_paths())
+        for entry in protected:
+            path = real(entry.path)
+            if mounts.access(path) == "write" and path not in map(real, self._writable):
+                create_if_missing(entry, self._cleanup)
                 mounts.set("read", path)
+        relied_on = [*own_dirs, session.jobs, session.snapshots, *(entry.path for entry in protected)]
         for path in (self._root, *self._writable, *relied_on):
             self._refuse_writable_links(path)
 
@@ -179,7 +175,7 @@ class Sandbox:
                 way = "use core.hooksPath" if link.name == "hooks" else f"name {real(path)} itself"
                 raise UsageError(
                     f"The sandbox cannot rely on {path}: a cell could change the link {link}."
-                    f" Do without the link ({way}), {_OR_NO_SANDBOX}"
+                    f" Do without the link ({way}), {_OR_OMIT}"
                 )
 
     def _sockets(self) -> Iterator[Path]:
@@ -203,7 +199,7 @@ class Sandbox:
         if trial.returncode:
             raise UsageError(
                 f"The sandbox cannot start: {output.rstrip('.')}. It needs bubblewrap 0.8 or later, and user"
-                f" namespaces, which containers and AppArmor may forbid. Allow them, {_OR_NO_SANDBOX}"
+                f" namespaces, which containers and AppArmor may forbid. Allow them, {_OR_OMIT}"
             )
 
 

@@ -82,9 +82,8 @@ class Repository:
                 yield ProtectedPath(origin.parent / os.path.expanduser(value))
         for place in hooks:
             yield ProtectedPath(place, None)
-            yield from (
-                ProtectedPath(hook) for hook in place.glob("*") if hook.is_symlink() and hook.exists()
-            )
+            linked = (hook for hook in place.glob("*") if hook.is_symlink() and hook.exists())
+            yield from map(ProtectedPath, linked)
 
     def _work_trees(self, folder: Path) -> list[Path]:
         if back := _path_in(folder / "gitdir"):
