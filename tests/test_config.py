@@ -106,7 +106,7 @@ def test_case_dashes_and_spaces_are_forgiven(file, monkeypatch):
 
 @pytest.mark.parametrize(
     ("given", "seconds"),
-    [(90, 90), ("0.5", 0.5), ("90s", 90), ("10M", 600), ("1h 30m", 5400), ("1.5h", 5400)],
+    [(90, 90), ("0.5", 0.5), ("90s", 90), ("10M", 600), ("1h 30m", 5400), ("1.5h", 5400), ("2d 1h", 176400)],
 )
 def test_durations(given, seconds):
     assert load({"max_time": given}).max_time == seconds

@@ -3,26 +3,25 @@
 No settings file in a repository is read: a clone must not be able to redirect keys or start programs.
 """
 
-import math
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, Literal, cast, get_args, get_origin
+from typing import Any, Literal, Union, cast, get_args, get_origin
 
 import msgspec
 
 from lazarus.data import decoding, paths
 from lazarus.data.errors import UsageError
-from lazarus.data.settings import McpServer, Settings
+from lazarus.data.settings import Amount, Count, McpServer, Seconds, Settings, Text, Texts
 
 _VERSION = 1
 _FILE_LIMIT = 2**20
 _TYPES: dict[str, Any] = Settings.__annotations__
-_LISTS = [key for key, kind in _TYPES.items() if get_origin(kind) is tuple]
 _PATH_LISTS = ("allow_write", "hide")
-_DURATIONS = ("max_time", "idle_timeout", "timeout")
-_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+_DURATION = re.compile(r"\s*".join(rf"(?:([\d.]+)\s*{unit})?" for unit in ("d", "h", "m(?:in)?", "s")))
+_TRUE_WORDS, _FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+_SWITCH_WORDS = dict.fromkeys(_TRUE_WORDS, True) | dict.fromkeys(_FALSE_WORDS, False)
 
 _Layer = dict[str, Any]
 
@@ -50,8 +49,8 @@ def _from_file() -> _Layer:
     if not os.path.lexists(path):
         return {}
     table = _read_toml(path)
-    for key in [key for key in table if _plain(key) == "version"]:
-        version = _convert("version", table.pop(key), int, f"version in {path}")
+    for key in [key for key in table if _snake_case(key) == "version"]:
+        version = _convert("version", table.pop(key), Count, f"version in {path}")
         if version > _VERSION:
             raise UsageError(
                 f"{path} is in format version {version}, and this release reads version {_VERSION}. "
@@ -90,8 +89,8 @@ def _from_environment() -> _Layer:
     for name, value in os.environ.items():
         if not name.startswith("LAZARUS_") or not value.strip():
             continue
-        key = _plain(name.removeprefix("LAZARUS_"))
-        if key in (*_LISTS, "mcp"):
+        key = _snake_case(name.removeprefix("LAZARUS_"))
+        if get_origin(_TYPES.get(key)) in (tuple, dict):
             raise UsageError(f"{name} is not read. Unset it, and set {key} in config.toml.")
         if key in _TYPES:
             layer[key] = _convert(key, value, _TYPES[key], name)
@@ -102,13 +101,14 @@ def _from_environment() -> _Layer:
 
 
 def _layer(given: Mapping[str, object], source: str = "", types: Mapping[str, Any] = _TYPES) -> _Layer:
-    """`given`, checked and converted. With no `source`, it came from flags."""
+    """Check and convert the settings in `given`. Without a `source`, they came from flags."""
     layer: _Layer = {}
     for name, value in given.items():
-        key = _plain(name)
+        key = _snake_case(name)
         where = f"{key} in {source}" if source else "--" + key.replace("_", "-")
         if key not in types:
-            raise UsageError(f"Unknown setting {name!r}{source and ' in '}{source}. {_advice(key, types)}")
+            place = f" in {source}" if source else ""
+            raise UsageError(f"Unknown setting {name!r}{place}. {_advice(key, types)}")
         if key in layer:
             raise UsageError(f"{where} is set twice. Remove one.")
         if value is None:
@@ -150,40 +150,19 @@ def _table(value: object, where: str) -> Mapping[str, object]:
 
 
 def _convert(key: str, value: object, kind: Any, where: str) -> Any:
-    # The plain type inside `Annotated[...] | None`.
-    while get_origin(kind) not in (None, Literal, tuple, dict):
+    if get_origin(kind) is Union:  # `X | None`
         kind = get_args(kind)[0]
     if get_origin(kind) is Literal:
         return _choice(key, value, get_args(kind), where)
-    if get_origin(kind) in (tuple, dict):
-        return _collection(key, value, kind, where)
-    if kind is str:
-        text = _text(value, where)
-        if key == "python":
-            return _interpreter(os.path.expanduser(text))
-        return os.path.expanduser(text) if key == "command" else text
-    word = str(value).strip().lower()
-    if kind is bool:
-        if word not in _YES + _NO:
-            raise UsageError(f"{where} must be true or false, not {_shown(value)}.")
-        return word in _YES
-    number = _seconds(word) if key in _DURATIONS else _number(word)
-    if not 0 < number < math.inf or (kind is int and not number.is_integer()):
-        wanted = "a whole number" if kind is int else "a number"
-        wanted = "a time (90s, 10m, 1h30m or seconds)" if key in _DURATIONS else wanted
-        raise UsageError(f"{where} must be {wanted} above zero, not {_shown(value)}.")
-    return kind(number)
-
-
-def _interpreter(name: str) -> str:
-    """Absolute, for a resume elsewhere. Links stay: a virtual environment's interpreter is one."""
-    import shutil
-
-    return os.path.abspath(name if os.path.lexists(name) else shutil.which(name) or name)
+    normalize, complaint = _KINDS[kind]
+    try:
+        return _resolve_paths(key, msgspec.convert(normalize(value), kind))
+    except ValueError:
+        raise UsageError(complaint.format(where=where, value=_shown(value))) from None
 
 
 def _choice(key: str, value: object, choices: tuple[str, ...], where: str) -> str:
-    word = _plain(str(value)).replace("_", "-")
+    word = _snake_case(str(value)).replace("_", "-")
     if word in choices:
         return word
     if (key, word) == ("provider", "codex"):
@@ -196,43 +175,60 @@ def _choice(key: str, value: object, choices: tuple[str, ...], where: str) -> st
     raise UsageError(f"{where} must be one of {', '.join(choices)}, not {_shown(value)}.{advice}")
 
 
-def _collection(key: str, value: object, kind: Any, where: str) -> Any:
-    if key in _LISTS:
-        items = cast("list[object]", value) if isinstance(value, list | tuple) else [value]
-        texts = [_text(item, f"Each entry of {where}") for item in items]
+def _resolve_paths(key: str, value: Any) -> Any:
+    """Make paths absolute, so that a session can be resumed from another folder."""
+    if key in _PATH_LISTS:
         # What a link led to stays hidden on resume, even if a cell has changed the link since.
         absolute = os.path.realpath if key == "hide" else os.path.abspath
-        return tuple(absolute(os.path.expanduser(t)) if key in _PATH_LISTS else t for t in texts)
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError:
-        # The value is not shown: a header or a variable may hold a secret.
-        shape = 'a list such as ["a", "b"]' if get_origin(kind) is tuple else 'a table such as { NAME = "a" }'
-        raise UsageError(f"{where} must be {shape}, with every value in quotes.") from None
+        return tuple(absolute(os.path.expanduser(path)) for path in value)
+    if key == "python":  # Links are not followed, because a virtual environment's interpreter is one.
+        import shutil
+
+        name = os.path.expanduser(str(value))
+        return os.path.abspath(name if os.path.lexists(name) else shutil.which(name) or name)
+    return os.path.expanduser(value) if key == "command" else value
 
 
-def _text(value: object, where: str) -> str:
-    if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
-        raise UsageError(f"{where} must be text that is not empty, not {_shown(value)}.")
-    return str(value).strip()
+def _switch(value: object) -> bool | None:
+    return _SWITCH_WORDS.get(str(value).strip().lower())
 
 
-def _number(word: str) -> float:
-    try:
-        return float(word)
-    except ValueError:
-        return math.nan
+def _number(value: object) -> float:
+    number = float(str(value))
+    return int(number) if number.is_integer() else number
 
 
-def _seconds(word: str) -> float:
-    match = re.fullmatch(r"(?:([\d.]+)\s*h)?\s*(?:([\d.]+)\s*m(?:in)?)?\s*(?:([\d.]+)\s*s)?", word)
-    if not match:
-        return _number(word)
-    hours, minutes, seconds = map(_number, match.groups("0"))
-    return 3600 * hours + 60 * minutes + seconds
+def _seconds(value: object) -> float:
+    if match := _DURATION.fullmatch(str(value).strip().lower()):
+        days, hours, minutes, seconds = map(float, match.groups("0"))
+        return 86400 * days + 3600 * hours + 60 * minutes + seconds
+    return _number(value)
 
 
-def _plain(name: str) -> str:
+def _text(value: object) -> object:
+    return str(value).strip() if isinstance(value, str | Path) else value
+
+
+def _texts(value: object) -> list[object]:
+    items = cast("list[object]", value) if isinstance(value, list | tuple) else [value]
+    return [_text(item) for item in items]
+
+
+# For each type: how to tidy what people type before msgspec checks it, and what to say if it is refused.
+# The last two don't show the value, because an argument, a header or a variable may hold a secret.
+_KINDS: dict[Any, tuple[Callable[[object], object], str]] = {
+    bool: (_switch, "{where} must be true or false, not {value}."),
+    Count: (_number, "{where} must be a whole number above zero, not {value}."),
+    Amount: (_number, "{where} must be a number above zero, not {value}."),
+    Seconds: (_seconds, "{where} must be a time (90s, 10m, 1h30m, 2d or seconds) above zero, not {value}."),
+    Text: (_text, "{where} must be text that is not empty, not {value}."),
+    Texts: (_texts, "Each entry of {where} must be text that is not empty, not {value}."),
+    tuple[str, ...]: (lambda value: value, '{where} must be a list of quoted values, such as ["a", "b"].'),
+    dict[str, str]: (lambda value: value, '{where} must be a table of quoted values: {{ NAME = "a" }}.'),
+}
+
+
+def _snake_case(name: str) -> str:
     return "_".join(name.lower().replace("-", " ").split())
 
 
