@@ -244,3 +244,12 @@ def test_a_full_disk_leaves_the_last_good_snapshot_and_the_interpreter(run, valu
     full = "import os, resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
     outputs = run("x = 1", full, f"x = {value}", "len(x)", "os._exit(1)", "revive(); x")
     assert outputs[3] == "100000" and outputs[5].endswith("\n1")
+
+
+def test_every_module_name_that_a_stored_snapshot_may_hold_still_loads(across_a_resume):
+    names = ["shell.Result", "recall.Hits", "mcp.Server", "editing.edit", "images.show_image", "host.call"]
+    names += ["memory.Memory", "pickling.cached", "helpers.shell.Result", "variables.pickling.import_with"]
+    pickles = ["c_lazarus.{}\n{}\n.".format(*name.rsplit(".", 1)).encode() for name in names]
+    load = f"import pickle; [pickle.loads(data).__name__ for data in {pickles}] == "
+    load += repr([name.rpartition(".")[2] for name in names])
+    assert across_a_resume(["x = 1"], "revive()", load)[-1] == "True"

@@ -49,13 +49,14 @@ def test_nothing_waits_for_a_person(run):
     assert "os.chdir" in cd
 
 
-def test_the_projects_venv_is_first_on_path_and_ours_is_not_there(start, model, project, monkeypatch):
+def test_the_projects_venv_is_first_on_path_and_ours_is_not_there(start, model, project, home, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(home / "lazarus-venv"))  # As if Lazarus were installed there.
     ours = os.path.join(sys.prefix, "bin")
     monkeypatch.setenv("PATH", f"{ours}:{os.environ['PATH']}")
     monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)
     show = "!echo $PATH $VIRTUAL_ENV"
     before, _, after = results(play(start(), model, show, "!mkdir -p .venv/bin", show))
-    assert sys.prefix == sys.base_prefix or sys.prefix not in before
+    assert "/usr/bin" in before and sys.prefix not in before
     assert after.startswith(f"{project}/.venv/bin:") and after.endswith(f" {project}/.venv")
 
 
