@@ -1,10 +1,19 @@
+import codecs
 import os
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lazarus.machine.services import SERVICES
+from lazarus.worker import host
 from lazarus.worker.helpers.files import EditError, edit
+
+
+@pytest.fixture(autouse=True)
+def services(monkeypatch):
+    """For the tests that call `edit` in this process, where there is no channel to a host."""
+    monkeypatch.setattr(host, "call", lambda service, **arguments: {"result": SERVICES[service](**arguments)})
 
 
 @pytest.fixture
@@ -18,6 +27,21 @@ def test_encoding_and_line_ends_are_kept(file, encoding, newline):
     file.write_bytes("é one\ntwo\nthree".replace("\n", newline).encode(encoding))
     edit(file, "one\ntwo", "ü\n€\n2")
     assert file.read_bytes() == "é ü\n€\n2\nthree".replace("\n", newline).encode(encoding)
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_cell_edits_a_wide_file_in_its_own_byte_order(run, project, encoding, mark):
+    (project / "wide").write_bytes(f"{mark}one and two\n".encode(encoding))
+    run("edit('wide', 'two', 'zwölf')")
+    assert (project / "wide").read_bytes() == f"{mark}one and zwölf\n".encode(encoding)
+
+
+@pytest.mark.parametrize("rest", [b"", b"\xc3\xa9 \x93", b"\0\0\0", codecs.BOM_UTF8])
+def test_utf_8_with_stray_bytes_is_edited_as_utf_8(file, rest):
+    file.write_bytes(b"old " + rest)
+    edit(file, "old", "né")
+    assert file.read_bytes() == "né ".encode() + rest
 
 
 def test_a_declared_encoding_is_used(file):

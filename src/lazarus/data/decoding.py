@@ -7,13 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+_UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_ESCAPES_AS_WINDOWS_1252 = {0xDC00 + n: bytes([n]).decode("cp1252", "replace") for n in range(128, 256)}
 
 
 class Decoded(Struct, frozen=True):
@@ -47,27 +42,30 @@ def read(path: Path, limit: int) -> Decoded:
 def decode(data: bytes, *, cut: bool = False) -> Decoded:
     encoding = encoding_of(data)
     decoder = codecs.getincrementaldecoder(encoding)("surrogateescape" if encoding == "utf-8" else "replace")
-    text = decoder.decode(data, final=not cut)
+    escaped = decoder.decode(data, final=not cut)
     # Byte by byte, so that one pasted legacy character doesn't garble a file that is otherwise UTF-8.
-    legacy = {
-        ord(escape): bytes([ord(escape) - 0xDC00]).decode("cp1252", "replace")
-        for escape in set(text)
-        if "\udc80" <= escape <= "\udcff"
-    }
-    text = text.translate(legacy).replace("\ufeff", "").rstrip("\0\x1a")
+    whole = escaped.translate(_ESCAPES_AS_WINDOWS_1252)
+    text = whole.replace("\ufeff", "").rstrip("\0\x1a")
     if "\0" in text:
         raise UnreadableError("it holds NUL bytes, so it is not text")
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    return Decoded(text, cut, guessed=bool(legacy))
+    return Decoded(text, cut, guessed=whole != escaped)
 
 
 def encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows by the zero half of each ASCII character.
-    start = data[:1024].rstrip(b"\0")
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > max(len(start) // 16, 4 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+    """Which form of Unicode `data` is in. Legacy encodings are not guessed: a short file gives no clue."""
+    import chardet
+
+    # Trailing NULs are padding. A window that ends before the data may end in the middle of a character.
+    window = max(1, min(len(data.rstrip(b"\0")), 1020))
+    found = chardet.detect(
+        data + b"\0",
+        max_bytes=window,
+        include_encodings=_UNICODE,
+        no_match_encoding="utf-8",
+        compat_names=False,
+    )
+    encoding = found["encoding"] or "utf-8"
+    if encoding in ("utf-16", "utf-32"):  # With the byte order named, the text can be written back as it was.
+        encoding += "-le" if data.startswith(codecs.BOM_LE) else "-be"
+    return encoding

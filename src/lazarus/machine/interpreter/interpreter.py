@@ -15,6 +15,7 @@ from lazarus.machine.interpreter.launch import Launcher
 from lazarus.machine.interpreter.logs import Log
 from lazarus.machine.interpreter.output import shape
 from lazarus.machine.interpreter.supervisor import Services, WithDescriptor, Worker
+from lazarus.machine.services import SERVICES
 from lazarus.worker.protocol import IMAGE_BYTES, IMAGE_SIDE, MOST_IMAGES
 
 _REMEMBERED_JOBS = 100
@@ -32,6 +33,7 @@ class Interpreter:
         self._launcher = launcher
         self._cwd = cwd
         self._services = {
+            **SERVICES,
             **services,
             "show_image": self._keep_image,
             "open_log": self._open_log,

@@ -1,5 +1,6 @@
 """`edit`: replace one piece of a file and leave every other byte alone."""
 
+import base64
 import codecs
 import contextlib
 import difflib
@@ -11,18 +12,11 @@ import stat
 import tempfile
 import tokenize
 
-from .. import report
+from .. import host, report
 
 _LARGEST = 64 << 20
 _DIFF_LINES = 40
 _REPORTED_DIFF_LINES = 200
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 _NEWLINE = re.compile(r"\r?\n")
 
 
@@ -44,7 +38,7 @@ def edit(path: str | os.PathLike[str], old: str, new: str) -> None:
         raise EditError(f"{path} is not a regular file of at most {_LARGEST >> 20} MiB")
     with open(target, "r+b") as file:  # For writing too: replacing it would get round a read-only mode.
         data = file.read()
-    encoding = _encoding(data)
+    encoding = _encoding(data, old)
     before = data.decode(encoding, "surrogateescape")
     start, end = _only_match(before, old, path)
     nearest_end = _NEWLINE.search(before, start) or _NEWLINE.search(before)
@@ -58,25 +52,45 @@ def edit(path: str | os.PathLike[str], old: str, new: str) -> None:
     _report(path, before, after, start, len(before) - end)
 
 
-def _encoding(data: bytes) -> str:
+def _encoding(data: bytes, old: str) -> str:
     """An encoding that gives `data` back exactly. A BOM is decoded as a character, and so is kept."""
-    candidates = [name for bom, name in _BOMS if data.startswith(bom)]
-    with contextlib.suppress(SyntaxError, UnicodeError):
-        first_lines = data[:500].decode("ascii", "ignore").encode()
-        declared = tokenize.detect_encoding(io.BytesIO(first_lines).readline)[0]
-        candidates += [declared] if declared != "utf-8" else []
     # UTF-8 with a few stray bytes is still UTF-8.
-    if data.isascii() or not data.decode("utf-8", "ignore").isascii():
-        candidates.append("utf-8")
-    for name in (*candidates, "cp1252"):
+    usual = "utf-8" if data.isascii() or not data.decode("utf-8", "ignore").isascii() else "cp1252"
+    for name in filter(None, (_wide_encoding(data, old), _declared_encoding(data), usual)):
         with contextlib.suppress(UnicodeError, LookupError):
             if data.decode(name, "surrogateescape").encode(name, "surrogateescape") == data:
                 return name
     return "latin-1"
 
 
+def _wide_encoding(data: bytes, old: str) -> str | None:
+    """UTF-16 or UTF-32, if the host detects one and either a BOM or a match for `old` confirms it."""
+    # They have a NUL or a BOM. Other files don't need the host, so a forked process can edit them too.
+    if 0 not in data[:1024] and 0xFF not in data[:2]:
+        return None
+    name = host.call("encoding_of", start=base64.b64encode(data[:1024]).decode())["result"]
+    text = data.decode(name, "replace")
+    return name if name != "utf-8" and (text.startswith("\ufeff") or _pattern(old).search(text)) else None
+
+
+def _declared_encoding(data: bytes) -> str | None:
+    """The encoding that a BOM for UTF-8 or a comment such as `# coding: latin-1` names."""
+    if data.startswith(codecs.BOM_UTF8):
+        return "utf-8"
+    first_lines = io.BytesIO(data[:500].decode("ascii", "ignore").encode())
+    with contextlib.suppress(SyntaxError, UnicodeError):
+        if (name := tokenize.detect_encoding(first_lines.readline)[0]) != "utf-8":
+            return name
+    return None
+
+
+def _pattern(old: str) -> re.Pattern[str]:
+    """Matches `old` with either kind of line end."""
+    return re.compile(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, _NEWLINE.split(old))))
+
+
 def _only_match(text: str, old: str, path: object) -> tuple[int, int]:
-    pattern = re.compile(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, _NEWLINE.split(old))))
+    pattern = _pattern(old)
     matches: list[re.Match[str]] = []
     while len(matches) < 6 and (match := pattern.search(text, matches[-1].start() + 1 if matches else 0)):
         matches.append(match)
