@@ -1,7 +1,7 @@
 """Run as a script: loads this folder as a package under a name that no project's package can shadow.
 
-Its arguments are two descriptors, and under a project's own interpreter, a folder for bytecode and perhaps
-a folder of packages to borrow.
+Its arguments are the descriptors of the two channels. Under a project's own interpreter it also gets a folder
+for bytecode and, if that interpreter lacks our dependencies, a folder that has them.
 """
 
 import gc
@@ -29,7 +29,7 @@ def _adapt_to_project_python(bytecode: str, packages: str = "") -> None:
     path, loaded = list(sys.path), set(sys.modules)
     try:
         _load("server")
-    except Exception:  # Something of the project's breaks IPython, whatever its version says.
+    except Exception:  # One of the project's packages breaks IPython. Try again with ours first.
         for name in sys.modules.keys() - loaded:
             del sys.modules[name]
         sys.path.insert(0, packages)
@@ -38,7 +38,7 @@ def _adapt_to_project_python(bytecode: str, packages: str = "") -> None:
 
 
 if __name__ == "__main__":
-    gc.disable()  # Loading makes no garbage worth looking for.
+    gc.disable()  # Importing makes little garbage, and is faster without the collector.
     folder = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     spec = importlib.util.spec_from_file_location(PACKAGE, os.path.join(folder, "__init__.py"))

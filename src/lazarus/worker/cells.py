@@ -1,4 +1,4 @@
-"""IPython, less the habits that suit a person at a prompt and mislead a model."""
+"""Runs cells in IPython, with the interactive conveniences that would mislead a model turned off."""
 # Much of IPython has no type information.
 # pyright: reportUnknownMemberType=false, reportUnknownVariableType=false, reportIncompatibleMethodOverride=false
 
@@ -28,7 +28,7 @@ from .helpers.shell import Result, sh
 if TYPE_CHECKING:
     import asyncio
 
-_MACHINERY = tuple(os.path.dirname(file) + os.sep for file in (__file__, IPython.__file__))
+_HIDDEN_IN_TRACEBACKS = tuple(os.path.dirname(file) + os.sep for file in (__file__, IPython.__file__))
 _OUR_MODULE = re.compile(rf"^{__package__}\.(\w+\.)+", re.MULTILINE)
 
 
@@ -78,9 +78,9 @@ class Cells(InteractiveShell):
         shell.user_ns.update(exit=sys.exit, quit=sys.exit)
         magics: Any = shell.magics_manager
         for name in ("bash", "sh"):
-            magics.register_function(_script, "cell", name)
+            magics.register_function(_run_script, "cell", name)
         for name in ("pip", "uv", "conda", "mamba", "micromamba"):
-            magics.register_function(_install, "line", name)
+            magics.register_function(_refuse_install, "line", name)
         return shell
 
     @property
@@ -109,16 +109,16 @@ class Cells(InteractiveShell):
         return self.input_transformer_manager.transform_cell(raw_cell)
 
     def system(self, cmd: str) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
-        self._mind_variables(cmd)
+        self._check_python_variables(cmd)
         return sh(cmd)
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
-        self._mind_variables(cmd)
+        self._check_python_variables(cmd)
         text = sh(cmd, quiet=True).text
         return SList(text.splitlines()) if split else text
 
-    def _mind_variables(self, command: str) -> None:
-        """Elsewhere IPython fills in `$name`. Here it is empty, which makes `rm -r $name/*` a disaster."""
+    def _check_python_variables(self, command: str) -> None:
+        """Plain IPython expands `$name` from Python. We don't, so `rm -r $name/*` would be `rm -r /*`."""
         for name, slash in re.findall(r"\$\{?([A-Za-z_]\w*)\}?[\"']?(/?)", command):
             set_by_the_shell = name in os.environ or re.search(rf"(?<![\w${{]){name}\b", command)
             if name in self.namespace and not set_by_the_shell:
@@ -137,7 +137,7 @@ class Cells(InteractiveShell):
         """Nobody presses Tab here, and loading this is a tenth of the worker's start."""
 
     def init_prefilter(self) -> None:
-        """It guesses that a line is a magic or a call, which `transform_cell` never asks it to."""
+        """The prefilter guesses whether a line is a magic or a call, and we never use it."""
 
     def init_virtualenv(self) -> None:
         """IPython would mix an activated environment's packages into ours."""
@@ -148,7 +148,9 @@ def show_error(error: BaseException) -> None:
     report = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = report
     while link is not None:
-        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_MACHINERY)]
+        link.stack[:] = [
+            frame for frame in link.stack if not frame.filename.startswith(_HIDDEN_IN_TRACEBACKS)
+        ]
         link = link.__cause__ or link.__context__
     if isinstance(error, SyntaxError) and len(report.text or "") > 400:  # It may quote the whole cell.
         report.text, report.offset = report.text[:200].partition("\n")[0] + " ...", 0
@@ -160,11 +162,11 @@ def show_error(error: BaseException) -> None:
         print("[nobody can type here: input is always at its end]")
 
 
-def _script(_: str, cell: str) -> Any:
+def _run_script(_: str, cell: str) -> Any:
     return sh(cell)
 
 
-def _install(_: str) -> None:
+def _refuse_install(_: str) -> None:
     venv = project_venv(host.root)
     place = f"the project's environment, {venv}" if venv else "an environment of the project's"
     raise UsageError(f"This would install into the agent's own Python. Use sh() to install into {place}.")

@@ -1,4 +1,4 @@
-"""Lending IPython and the like to a project's interpreter, which keeps its own versions if they will do.
+"""Gives a project's interpreter the worker's dependencies. Its own versions are used where they fit.
 
 The host also runs this file by itself, to ask an interpreter what it is. So it has no relative imports.
 """
@@ -35,7 +35,7 @@ def add_to_path(folder: str) -> None:
 
 
 def keep_bytecode_in(folder: str) -> None:
-    """Write bytecode there and nowhere else, but go on using what is beside the sources."""
+    """Write bytecode only to `folder`, but still read the bytecode that is beside the sources."""
     read = importlib.machinery.SourceFileLoader.get_data
 
     def get_data(loader: importlib.machinery.SourceFileLoader, path: str) -> bytes:
@@ -49,14 +49,15 @@ def keep_bytecode_in(folder: str) -> None:
 
 
 def _unmet(needs: Iterable[str], *, missing: bool) -> set[str]:
-    """The packages that are out of a need's bounds; with `missing`, also those that are not there."""
+    """The packages whose installed version does not fit. With `missing`, also those not installed."""
     names: set[str] = set()
     for need in needs:
         name = re.split(r"[^\w.-]", need)[0].lower().replace("-", "_")
         try:
             version = _numbers(importlib.metadata.version(name) or "")
         except importlib.metadata.PackageNotFoundError:
-            names.update([name] if missing else [])
+            if missing:
+                names.add(name)
             continue
         for sign, bound in re.findall(r"(>=?|<)\s*(\d[\d.]*)", need.partition(";")[0]):
             if (version < _numbers(bound)) != (sign == "<"):

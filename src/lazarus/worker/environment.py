@@ -1,4 +1,4 @@
-"""What a shell command runs in. The host uses this too, for the check command."""
+"""The environment of shell commands. The host uses this too, for the check command."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ def for_commands(environment: Mapping[str, str], root: Path, cwd: Path | None = 
 
 
 def keep_copying(source: int, sink: int) -> None:
-    """Leave a pipe to a process that lasts as long as its writers, which may be longer than we do."""
+    """Start a `cat` that copies the pipe until its last writer closes it, even if we exit first."""
     os.set_blocking(source, True)
     with contextlib.suppress(OSError):
         command = ["/bin/sh", "-c", "exec 3<&0; command -p cat <&3 &"]

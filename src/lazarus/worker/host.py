@@ -32,7 +32,7 @@ def call(service: str, **arguments: Any) -> Message:
     try:
         channel.send({"id": number, "service": service, "arguments": arguments})
         while (answer := _answers[number]) is None:
-            _read_for_everyone(channel, number)
+            _read_one_answer(channel, number)
     finally:
         del _answers[number]
     if "error" in answer:
@@ -40,7 +40,8 @@ def call(service: str, **arguments: Any) -> Message:
     return answer
 
 
-def _read_for_everyone(channel: Channel, waiting_for: int) -> None:
+def _read_one_answer(channel: Channel, waiting_for: int) -> None:
+    """One thread reads at a time, and stores the answer for whichever thread is waiting for it."""
     with _reading:
         if _answers[waiting_for] is not None or (answer := channel.receive(0.02)) is None:
             return

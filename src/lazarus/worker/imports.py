@@ -1,4 +1,4 @@
-"""A project's modules change under a long-lived interpreter. Never load or keep a stale one silently."""
+"""Loads a project's modules from source, and warns when one changes on disk after it was imported."""
 
 import os
 import re

@@ -18,7 +18,7 @@ import threading
 from json import dumps, loads
 from typing import Any, cast
 
-# Not SIGINT, which `os.system` ignores while it waits: the rest of the cell would run.
+# SIGINT won't do: `os.system` ignores it while it waits, so the rest of the cell would run.
 INTERRUPT = signal.SIGUSR2
 # Sent each second of a long cell. It is ignored by default, so it is harmless whatever the cell has done.
 SAVE_IF_SAFE = signal.SIGURG

@@ -22,7 +22,7 @@ from .variables.memory import Memory
 class JobRunner:
     def __init__(self, control: int, calls: int) -> None:
         self._control, host.channel = (
-            Channel(socket.socket(fileno=streams.out_of_the_way(fd)), accept_fds=True)
+            Channel(socket.socket(fileno=streams.move_to_high_fd(fd)), accept_fds=True)
             for fd in (control, calls)
         )
         self._pid = os.getpid()
@@ -36,7 +36,7 @@ class JobRunner:
         self._report_directory_changes()
         sys.breakpointhook = _no_debugger
         warnings.filterwarnings("ignore", "To exit: use")
-        os.register_at_fork(after_in_child=self._leave_channels)
+        os.register_at_fork(after_in_child=self._close_channels)
         pickling.support_spawned_pools()
         imports.watch()
         threads.watch_pools()
@@ -77,7 +77,7 @@ class JobRunner:
         if os.getpid() != self._pid:  # A child of `os.fork()` has reached the end of the cell.
             streams.flush()
             os._exit(0 if ok else 1)
-        signal.alarm(0)  # One that a cell leaves would go off in our own code.
+        signal.alarm(0)  # An alarm that the cell left set would go off in our own code.
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 200))
         self._reset_signals()
         streams.restore()
@@ -85,12 +85,12 @@ class JobRunner:
         imports.warn_of_stale_modules()
         imports.warn_of_shadowed_modules(job.get("code", ""))
         if self._interrupted:
-            threads.name_survivors()
+            threads.report_blocked_threads()
         self._control.send({"type": "done", "id": job["id"], "ok": ok, "cwd": os.getcwd(), **report.fields()})
-        # Not at once: the host may be ending what the cell started, and would take the saver for that.
+        # Wait for the host before saving. It may be ending the cell's processes, and would end the saver too.
         stopped = self._receive()["stopped"]
         if job["action"] == "cell":
-            self._memory.save_after(job["code"], regardless=stopped)
+            self._memory.save_after(job["code"], always=stopped)
 
     def _perform(self, job: Message) -> bool:
         if job["action"] == "cell":
@@ -123,7 +123,7 @@ class JobRunner:
             self._memory.save_during_cell(frame)
 
     def _report_directory_changes(self) -> None:
-        """At once, so that a cell that moves and then crashes is followed by a worker in the right place."""
+        """Tell the host of each `chdir` at once, so that after a crash the next worker starts there."""
         chdir = os.chdir
 
         def reporting_chdir(path: Any) -> None:
@@ -133,7 +133,7 @@ class JobRunner:
 
         os.chdir = reporting_chdir
 
-    def _leave_channels(self) -> None:
+    def _close_channels(self) -> None:
         self._control.socket.close()
         if host.channel is not None:
             host.channel.socket.close()

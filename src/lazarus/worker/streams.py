@@ -45,9 +45,8 @@ class _Unbuffered(io.RawIOBase):
     def write(self, buffer: "ReadableBuffer", /) -> int:
         data, label = bytes(buffer), b""
         if data and threads.is_earlier(threading.current_thread()):
-            label = (
-                b"" if getattr(_this_thread, "mid_line", False) else b"[late, from an earlier cell's thread] "
-            )
+            if not getattr(_this_thread, "mid_line", False):
+                label = b"[late, from an earlier cell's thread] "
             _this_thread.mid_line = not data.endswith(b"\n")
         write_all(self._fd, label + data)
         return len(data)
@@ -58,7 +57,7 @@ def attach(fd: int) -> None:
     global _output
     with contextlib.suppress(OSError):
         os.close(_output)
-    _output = out_of_the_way(fd)
+    _output = move_to_high_fd(fd)
     restore()
 
 
@@ -88,7 +87,7 @@ def job_pipe() -> int:
     return _output
 
 
-def out_of_the_way(fd: int) -> int:
+def move_to_high_fd(fd: int) -> int:
     """Move `fd` to a number that a cell is unlikely to hit by accident, and that children don't inherit."""
     moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 100)
     os.close(fd)

@@ -1,4 +1,4 @@
-"""An interrupt reaches the main thread only. This takes it to the threads and pools of the same cell."""
+"""Passes an interrupt, which only the main thread receives, on to the cell's other threads and pools."""
 
 import ctypes
 import sys
@@ -18,13 +18,13 @@ _earlier: set[threading.Thread] = set()
 def watch_pools() -> None:
     submit = ThreadPoolExecutor.submit
 
-    def noting_submit(pool: ThreadPoolExecutor, /, *arguments: Any, **keywords: Any) -> "Future[Any]":
+    def recording_submit(pool: ThreadPoolExecutor, /, *arguments: Any, **keywords: Any) -> "Future[Any]":
         future: Future[Any] = submit(pool, *arguments, **keywords)
         if threading.current_thread() not in _earlier:
             _futures.add(future)
         return future
 
-    ThreadPoolExecutor.submit = noting_submit  # pyright: ignore[reportAttributeAccessIssue]
+    ThreadPoolExecutor.submit = recording_submit  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def begin_cell() -> None:
@@ -46,7 +46,7 @@ def interrupt() -> None:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
 
 
-def name_survivors() -> None:
+def report_blocked_threads() -> None:
     deadline = time.monotonic() + 0.2
     while (busy := _in_cell_code()) and time.monotonic() < deadline:
         time.sleep(0.01)

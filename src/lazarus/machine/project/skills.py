@@ -23,7 +23,9 @@ class Skill(Struct, frozen=True):
     path: Path
 
 
-def find_skills(cwd: Path, unseen: Callable[[Path], bool] = lambda _: False) -> tuple[list[Skill], list[str]]:
+def find_skills(
+    cwd: Path, sandbox_hides: Callable[[Path], bool] = lambda _: False
+) -> tuple[list[Skill], list[str]]:
     """The skills that the model may use, sorted by name, and warnings."""
     taken: dict[str, Path] = {}
     skills: list[Skill] = []
@@ -33,15 +35,15 @@ def find_skills(cwd: Path, unseen: Callable[[Path], bool] = lambda _: False) -> 
         top = folder / ".agents/skills"
         for path in _skill_files(top, visited, warnings):
             try:
-                if unseen(path):
+                if sandbox_hides(path):
                     raise decoding.UnreadableError("the sandbox hides it")
-                skill, hidden = _read(path, warnings)
+                skill, disabled = _read(path, warnings)
             except decoding.UnreadableError as error:
                 warnings.append(f"Skipped the skill {path}: {error}.")
                 continue
-            # A hidden skill takes its name too, so a project can switch off one of the user's.
+            # A disabled skill takes its name too, so a project can switch off one of the user's.
             winner = taken.setdefault(skill.name.lower(), path)
-            if winner == path and not hidden:
+            if winner == path and not disabled:
                 skills.append(skill)
             elif winner != path and winner.is_relative_to(top):
                 warnings.append(f"Skipped the skill {path}: {winner} has the same name.")
@@ -81,8 +83,8 @@ def _read(path: Path, warnings: list[str]) -> tuple[Skill, bool]:
     fields = {key: _one_line(value) for key, value in frontmatter.parse(plain(file.text)).items()}
     name = fields.get("name") or _one_line(path.parent.name)
     description = fields.get("description", "")
-    hidden = fields.get("disable-model-invocation", "").lower() in ("true", "yes", "on", "1")
-    if not description and not hidden:
+    disabled = fields.get("disable-model-invocation", "").lower() in ("true", "yes", "on", "1")
+    if not description and not disabled:
         raise decoding.UnreadableError("its front matter has no description")
     if len(name) > _NAME_LIMIT:
         raise decoding.UnreadableError(f"its name is longer than {_NAME_LIMIT} characters")
@@ -90,7 +92,7 @@ def _read(path: Path, warnings: list[str]) -> tuple[Skill, bool]:
         warnings.append(f"The description in {path} was cut to {_DESCRIPTION_LIMIT} characters.")
     if file.guessed and not (name + description).isascii():
         warnings.append(f"{path} is not in UTF-8, and was read as Windows-1252. Save it as UTF-8.")
-    return Skill(name, description[:_DESCRIPTION_LIMIT], path), hidden
+    return Skill(name, description[:_DESCRIPTION_LIMIT], path), disabled
 
 
 def _one_line(text: str) -> str:

@@ -109,7 +109,7 @@ def _only_match(text: str, old: str, path: object) -> tuple[int, int]:
 
 
 def _nearest(lines: list[str], wanted: list[str]) -> int:
-    """Where `wanted` would start: by the lines that match but for indentation, or else by likeness."""
+    """The likeliest start of `wanted`, judged by lines that differ only in indentation, or by similarity."""
     stripped = [line.strip()[:200] for line in lines]
     offsets = {line.strip()[:200]: offset for offset, line in enumerate(wanted) if line.strip()}
     votes: dict[int, int] = {}

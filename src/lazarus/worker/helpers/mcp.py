@@ -1,4 +1,4 @@
-"""`mcp`: the user's MCP servers as objects, and their tools as functions. The host does the talking.
+"""`mcp`: the user's MCP servers as objects, and their tools as functions. The host talks to them.
 
 The objects hold only plain data, so snapshots save and load them without starting a server.
 """
@@ -155,7 +155,7 @@ class Tool:
 
 
 def _ask(server: str, tool: str | None, arguments: Json) -> Any:
-    ticket = int.from_bytes(os.urandom(6), "big")  # Not a count: an earlier worker's call may be under way.
+    ticket = int.from_bytes(os.urandom(6), "big")  # Random, as an earlier worker's call may still run.
     try:
         return host.call("mcp_ask", ticket=ticket, server=server, tool=tool, arguments=arguments)["result"]
     except host.HostError as error:
@@ -219,13 +219,13 @@ def _signature(tool: Json) -> str:
     for name, given in _parameters(schema).items():
         about: Json = {} if isinstance(given, bool) else given
         default = repr(about["default"]) if "default" in about else "..."
-        optional = name not in (schema.get("required") or ())
-        parts.append(f"{name}: {_annotation(about)}" + f" = {default}" * optional)
+        required = name in (schema.get("required") or ())
+        parts.append(f"{name}: {_annotation(about)}" + ("" if required else f" = {default}"))
     return f"{_identifier(tool['name'])}({', '.join(parts)})"
 
 
 def _annotation(schema: Any) -> str:
-    with contextlib.suppress(LookupError, TypeError, AttributeError):  # The schema is the server's word.
+    with contextlib.suppress(LookupError, TypeError, AttributeError):  # A server may send any schema.
         if "enum" in schema:
             return " | ".join(map(repr, schema["enum"]))
         if options := schema.get("anyOf") or schema.get("oneOf"):

@@ -31,7 +31,7 @@ class Result:
         self.status = status
         self.text = text
 
-    # The names that `subprocess` has taught every model.
+    # Models know these names from `subprocess`.
     returncode = property(lambda self: self.status)
     stdout = property(lambda self: self.text)
     stderr = ""
@@ -131,11 +131,11 @@ def sh(
     finally:
         output.release()
     if status is None:
-        output.remark(f"[timed out after {timeout:g} s]")
+        output.print_note(f"[timed out after {timeout:g} s]")
     elif status:
-        output.remark(f"[{describe_exit(status)}]")
+        output.print_note(f"[{describe_exit(status)}]")
     elif _ONLY_CHANGES_THE_SHELL.fullmatch(command):
-        output.remark("[this does not outlast the command: use os.chdir() or os.environ]")
+        output.print_note("[this does not outlast the command: use os.chdir() or os.environ]")
     result = Result(TIMED_OUT if status is None else status, output.text())
     report.add_command(command, result.status, timed_out=status is None)
     return result
@@ -168,11 +168,11 @@ def _follow(child: "subprocess.Popen[bytes]", output: "_Output", timeout: float 
             _end(child)
             break
         if output.open:
-            output.take(0.02)
+            output.read(0.02)
         else:
             time.sleep(pause := min(pause * 2, 0.02))
-    for _ in range(16):  # As much as a pipe can hold; a leftover child could write for ever.
-        if not output.take(0):
+    for _ in range(16):  # Read one pipeful at most, since a leftover child could write for ever.
+        if not output.read(0):
             break
     return status
 
@@ -197,7 +197,7 @@ class _Output:
         self._tail = bytearray()
         self._total = 0
 
-    def take(self, timeout: float) -> bool:
+    def read(self, timeout: float) -> bool:
         if not self.open or not readable(self._source, timeout):
             return False
         chunk = os.read(self._source, 1 << 16)
@@ -209,9 +209,9 @@ class _Output:
             sys.stdout.write(self._decoder.decode(chunk, final=not chunk))
         return self.open
 
-    def remark(self, line: str) -> None:
+    def print_note(self, line: str) -> None:
         mid_line = self._echo and bytes((self._tail or self._head)[-1:]) not in (b"", b"\n")
-        print("\n" * mid_line + line)
+        print(f"\n{line}" if mid_line else line)
 
     def text(self) -> str:
         missing = self._total - len(self._head) - len(self._tail)

@@ -1,4 +1,4 @@
-"""Values back out of a snapshot, so that one that fails to load costs the others nothing."""
+"""Loads values from a snapshot. A value that fails to load does not affect the others."""
 
 import contextlib
 import importlib

@@ -1,4 +1,4 @@
-"""The namespace as working memory: when it is saved, and how it comes back."""
+"""Decides when the variables are saved, and brings them back for `revive()` and for an undo."""
 
 import contextlib
 import io
@@ -32,12 +32,12 @@ class Memory:
         self._saver = Saver(namespace)
         self._saved: dict[str, int] = {}
         self._written: set[str] = set()
-        # Under which snapshot's name anything last changed, and each variable was last named by a cell.
+        # The snapshot that was current when any variable last changed, and when a cell last named each one.
         self._changed_in = ""
         self._named_in: dict[str, str] = {}
 
     def variables(self) -> dict[str, object]:
-        """What cells have defined, but for the closed file that each `with open` leaves behind."""
+        """What cells have defined, except the closed files that `with open` leaves behind."""
         return {
             name: value
             for name, value in list(self._namespace.items())
@@ -51,18 +51,18 @@ class Memory:
         found = revivable(host.session, self.earlier)
         return [name for name in found.sources if name not in self._saver.seen]
 
-    def save_after(self, code: str, *, regardless: bool) -> None:
+    def save_after(self, code: str, *, always: bool) -> None:
         """Save, unless the cell bound no name and named no variable: `sh("make")` changes nothing."""
         variables = self.variables()
         data = {name for name, value in variables.items() if type(value) is not types.ModuleType}
         words: set[str] = set(re.findall(r"\w+", code)) if data else set()
         self._named_in |= dict.fromkeys(data & words, self.own[-1])
-        if (data and regardless) or words & (data | _REACHES_ANY_NAME) or self._saved != _bindings(variables):
+        if (data and always) or words & (data | _REACHES_ANY_NAME) or self._saved != _bindings(variables):
             self._changed_in = self.own[-1]
             self._save(variables)
 
     def save_during_cell(self, frame: types.FrameType) -> None:
-        """From a signal handler, so that a long cell's work outlasts a crash too.
+        """Save from a signal handler, so that a long cell's work outlasts a crash too.
 
         A fork can deadlock inside a library that holds a lock, or beside a thread that is computing. So it
         is done only while the cell is in its own code or waiting for a command, and has no working threads.
@@ -112,7 +112,7 @@ class Memory:
 
     def rewind(self) -> None:
         """Make the namespace what the latest of our own snapshots holds. This is the work of an undo."""
-        if self._changed_in in self.own:  # What was undone changed nothing, and live objects beat copies.
+        if self._changed_in in self.own:  # The undone turns changed no variable, so keep the live objects.
             return
         wait_for_saves(host.session, 30)
         try:

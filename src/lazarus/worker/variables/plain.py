@@ -34,7 +34,7 @@ def is_small_and_plain(values: Iterable[object]) -> bool:
 
 
 def _parts(value: Any) -> Iterable[object] | None:
-    """What is saved with a plain value. None for any other."""
+    """The objects that are saved along with `value`, or None if it is not plain."""
     kind = cast(Any, type)(value)
     if type(kind) is not type:  # Even hashing it could run a metaclass's code.
         return None
@@ -50,7 +50,7 @@ def _parts(value: Any) -> Iterable[object] | None:
 
 
 def _is_imported(value: Any, kind: Any) -> bool:
-    """Such a thing is saved as its name."""
+    """Whether `value` can be imported, and so is saved as just its name."""
     if kind is types.ModuleType:
         return sys.modules.get(value.__dict__.get("__name__")) is value
     if kind in (type, types.FunctionType, types.BuiltinFunctionType) and value.__module__ != "__main__":

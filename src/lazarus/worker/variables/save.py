@@ -5,20 +5,18 @@ may be slow, hang, crash or have effects. That copy forks once more for each att
 """
 
 import contextlib
-import fcntl
 import gc
 import mmap
 import os
 import signal
 import sys
-import time
 import warnings
 from json import dumps, loads
 from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import host
-from .lock import announcing_a_save
+from .lock import holding_save_lock, wait_for_lock
 from .plain import is_small_and_plain
 from .write import TOGETHER, TOO_LARGE, Contents, write
 
@@ -37,7 +35,7 @@ class _Shared:
             self._memory[: len(data)] = data
 
     def get(self, default: Any) -> Any:
-        with contextlib.suppress(ValueError):  # Caught in the middle of a write.
+        with contextlib.suppress(ValueError):  # Another process is in the middle of writing it.
             return loads(self._memory[: self._memory.find(b"\0", 0)])
         return default
 
@@ -50,7 +48,7 @@ class Saver:
         self._count = 0
         self._path = {*sys.path, ""}
         self._latest = _Shared(["", 0])
-        self._hopeless = _Shared({})
+        self._unsavable = _Shared({})
         """Values that were slow to fail, by name and identity, so that no later save waits for them."""
 
     def save(self, path: Path, variables: dict[str, object]) -> None:
@@ -64,70 +62,66 @@ class Saver:
                 self._fork(path, contents)
 
     def busy(self) -> bool:
-        """Whether a save is under way. Those that are over are reaped."""
+        """Reap the saves that have ended, and say whether one is still running."""
         self._children = [pid for pid in self._children if _running(pid)]
         return bool(self._children)
 
     def _fork(self, path: Path, contents: Contents) -> None:
         self._count += 1
         self._latest.set([path.name, self._count])
-        with warnings.catch_warnings(), announcing_a_save(host.session) as announcement:
+        with warnings.catch_warnings(), holding_save_lock(host.session) as save_lock:
             warnings.simplefilter("ignore")  # About forking with threads.
             if pid := os.fork():
                 self._children.append(pid)
                 return
             try:
-                _isolate(keep=announcement)
-                if self._wait_for_turn(path):
+                _isolate(keep=save_lock)
+                folder = os.open(path.parent, os.O_RDONLY)  # Its lock lets one save run at a time.
+                if wait_for_lock(folder, give_up=lambda: self._is_superseded(path)):
                     self._write_surviving_crashes(path, contents)
             finally:
                 os._exit(0)
 
-    def _wait_for_turn(self, path: Path) -> bool:
-        """One save runs at a time, and one that is still waiting gives way to a later one."""
-        lock = os.open(path.parent, os.O_RDONLY)
-        while True:
-            name, count = self._latest.get(["", 0])
-            if name == path.name and count > self._count:
-                return False
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return True
-            time.sleep(0.005)
+    def _is_superseded(self, path: Path) -> bool:
+        """Whether a later save to the same file has begun, so that this one need not run."""
+        name, count = self._latest.get(["", 0])
+        return name == path.name and count > self._count
 
     def _write_surviving_crashes(self, path: Path, contents: Contents) -> None:
-        in_hand, variables, known = _Shared(None), contents.variables, self._hopeless.get({})
+        current_name, variables, known = _Shared(None), contents.variables, self._unsavable.get({})
         skipped = {n: known[n][1] for n, v in variables.items() if n in known and known[n][0] == _identity(v)}
         while True:
             if (pid := os.fork()) == 0:
-                self._attempt(path, contents, skipped, in_hand)
+                self._attempt(path, contents, skipped, current_name)
             status = os.waitpid(pid, 0)[1]
-            if status == 0 or (name := in_hand.get(None)) is None or name in skipped:
+            if status == 0 or (name := current_name.get(None)) is None or name in skipped:
                 return
             slow = os.waitstatus_to_exitcode(status) == -signal.SIGALRM
             skipped[name] = (
                 f"took over {SECONDS_PER_VALUE} s to save" if slow else "crashed while being saved"
             )
             if name != TOGETHER:
-                self._give_up(name, variables[name], skipped[name])
+                self._mark_unsavable(name, variables[name], skipped[name])
 
-    def _attempt(self, path: Path, contents: Contents, skipped: dict[str, str], in_hand: _Shared) -> NoReturn:
+    def _attempt(
+        self, path: Path, contents: Contents, skipped: dict[str, str], current_name: _Shared
+    ) -> NoReturn:
         def watch(name: str | None) -> None:
-            in_hand.set(name)
+            current_name.set(name)
             signal.alarm(0 if name is None else SECONDS_PER_VALUE * (4 if name == TOGETHER else 1))
 
         try:
             write(path, contents, skipped, watch)
             for name in (name for name, reason in skipped.items() if reason == TOO_LARGE):
-                self._give_up(name, contents.variables[name], TOO_LARGE)
+                self._mark_unsavable(name, contents.variables[name], TOO_LARGE)
             os._exit(0)
-        except OSError:  # The disk's fault and no value's, so the last good snapshot stands.
-            in_hand.set(None)
+        except OSError:  # The disk failed, not a value. Keep the last good snapshot.
+            current_name.set(None)
         finally:
             os._exit(1)
 
-    def _give_up(self, name: str, value: object, reason: str) -> None:
-        self._hopeless.set({**self._hopeless.get({}), name: [_identity(value), reason]})
+    def _mark_unsavable(self, name: str, value: object, reason: str) -> None:
+        self._unsavable.set({**self._unsavable.get({}), name: [_identity(value), reason]})
 
 
 def _identity(value: Any) -> list[int]:

@@ -1,4 +1,4 @@
-"""Values into a snapshot file, within its limits."""
+"""Writes values to a snapshot file, within the size limits, and drops old snapshots."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ KEPT_FILES = 20
 KEPT_BYTES = 1 << 30
 TOO_LARGE = f"larger than {VALUE_LIMIT >> 20} MiB"
 TOGETHER = "all of them"
-"""Stands for the joint pickle where a name would. If that fails, each value still has its own."""
+"""Used in place of a name for the joint pickle. If that one fails, each value still has its own."""
 
 Watch = Callable[[str | None], None]
 
@@ -67,7 +67,7 @@ def _add_values(
     variables, room = contents.variables, TOTAL_LIMIT
     saved: dict[str, str] = {}
     with_code: list[str] = []
-    # The large strings last, so that they are what is left out.
+    # Large strings go last, so that they are the ones left out if there is no room.
     for name in sorted((n for n in variables if n not in skipped), key=lambda n: _size(variables[n])):
         watch(name)
         if isinstance(data := _pickle(variables[name], contents.namespace, room), str):
@@ -76,7 +76,8 @@ def _add_values(
         archive.writestr(f"values/{name}", data)
         room -= len(data)
         saved[name] = describe(variables[name])
-        with_code += [name] if b"CodeType" in data else []
+        if b"CodeType" in data:
+            with_code.append(name)
     watch(TOGETHER)
     shareable = {name: variables[name] for name in saved if type(variables[name]) not in (str, bytes)}
     if skipped.pop(TOGETHER, None) is None and len(shareable) > 1:
