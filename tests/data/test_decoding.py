@@ -12,7 +12,13 @@ def test_short_text_is_not_taken_for_something_else(text, encoding):
 
 
 @pytest.mark.parametrize(
-    "text", ["Use tabs.\n", "# Правила\n\n Пишите чище.\n", "# 規則\nUse 日本語 here.\n"]
+    "text",
+    [
+        "Use tabs.\n",
+        "“x”これはテキストです。" * 9,
+        "# Правила\n\n Пишите чище.\n",
+        "# 規則\nUse 日本語 here.\n",
+    ],
 )
 @pytest.mark.parametrize("encoding", WIDE)
 def test_wide_text_needs_no_byte_order_mark(text, encoding):

@@ -68,4 +68,6 @@ def encoding_of(data: bytes) -> str:
     encoding = found["encoding"] or "utf-8"
     if encoding in ("utf-16", "utf-32"):  # With the byte order named, the text can be written back as it was.
         encoding += "-le" if data.startswith(codecs.BOM_LE) else "-be"
+    elif encoding in ("utf-16-le", "utf-16-be"):  # chardet can swap these two, but the NULs show which.
+        encoding = "utf-16-le" if data[1:window:2].count(0) > data[0:window:2].count(0) else "utf-16-be"
     return encoding
