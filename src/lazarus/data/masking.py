@@ -1,17 +1,51 @@
 """Keeping keys and tokens out of what is stored, shown and sent."""
 
+import re
+from typing import Any, cast
+
+import msgspec
+
+from lazarus.data.text import scrub
+
 MASK = b"[masked]"
-# Anything shorter is a placeholder for a local server, and masking it would garble ordinary words.
+# Anything shorter is no real key, and masking it would garble ordinary words.
 _SHORTEST = 12
+# Servers that need no key are given such values as "sk-no-key-required". Those appear in ordinary files too.
+_PLACEHOLDER = (
+    r"(?i)((sk|no|not|none|empty|api|key|token|required|needed|used|unused|dummy|placeholder|your|goes|here"
+    r"|change|me|local|lm|studio|ollama|llama|cpp|vllm|openai|abc123|x+|0+|1+)([-_ .]|$)|apikey|changeme)+"
+)
 _secrets: tuple[bytes, ...] = ()
 
 
 def register(secret: str | None) -> None:
     """Mask `secret` from now on, in this process."""
     global _secrets
-    encoded = (secret or "").strip().encode(errors="replace")
-    if len(encoded) >= _SHORTEST and encoded not in _secrets:
+    secret = (secret or "").strip()
+    encoded = secret.encode(errors="replace")
+    if len(encoded) >= _SHORTEST and encoded not in _secrets and not re.fullmatch(_PLACEHOLDER, secret):
         _secrets = tuple(sorted((*_secrets, encoded), key=len, reverse=True))
+
+
+def masked_json(value: object) -> bytes:
+    """`value` as one line of JSON, with no secret and no lone surrogate in any of its strings."""
+    try:
+        line = msgspec.json.encode(value)
+        if not any(msgspec.json.encode(secret.decode())[1:-1] in line for secret in _secrets):
+            return line
+    except UnicodeEncodeError:
+        pass
+    return msgspec.json.encode(_mask_strings(msgspec.to_builtins(value)))
+
+
+def _mask_strings(value: object) -> object:
+    if isinstance(value, dict):
+        return {
+            _mask_strings(key): _mask_strings(item) for key, item in cast("dict[Any, Any]", value).items()
+        }
+    if isinstance(value, list | tuple):
+        return [_mask_strings(item) for item in cast("list[Any]", value)]
+    return mask(scrub(value)) if isinstance(value, str) else value
 
 
 def mask_bytes(data: bytes) -> bytes:
