@@ -7,20 +7,30 @@ import importlib
 
 TYPE_CHECKING = False  # Not from `typing`, whose import would slow `--version`.
 if TYPE_CHECKING:
-    from lazarus import events
+    from lazarus import commands, events
     from lazarus.agent.agent import Agent, Status
     from lazarus.agent.undo import UndoPlan
     from lazarus.data.errors import LazarusError, UsageError
     from lazarus.data.messages import Image, Usage
 
 __version__ = "0.1.0"
-__all__ = ["Agent", "Image", "LazarusError", "Status", "UndoPlan", "Usage", "UsageError", "events"]
+__all__ = [
+    "Agent",
+    "Image",
+    "LazarusError",
+    "Status",
+    "UndoPlan",
+    "Usage",
+    "UsageError",
+    "commands",
+    "events",
+]
 
 
 def __getattr__(name: str) -> object:
     """Import on first use, so that the command line answers at once."""
-    if name == "events":
-        return importlib.import_module("lazarus.events")
+    if name in ("commands", "events"):
+        return importlib.import_module(f"lazarus.{name}")
     for module in ("data.errors", "data.messages", "agent.agent") if name in __all__ else ():
         if value := getattr(importlib.import_module(f"lazarus.{module}"), name, None):
             return value

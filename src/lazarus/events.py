@@ -4,36 +4,28 @@ Later releases add events and fields, so ignore those that you don't know. Text 
 programs is passed on as text: make it harmless before it reaches a terminal.
 """
 
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
 
+from lazarus.commands import Work
+from lazarus.data.errors import ErrorKind
 from lazarus.data.messages import Usage
-
-JobState = Literal["running", "done", "failed", "cancelled", "timed out", "lost"]
-Outcome = Literal["done", "failed", "budget", "check_failed", "interrupted"]
-
-
-class Totals(Struct, frozen=True):
-    """Running totals since the agent was opened. `cost` is in USD, and None while any price is unknown."""
-
-    usage: Usage = Usage()
-    cost: float | None = None
-    steps: int = 0
-    loops_started: int = 0
+from lazarus.data.results import FileChange as FileChange
+from lazarus.data.results import JobState as JobState
+from lazarus.data.results import Outcome as Outcome
+from lazarus.data.results import Report as Report
+from lazarus.data.results import Totals as Totals
 
 
-class FileChange(Struct, frozen=True):
-    """`path` is relative to the project's root. Line counts are None for a binary file."""
+class Event(Struct, frozen=True, kw_only=True, tag_field="type"):
+    """The base of every event.
 
-    path: str
-    kind: Literal["added", "modified", "deleted"]
-    added: int | None = None
-    removed: int | None = None
+    `position` is the number of the journal's latest record. Give it to `Agent.subscribe` to go on from there.
+    """
 
-
-class Event(Struct, frozen=True, tag_field="type"):
-    """The base of every event."""
+    position: int = 0
 
 
 class TurnStarted(Event, frozen=True, tag="turn"):
@@ -101,6 +93,13 @@ class ApprovalRequested(Event, frozen=True, tag="approval"):
     code: str
 
 
+class Answered(Event, frozen=True, tag="answered"):
+    """Someone has answered the `ApprovalRequested` with this `id`."""
+
+    id: str
+    allow: bool
+
+
 class Output(Event, frozen=True, tag="output"):
     """Live output of a call, for display. A flood is sampled: the whole of it is in the job's log."""
 
@@ -109,7 +108,10 @@ class Output(Event, frozen=True, tag="output"):
 
 
 class CallFinished(Event, frozen=True, tag="call_result"):
-    """`text` is what the model is told. `state` is None if no job was involved; `images` are paths."""
+    """`text` is what the model is told, and `report` is the same as data. `images` are paths.
+
+    `state` and `report` are None if no job was involved. `refusal` says why the call was not run.
+    """
 
     id: str
     text: str
@@ -118,6 +120,8 @@ class CallFinished(Event, frozen=True, tag="call_result"):
     state: JobState | None = None
     seconds: float = 0.0
     images: tuple[str, ...] = ()
+    report: Report | None = None
+    refusal: str = ""
 
 
 class ContextReset(Event, frozen=True, tag="reset"):
@@ -137,8 +141,18 @@ class Progress(Event, frozen=True, tag="progress"):
     text: str
 
 
+class Unsent(Event, frozen=True, tag="unsent"):
+    """These commands were waiting behind work that did not end well, so they will not run."""
+
+    commands: tuple[Work, ...]
+
+
 class TurnFinished(Event, frozen=True, tag="result"):
-    """Always the last event. `text` is the last reply; `error` explains any outcome but "done"."""
+    """The last event of a task, a cell or a handoff.
+
+    `text` is the last reply, and `error` explains any outcome but "done". A failure has an `error_kind`, and
+    `retry_at` is the Unix time at which the provider said that it would pass.
+    """
 
     outcome: Outcome
     text: str
@@ -146,3 +160,27 @@ class TurnFinished(Event, frozen=True, tag="result"):
     files: tuple[FileChange, ...]
     totals: Totals
     seconds: float
+    error_kind: ErrorKind | None = None
+    retry_at: float | None = None
+
+
+AnyEvent = (
+    TurnStarted
+    | Steered
+    | RequestStarted
+    | ThinkingDelta
+    | TextDelta
+    | Retrying
+    | Replied
+    | CallStarted
+    | ApprovalRequested
+    | Answered
+    | Output
+    | CallFinished
+    | ContextReset
+    | Notice
+    | Progress
+    | Unsent
+    | TurnFinished
+)
+Emit = Callable[[Event], None]

@@ -5,7 +5,6 @@ import threading
 import pytest
 
 from lazarus import UsageError, events
-from lazarus.agent.prompt import system_prompt
 from tests.support.driving import eventually, journal, of, play, results
 from tests.support.model_server import call, cell, fail, raw_call, say, stall
 
@@ -31,7 +30,8 @@ def test_skills_and_instructions_enter_the_prompt_and_warnings_reach_the_user(st
     system = model.requests[0].system
     assert "good: Use for tea" in system and "Always brew first." in system and "BODY" not in system
     assert "bad/SKILL.md" in of(events.Notice, stream)[0].text
-    assert system == system_prompt(project, "")[0]
+    play(start(), model)
+    assert system == model.requests[1].system
 
 
 def test_a_bad_call_gets_an_error_and_the_turn_goes_on(run):

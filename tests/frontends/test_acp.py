@@ -19,7 +19,7 @@ from acp import RequestError, schema
 from lazarus import events
 from lazarus.frontends.acp import serve
 from lazarus.frontends.acp.updates import Updates
-from lazarus.journal.state import replay
+from lazarus.journal.replay import replay
 from lazarus.worker.variables.format import revivable
 from tests.support import mcp_odd_server, mcp_sdk_server
 from tests.support.acp_client import Editor, texts

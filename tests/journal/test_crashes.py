@@ -33,7 +33,7 @@ def fatal_append(self, record):
 Journal.append = fatal_append
 sys.exit(cli.main())
 """
-BOUNDARIES = 15
+BOUNDARIES = 20
 
 
 def effect(name, more="", tool="python", **arguments):

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -13,8 +14,9 @@ from lazarus import UsageError, events
 from lazarus.data.messages import Reply, ToolCall, ToolResult, UserMessage
 from lazarus.journal import file as journal
 from lazarus.journal import records
+from lazarus.journal.replay import replay
 from lazarus.journal.session import Session
-from lazarus.journal.state import UNKNOWN_OUTCOME, replay
+from lazarus.journal.state import UNKNOWN_OUTCOME
 from tests.support.driving import LAZARUS, lazarus, of, play, results
 from tests.support.model_server import call, cell, say
 
@@ -31,7 +33,10 @@ def session_of(factory, data):
 
 def test_the_frozen_sample_has_every_record_and_opens_whole():
     read = list(journal.read(SAMPLE))
-    assert {type(record) for record in read} == set(records.Record.__args__) and len(read) == len(LINES)
+    later = {records.Queued, records.Dequeued, records.Call, records.Checked}
+    assert {type(record) for record in read} == set(records.Record.__args__) - later and len(read) == len(
+        LINES
+    )
     state, problems = replay(SAMPLE)
     assert not problems and state.settings["model"] == "second"
     assert [message.text for message in state.request] == ["Look again."]
@@ -54,8 +59,13 @@ def test_a_journal_cut_at_any_byte_loses_only_the_torn_record(tmp_path_factory, 
 @given(at=st.integers(0, len(WHOLE) - 1), junk=st.binary(min_size=1, max_size=20))
 def test_damage_anywhere_costs_two_records_at_most_and_the_file_is_kept(tmp_path_factory, at, junk):
     folder = session_of(tmp_path_factory, damaged := WHOLE[:at] + junk + WHOLE[at + len(junk) :])
-    with contextlib.suppress(UsageError), contextlib.closing(Session(folder)):  # A version may turn newer.
-        assert len(list(journal.read(folder))) >= len(LINES) - 2
+    version = re.search(rb'"version": ?(\d{1,9})', damaged.split(b"\n")[0][:200])
+    if version and int(version[1]) > records.VERSION:
+        with pytest.raises(UsageError, match="Upgrade"):
+            Session(folder)
+    else:
+        with contextlib.closing(Session(folder)):
+            assert len(list(journal.read(folder))) >= len(LINES) - 2
     assert (folder / "journal.jsonl").read_bytes() == damaged
 
 
@@ -94,7 +104,7 @@ def test_a_damaged_line_is_reported_and_the_session_goes_on(start, model, line):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b'{"type":"session","version":2,"new":true}\n', "format 2"),
+        (b'{"type":"session","version":3,"new":true}\n', "format 3"),
         (b"someone's notes", "nothing"),
         (b"", "nothing"),
     ],

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from lazarus.data.messages import Image, Reply, ToolCall, ToolResult, UserMessage
 from lazarus.journal import records
+from lazarus.journal.replay import replay
 from lazarus.journal.session import Session
-from lazarus.journal.state import replay
 from tests.providers.test_properties import every_wire, received
 
 texts = st.sampled_from(["", " ", "text", "\ud800\u2028"])

@@ -35,8 +35,9 @@ def write(factory, data):
 def test_any_output_is_bounded_and_harmless(tmp_path_factory, data, limit):
     path = write(tmp_path_factory, data)
     shaped = shape(path, 0, len(data), limit)
-    assert len(re.sub(r"\n\[\.\.\. .* \.\.\.\]\n", "", shaped.text).encode()) <= limit
-    assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", shaped.text)
+    text = shaped.text + (shaped.cut.tail if shaped.cut else "")
+    assert len(text.encode()) <= limit
+    assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", text)
 
 
 @given(content=text, limit=limits)
@@ -47,11 +48,9 @@ def test_head_count_and_tail_account_for_every_byte(tmp_path_factory, content, l
     if len(data) <= limit:
         assert shaped.text == content
         return
-    head, count, start, tail = re.fullmatch(
-        rf"(?s)(.*)\n\[\.\.\. (\d+) bytes left out, from byte (\d+) of {path} \.\.\.\]\n(.*)", shaped.text
-    ).groups()
-    assert data[: int(start)].decode().removesuffix("\n") == head
-    assert data[int(start) + int(count) :].decode() == tail
+    head, count, start, tail = shaped.text, shaped.cut.size, shaped.cut.start, shaped.cut.tail
+    assert data[:start].decode().removesuffix("\n") == head
+    assert data[start + count :].decode() == tail
 
 
 @given(content=text, limit=limits)

@@ -2,30 +2,29 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from msgspec import Struct, structs
 
-from lazarus import config, mcp
-from lazarus.agent import opening, prompt, undo
-from lazarus.agent.computer import Computer
-from lazarus.agent.inbox import Inbox, Verdict
-from lazarus.agent.loop import Ending, Loop
+from lazarus import commands, config
+from lazarus.agent import opening, results, undo
+from lazarus.agent.event_log import EventLog, Subscription
+from lazarus.agent.inbox import Inbox
 from lazarus.agent.model import Model
-from lazarus.agent.streaming import Stream
+from lazarus.agent.runner import Runner
+from lazarus.agent.scheduler import Scheduler
 from lazarus.agent.undo import UndoPlan
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.masking import mask
-from lazarus.data.messages import Image, UserMessage
+from lazarus.data.messages import Image
 from lazarus.data.paths import working_directory
-from lazarus.events import Event, Notice, Totals
+from lazarus.events import ApprovalRequested, Event, Notice, Totals, TurnFinished
 from lazarus.journal import listing
-from lazarus.machine.interpreter.supervisor import Services
+from lazarus.journal.transcript import past_events
 
 StrPath = str | os.PathLike[str]
-_RESUMED = "The session was resumed, and old job ids and subprocesses are gone."
 _LONGEST_MESSAGE = 8 << 20
 
 
@@ -45,14 +44,24 @@ class Status(Struct, frozen=True):
     limit: int
     totals: Totals
     jobs: tuple[str, ...]
+    busy: bool = False
+    steerable: bool = False
+    """Whether a turn is running that will read a follow-up."""
+    queued: tuple[commands.Work, ...] = ()
+    """The commands that were accepted and have not begun, follow-ups included."""
+    question: ApprovalRequested | None = None
+    """The approval that the turn is waiting for."""
 
 
 class Agent:
     """One session with its interpreter. Get one from `open` or `resume`, and close it, or use `with`.
 
-    `run`, `execute` and `hand_off` start at once and return their events, the last of which is always a
-    `TurnFinished`. Leaving the iteration early cancels. One of them runs at a time; meanwhile `steer`,
-    `cancel`, `answer` and `status` may be used from any thread, and the rest raise `UsageError`.
+    There are two ways to drive it. `run`, `execute` and `hand_off` start one piece of work and return its
+    events, and leaving that iteration early cancels the work. Or `send` queues commands, while any number of
+    readers come and go through `subscribe`.
+
+    While work is running, `send`, `subscribe`, `steer`, `cancel`, `answer`, `status`, `history` and `close`
+    may be used from any thread, and the rest raise `UsageError`.
     """
 
     @classmethod
@@ -89,33 +98,55 @@ class Agent:
         return cls(opened, prices, resumed=True)
 
     def __init__(self, opened: opening.Opened, prices: bool, *, resumed: bool = False) -> None:
-        self._settings, provider, self._session, self._launcher, warnings = opened
-        self._restart_untold = resumed
-        self._inbox = Inbox()
-        self._stream = Stream(self._inbox)
-        self._resources = contextlib.ExitStack()
-        emit = self._stream.emit
-        self._model = Model(
-            provider, self._session, self._inbox, emit, priced=prices or bool(self._settings.max_cost)
-        )
-        self._computer = Computer(self._session, self._launcher, self._services(), self._inbox, emit)
-        self._loop = Loop(self._settings, self._session, self._model, self._computer, self._inbox, emit)
+        self._settings, provider, self._session, self._machine, warnings = opened
+        settings, session = self._settings, self._session
+        self._log = EventLog(session.folder.path, session.state.ledger.position)
+        emit = session.publish = self._log.publish
+        self._inbox = Inbox(session, emit, approve=settings.approve)
+        self._model = Model(provider, session, self._inbox, emit, priced=prices or bool(settings.max_cost))
+        self._runner = Runner(settings, session, self._machine, self._model, self._inbox, emit)
+        self._runner.resume_untold = resumed
+        self._scheduler = Scheduler(self._runner, self._inbox)
         for warning in warnings:
             emit(Notice(warning, "warning"))
         try:
-            self._computer.interpreter.boot()
+            self._machine.boot()
         except BaseException:
             self.close()
             raise
 
+    def send(self, command: commands.AnyCommand) -> None:
+        """Give the agent a command. Once this returns, work that has to wait is safe in the journal."""
+        if isinstance(command, commands.Cancel):
+            self.cancel()
+        elif isinstance(command, commands.Answer):
+            self._inbox.answer(command)
+        else:
+            self._scheduler.enqueue(self._checked(command))
+
+    def subscribe(self, after: int | None = None) -> Subscription:
+        """The events from now on, or those after the `position` of an earlier event. 0 gives them all."""
+        return self._log.subscribe(after)
+
     def run(self, task: str, images: Sequence[Image] = ()) -> Iterator[Event]:
-        """Give the agent a task: one turn."""
-        message = _message(task, images)
-        return self._start(lambda: self._loop.turn(message), steerable=True)
+        """Give the agent a task: one turn. The last event is always a `TurnFinished`."""
+        return self._scheduler.start_now(self._checked(commands.Task(task, tuple(images))), self._log)
+
+    def execute(self, code: str) -> Iterator[Event]:
+        """Run a cell of your own in the agent's interpreter. The model sees it and its output."""
+        return self._scheduler.start_now(commands.Cell(code), self._log)
+
+    def hand_off(self) -> Iterator[Event]:
+        """Have the model write a handoff now, and reset the context."""
+        return self._scheduler.start_now(self._checked(commands.HandOff()), self._log)
 
     def steer(self, text: str) -> bool:
         """Send a message that the model gets at its next step. False if no turn is there to take it."""
-        return self._inbox.put(_message(text))
+        command = self._checked(commands.Steer(text))
+        with self._inbox.lock:
+            if self._inbox.steerable:
+                self._inbox.put(command)
+            return self._inbox.steerable
 
     def cancel(self) -> None:
         """Stop the turn, and keep the interpreter. Returns at once, and is safe in a signal handler."""
@@ -123,25 +154,7 @@ class Agent:
 
     def answer(self, allow: bool, reason: str = "", *, always: bool = False) -> None:
         """Answer an `ApprovalRequested`. The model is told the `reason` for a no."""
-        self._inbox.verdicts.put(Verdict(allow, reason, always))
-
-    def execute(self, code: str) -> Iterator[Event]:
-        """Run a cell of your own in the agent's interpreter. The model sees it and its output."""
-
-        def work() -> Ending:
-            self._refuse_if_a_job_runs()
-            self._computer.deliver_news()
-            self._computer.run_for_user(code)
-            self._inbox.raise_if_stopped()
-            return "done", ""
-
-        return self._start(work)
-
-    def hand_off(self) -> Iterator[Event]:
-        """Have the model write a handoff now, and reset the context."""
-        if not self._session.state.request:
-            raise UsageError("There is nothing to hand off yet.")
-        return self._start(self._loop.hand_off)
+        self.send(commands.Answer(allow, reason, always))
 
     def switch(
         self,
@@ -152,100 +165,102 @@ class Agent:
         allow_download: bool | None = None,
     ) -> None:
         """Go on with another provider, model or effort. If that is refused, nothing changes."""
-        with self._stream.exclusive():
-            now = self._model.provider
+        with self._scheduler.exclusive():
+            old = self._model.provider
             chosen = {"provider": provider, "model": model, "thinking_effort": thinking_effort}
             settings = config.load(chosen | {"allow_download": allow_download}, self.settings)
             self._model.provider = opening.connect(settings)
-            now.close()
+            old.close()
             self._settings = settings
-            self._loop.context.forget_window()
+            self._runner.context.forget_window()
             opening.remember(self._session, settings, self._model.provider)
 
     def variables(self) -> str:
         """A list of what the interpreter holds, and of its subprocesses."""
-        with self._stream.exclusive():
-            self._wake()
-            self._notice_a_loss()
-            return mask(self._computer.inventory())
+        with self._scheduler.exclusive():
+            self._runner.recover()
+            self._runner.jobs.report_loss()
+            return mask(self._runner.jobs.inventory())
 
     def diff(self) -> str:
         """How the files differ from before the latest turn that ran a cell."""
-        with self._stream.exclusive():
-            return mask(undo.diff(self._session))
+        with self._scheduler.exclusive():
+            return mask(undo.diff(self._session, self._machine.checkpoints))
 
     def plan_undo(self, *, redo: bool = False) -> UndoPlan:
         """What undoing the latest turn would do, or with `redo`, taking back the latest undo."""
-        with self._stream.exclusive():
-            self._refuse_if_a_job_runs()
-            self._notice_a_loss()
-            return undo.plan(self._session, redo=redo)
+        with self._scheduler.exclusive():
+            self._runner.refuse_if_a_job_runs()
+            self._runner.jobs.report_loss()
+            return undo.plan(self._session, self._machine.checkpoints, redo=redo)
 
     def undo(self, plan: UndoPlan, *, overwrite: bool = False) -> list[str]:
         """Return files, conversation and variables as planned. The result says what was left as it is.
 
         The plan's `conflicts` are left too, unless `overwrite` is set.
         """
-        with self._stream.exclusive():
-            self._refuse_if_a_job_runs()
-            if not self._restart_untold:
-                self._computer.save()
-            remarks = undo.carry_out(self._session, plan, overwrite=overwrite)
-            remarks += self._computer.rewind()
-            if self._restart_untold:
-                self._session.note(f"[{_RESUMED}]")
-            self._restart_untold = False
+        with self._scheduler.exclusive():
+            self._runner.refuse_if_a_job_runs()
+            self._runner.jobs.save_variables()
+            remarks = undo.carry_out(self._session, self._machine.checkpoints, plan, overwrite=overwrite)
+            remarks += self._runner.jobs.rewind_variables()
+            if self._runner.resume_untold:
+                self._session.note(f"[{results.RESUMED}]")
+                self._runner.resume_untold = False
             undo.tell_model(self._session, remarks)
             return remarks
 
     def history(self) -> Iterator[Event]:
         """The conversation so far, read from the journal: with whole replies and no `TurnFinished`."""
-        from lazarus.journal.transcript import transcript
-
-        return transcript(self._session.folder)
+        past = past_events(self._session.folder.path)
+        return (event for event in past if not isinstance(event, TurnFinished))
 
     def notices(self) -> list[Notice]:
         """Take the warnings that would otherwise open the next turn's events."""
-        with self._stream.exclusive():
-            return [event for event in self._stream.waiting() if isinstance(event, Notice)]
+        with self._scheduler.exclusive():
+            return self._log.take_notices()
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those in force, from wherever they came, as keywords for `open`."""
+        """The settings in force, from wherever they came, as keywords for `open`."""
         provider = self._model.provider
-        return structs.asdict(self._settings) | {"provider": provider.name, "model": provider.model or None}
+        now = {"provider": provider.name, "model": provider.model or None, "approve": self._inbox.approve}
+        return structs.asdict(self._settings) | now
 
     @property
     def status(self) -> Status:
         header, provider, settings = self._session.header, self._model.provider, self._settings
         return Status(
             session_id=header.id,
-            directory=self._session.folder,
+            directory=self._session.folder.path,
             root=Path(header.root),
             provider=provider.name,
             model=provider.model,
             thinking_effort=settings.thinking_effort,
             sandbox=settings.sandbox,
-            approve=settings.approve,
+            approve=self._inbox.approve,
             verbose=settings.verbose,
             context=self._session.state.tokens,
-            limit=self._loop.context.limit,
+            limit=self._runner.context.limit,
             totals=self._model.totals,
-            jobs=tuple(self._computer.interpreter.listing()),
+            jobs=tuple(map(mask, results.job_list(self._machine.jobs()))),
+            busy=self._scheduler.busy,
+            steerable=self._inbox.steerable,
+            queued=tuple(self._inbox.queue.values()),
+            question=self._inbox.question,
         )
 
     def close(self) -> None:
         """Cancel any turn, save the variables, and end the interpreter with all that it started."""
-        if not self._stream.close():
+        if not self._scheduler.close():
             return
-        with contextlib.ExitStack() as stack:  # Last in, first out; and each runs whatever the others raise.
-            for part in (self._session, self._model.provider, self._resources, self._computer.interpreter):
+        with contextlib.ExitStack() as stack:  # These run last first, whatever the others raise.
+            for part in (self._log, self._session, self._model.provider, self._machine):
                 stack.callback(part.close)
-            self._loop.files.abort()
-            if job := self._computer.interpreter.running:
-                job.cancel()
+            if running := self._machine.running():
+                self._machine.cancel(running.job)
             with contextlib.suppress(LazarusError):
-                self._computer.save()
+                self._runner.jobs.save_variables()
 
     def __enter__(self) -> Self:
         return self
@@ -253,44 +268,20 @@ class Agent:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, work: Callable[[], Ending], *, steerable: bool = False) -> Iterator[Event]:
-        def in_order() -> Ending:
-            self._wake()
-            return work()
-
-        return self._stream.start(lambda: self._loop.conduct(in_order), steerable=steerable)
-
-    def _wake(self) -> None:
-        """Square the journal with the present. Not on opening, so that a mere look leaves no trace."""
-        self._loop.tools.settle()
-        if self._restart_untold:
-            told = self._computer.restart(_RESUMED)
-            changed = prompt.surroundings(self._settings, self._launcher.limits())
-            self._session.note(told if changed in self._session.header.system else f"{told}\n{changed}")
-            self._restart_untold = False
-
-    def _services(self) -> Services:
-        servers = mcp.Servers(self._settings.mcp, self._launcher.root, self._launcher.environment())
-        self._resources.callback(servers.close)
-        return servers.services()
-
-    def _notice_a_loss(self) -> None:
-        if lost := self._computer.loss():
-            self._session.note(lost)
-
-    def _refuse_if_a_job_runs(self) -> None:
-        if job := self._computer.busy_with():
-            raise UsageError(f"Job {job.id} is still running. Ask the agent to wait for it or cancel it.")
-
-
-def _message(text: str, images: Sequence[Image] = ()) -> UserMessage:
-    if not text.strip():
-        raise UsageError("The task is empty.")
-    if len(text) > _LONGEST_MESSAGE:
-        raise UsageError(
-            f"A message may be {_LONGEST_MESSAGE >> 20} MiB at most. Put the text in a file, and name that."
-        )
-    return UserMessage(text, tuple(images))
+    def _checked(self, command: commands.Work) -> commands.Work:
+        if isinstance(command, commands.HandOff) and not (
+            self._session.state.request or self._scheduler.busy
+        ):
+            raise UsageError("There is nothing to hand off yet.")
+        if isinstance(command, commands.Task | commands.Steer):
+            if not command.text.strip():
+                raise UsageError("The task is empty.")
+            if len(command.text) > _LONGEST_MESSAGE:
+                raise UsageError(
+                    f"A message may be {_LONGEST_MESSAGE >> 20} MiB at most."
+                    " Put the text in a file, and name that."
+                )
+        return command
 
 
 def _absolute(path: StrPath | None) -> Path | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from lazarus.agent.tools import Step
+from lazarus.agent.tools import FinishedCall
 from lazarus.data import arguments
 from lazarus.data.messages import Message, Reply, ToolResult
 from lazarus.data.text import clip
@@ -26,10 +26,10 @@ def reset_text(state: State, body: str, inventory: str) -> str:
     return "\n\n".join(filter(None, [*parts, body, f"# In the interpreter\n{inventory}"]))
 
 
-def from_model(steps: Sequence[Step]) -> str:
+def from_model(calls: Sequence[FinishedCall]) -> str:
     """The handoff, and any other call of the same reply, whose result would otherwise go unseen."""
     parts: list[str] = []
-    for given, result, _ in steps:
+    for given, result, _ in calls:
         title = "Your handoff" if isinstance(given, arguments.Handoff) else "Another call in the same reply"
         code, output = arguments.code_of(given) or str(given), result.text
         if len(output) > 200 and _words(output) in _words(code):

@@ -1,39 +1,89 @@
-"""How other threads and signal handlers reach a running turn."""
+"""What reaches a running turn from outside: follow-ups, answers, a cancel, and the end of its time."""
 
+import contextlib
 import math
 import queue
 import threading
 import time
-from collections.abc import Callable
-from typing import NamedTuple
 
-from lazarus.data.errors import InterruptError
+import msgspec
+
+from lazarus import commands
+from lazarus.data.errors import InterruptError, LazarusError
+from lazarus.data.masking import masked_json
 from lazarus.data.messages import UserMessage
-from lazarus.events import Event
+from lazarus.events import Answered, ApprovalRequested, Emit, Unsent
+from lazarus.journal import records
+from lazarus.journal.folder import new_id
+from lazarus.journal.session import Session
 
-Emit = Callable[[Event], None]
 TICK = 0.05
 """Seconds between looks at the inbox while waiting for something else."""
 
 
-class Verdict(NamedTuple):
-    allow: bool
-    reason: str
-    always: bool
-
-
 class Inbox:
-    def __init__(self) -> None:
+    """The queue itself is in the journal, so that a command that was accepted outlasts a crash."""
+
+    def __init__(self, session: Session, emit: Emit, *, approve: bool) -> None:
+        self.lock = threading.RLock()
         self.cancelled = False
         self.deadline = math.inf
-        self.verdicts: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
-        self._messages: list[UserMessage] = []
-        self._open = False
-        self._lock = threading.Lock()
+        self.steerable = False
+        """Whether a turn is running and will still read follow-ups."""
+        self.approve = approve
+        """Whether each cell needs the user's approval. An answer of "always" turns this off."""
+        self.question: ApprovalRequested | None = None
+        self._answers: queue.SimpleQueue[commands.Answer] = queue.SimpleQueue()
+        self._session = session
+        self._emit = emit
+        self._abandoned = set(session.state.ledger.queue)
+        """The ids of commands that must not start, such as those that waited when a process died."""
 
     @property
-    def has_messages(self) -> bool:
-        return bool(self._messages)
+    def queue(self) -> dict[str, commands.Work]:
+        waiting = self._session.state.ledger.queue
+        return {key: command for key, command in waiting.items() if key not in self._abandoned}
+
+    @property
+    def has_follow_ups(self) -> bool:
+        return self.steerable and any(isinstance(command, commands.Steer) for command in self.queue.values())
+
+    def put(self, command: commands.Work) -> None:
+        self._session.record(records.Queued(new_id(), command))
+
+    def remove(self, key: str) -> None:
+        if key in self.queue:
+            self._session.record(records.Dequeued((key,)))
+
+    def deliver_follow_ups(self) -> None:
+        """Move the follow-ups that are waiting into the conversation."""
+        for key, command in self.queue.items():
+            if isinstance(command, commands.Steer):
+                self._session.record(records.Steer(UserMessage(command.text, command.images), key))
+
+    def deliver_abandoned(self) -> None:
+        """Messages that an earlier process accepted join the conversation. A cell is never run so late."""
+        for key, command in self._session.state.ledger.queue.items():
+            if key in self._abandoned and isinstance(command, commands.Task | commands.Steer):
+                self._session.record(records.Steer(UserMessage(command.text, command.images), key))
+            elif key in self._abandoned:
+                self._give_back({key: command})
+
+    def drop_queue(self) -> None:
+        if waiting := self.queue:
+            self._abandoned.update(waiting)
+            self._give_back(waiting)
+
+    def _give_back(self, dropped: dict[str, commands.Work]) -> None:
+        with contextlib.suppress(LazarusError):
+            self._session.record(records.Dequeued(tuple(dropped)))
+        self._emit(Unsent(tuple(dropped.values())))
+
+    def close_to_follow_ups(self) -> bool:
+        """Refuse further follow-ups, unless one is waiting. It is one step, so that none can slip between."""
+        with self.lock:
+            self.steerable = self.has_follow_ups
+            return not self.steerable
 
     def should_stop(self) -> bool:
         return self.cancelled or time.monotonic() >= self.deadline
@@ -42,22 +92,27 @@ class Inbox:
         if self.should_stop():
             raise InterruptError
 
-    def reset(self, *, for_messages: bool) -> None:
-        self.cancelled, self.deadline, self._open = False, math.inf, for_messages
+    def ask(self, question: ApprovalRequested) -> commands.Answer:
+        """Put a question to the user, and wait for the answer."""
+        self._answers = queue.SimpleQueue()
+        self.question = msgspec.json.decode(masked_json(question), type=ApprovalRequested)
+        self._emit(question)
+        try:
+            answer = None
+            while answer is None:
+                with contextlib.suppress(queue.Empty):
+                    answer = self._answers.get(timeout=TICK)
+                self.raise_if_stopped()
+            return answer
+        finally:
+            self.question = None
 
-    def put(self, message: UserMessage) -> bool:
-        with self._lock:
-            if self._open:
-                self._messages.append(message)
-            return self._open
-
-    def take(self) -> list[UserMessage]:
-        with self._lock:
-            taken, self._messages = self._messages, []
-            return taken
-
-    def close(self, *, only_if_empty: bool = False) -> bool:
-        """In one step, so that a message is either read by this turn or refused, and never lost between."""
-        with self._lock:
-            self._open = only_if_empty and bool(self._messages)
-            return not self._open
+    def answer(self, answer: commands.Answer) -> None:
+        """The first answer to the open question counts. Any other is ignored."""
+        with self.lock:
+            question = self.question
+            if question and answer.id in ("", question.id):
+                self.question = None
+                self.approve = not (answer.allow and answer.always)
+                self._emit(Answered(question.id, answer.allow))
+                self._answers.put(answer)

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from lazarus.agent.inbox import Emit, Inbox
-from lazarus.agent.prompt import TOOLS
+from lazarus.agent.inbox import Inbox
+from lazarus.agent.tools import TOOLS
 from lazarus.data.errors import ProviderError
 from lazarus.data.masking import StreamMasker
 from lazarus.data.messages import Message, Reply, Request
-from lazarus.events import Event, Notice, Replied, RequestStarted, Retrying, TextDelta, ThinkingDelta, Totals
+from lazarus.events import Emit, Event, Notice, RequestStarted, Retrying, TextDelta, ThinkingDelta, Totals
 from lazarus.journal import records
 from lazarus.journal.session import Session
 from lazarus.journal.state import images_in, trimmed
-from lazarus.providers.base import Provider
+from lazarus.providers import Provider
 
 # In base64 this is 16 MiB, which leaves room for text under the smallest limit on a request, Gemini's 20 MiB.
 IMAGE_BYTES = 12 << 20
@@ -26,6 +26,7 @@ class Model:
     ) -> None:
         self.provider = provider
         self.totals = Totals(cost=0.0 if priced else None)
+        self._priced = priced
         self._session = session
         self._inbox = inbox
         self._emit = emit
@@ -44,17 +45,17 @@ class Model:
         except ProviderError as error:
             if error.kind != "rejected" or (plainer := trimmed(history, 0)) == history:
                 raise
-            # Recorded only if it helps: the fault may lie elsewhere, and then nothing need be given up.
+            # The fault may lie elsewhere, so the stored history is trimmed only if this attempt works.
             self._emit(Retrying(f"{error} Trying without images and stored reasoning.", 1, 0))
             reply = self._complete(plainer)
             if images_in(history):
                 self._emit(Notice("The provider rejected the images. The model gets their paths.", "warning"))
             self._session.record(records.Trim(0))
-        self._session.record(records.Answer(reply, self.provider.model))
-        self._count(reply)
-        context = self._session.state.tokens
-        self._emit(Replied(reply.text, reply.thinking, reply.usage, context, self.totals, reply.stop))
+        self._record(reply)
         return reply
+
+    def count_reset(self) -> None:
+        self.totals = replace(self.totals, loops_started=self.totals.loops_started + 1)
 
     def _complete(self, history: Sequence[Message]) -> Reply:
         header = self._session.header
@@ -82,7 +83,8 @@ class Model:
         sizes = [len(image.data) for image in images_in(self._session.state.history)]
         if sum(sizes) <= IMAGE_BYTES and len(sizes) <= IMAGE_COUNT:
             return
-        # Well under the budget, since each trim costs the prompt cache; but all of the latest that fit.
+        # Each trim loses the prompt cache, so trim to half the limit. Images that the model has not seen
+        # yet may fill all of it.
         history = self._session.state.history
         last_reply = max((n for n, message in enumerate(history) if isinstance(message, Reply)), default=0)
         unseen, keep, total = len(images_in(history[last_reply:])), 0, 0
@@ -92,8 +94,11 @@ class Model:
             keep += 1
         self._session.record(records.Trim(keep))
 
-    def _count(self, reply: Reply) -> None:
+    def _record(self, reply: Reply) -> None:
         totals = self.totals
-        cost = None if totals.cost is None else self.provider.cost(reply.usage)
-        cost = None if cost is None or totals.cost is None else totals.cost + cost
-        self.totals = replace(totals, usage=totals.usage + reply.usage, cost=cost, steps=totals.steps + 1)
+        cost = self.provider.cost(reply.usage) if self._priced else None
+        total_cost = None if cost is None or totals.cost is None else totals.cost + cost
+        self.totals = replace(
+            totals, usage=totals.usage + reply.usage, cost=total_cost, steps=totals.steps + 1
+        )
+        self._session.record(records.Answer(reply, self.provider.model, cost, self.totals))

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 from lazarus import config, providers
 from lazarus.agent import prompt
-from lazarus.agent.files import checkpoints_of
 from lazarus.data import masking
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.messages import Usage
 from lazarus.data.paths import project_root, working_directory
 from lazarus.data.settings import KEY_VARIABLES, Settings
 from lazarus.journal import listing, records
-from lazarus.journal.session import Session, new_folder, new_id
-from lazarus.machine.interpreter.launch import Launcher
+from lazarus.journal.folder import SessionFolder, new_id
+from lazarus.journal.session import Session
+from lazarus.machine.interface import Machine
+from lazarus.machine.local import LocalMachine
 from lazarus.providers.base import Provider
 from lazarus.providers.chatgpt import mask_stored_tokens
 
@@ -27,7 +28,7 @@ class Opened(NamedTuple):
     settings: Settings
     provider: Provider
     session: Session
-    launcher: Launcher
+    machine: Machine
     warnings: list[str]
 
 
@@ -39,14 +40,12 @@ def new(cwd: Path, folder: Path | None, chosen: Mapping[str, object]) -> Opened:
         raise UsageError(
             f"The path {str(cwd)!a} is not UTF-8, so a session cannot record it. Rename the folder."
         )
-    session = Session(folder or new_folder(session_id), create=True)
+    session = Session(folder or SessionFolder.default(session_id).path, create=True)
     try:
-        launcher = Launcher(settings, root, session.folder)
-        warnings = _write_header(session, session_id, cwd, settings, provider, launcher)
+        return _set_up(session, settings, provider, session_id, root, cwd)
     except BaseException:
         session.close()
         raise
-    return Opened(settings, provider, session, launcher, warnings)
 
 
 def existing(folder: Path, chosen: Mapping[str, object]) -> Opened:
@@ -54,20 +53,32 @@ def existing(folder: Path, chosen: Mapping[str, object]) -> Opened:
     try:
         settings = _settings(chosen, session.state.settings)
         provider = connect(settings)
-        header, warnings = session.state.header, session.problems
-        root = Path(header.root) if header else project_root(working_directory())
-        if not root.is_dir():
+        if (header := session.state.header) is None:  # Its line was damaged.
+            cwd = working_directory()
+            return _set_up(session, settings, provider, new_id(), project_root(cwd), cwd)
+        if not os.path.isdir(header.root):
             raise UsageError(
-                f"The session's project, {root}, is gone. Put it back, or link to it from there."
+                f"The session's project, {header.root}, is gone. Put it back, or link to it from there."
             )
-        launcher = Launcher(settings, root, session.folder)
-        if header is None:  # Its line was damaged.
-            warnings += _write_header(session, new_id(), working_directory(), settings, provider, launcher)
-        remember(session, settings, provider)
+        return _set_up(session, settings, provider, header.id, Path(header.root), Path(session.state.cwd))
     except BaseException:
         session.close()
         raise
-    return Opened(settings, provider, session, launcher, warnings)
+
+
+def _set_up(
+    session: Session, settings: Settings, provider: Provider, session_id: str, root: Path, cwd: Path
+) -> Opened:
+    machine = LocalMachine(settings, root, str(cwd), session.folder, session_id)
+    warnings = session.problems
+    if session.state.header is None:
+        project = machine.describe(str(cwd))
+        system = prompt.system_prompt(str(cwd), prompt.surroundings(settings, machine.limits()), project)
+        lasting = _lasting(settings, provider)
+        session.record(records.Header(records.VERSION, session_id, str(root), str(cwd), system, lasting))
+        warnings = warnings + project.warnings
+    remember(session, settings, provider)
+    return Opened(settings, provider, session, machine, warnings)
 
 
 def fork(source: Path, target: Path | None, chosen: Mapping[str, object]) -> Opened:
@@ -78,7 +89,7 @@ def fork(source: Path, target: Path | None, chosen: Mapping[str, object]) -> Ope
         listing.remove(copy)
         raise
     with contextlib.suppress(LazarusError):  # Undo then says that the files cannot come back.
-        checkpoints_of(opened.session).adopt(listing.summarise(source).id)
+        opened.machine.checkpoints.adopt(listing.summarise(source).id)
     return opened
 
 
@@ -108,7 +119,7 @@ def remember(session: Session, settings: Settings, provider: Provider) -> None:
 
 
 def _lasting(settings: Settings, provider: Provider) -> dict[str, Any]:
-    """What a resume keeps. Budgets and the check belong to one run. "No sandbox" is never a thing to keep."""
+    """The settings that a resume keeps. "Sandbox off" is left out, so that the config can turn it on."""
     names = ("thinking_effort", "python", *(_CONFINEMENT if settings.sandbox != "off" else ()))
     values: dict[str, Any] = {"provider": provider.name, "model": provider.model or None}
     values |= {name: getattr(settings, name) for name in names}
@@ -118,14 +129,3 @@ def _lasting(settings: Settings, provider: Provider) -> dict[str, Any]:
         for name, value in values.items()
         if value is not None
     }
-
-
-def _write_header(
-    session: Session, session_id: str, cwd: Path, settings: Settings, provider: Provider, launcher: Launcher
-) -> list[str]:
-    system, warnings = prompt.system_prompt(
-        cwd, prompt.surroundings(settings, launcher.limits()), launcher.hides
-    )
-    lasting = _lasting(settings, provider)
-    session.record(records.Header(records.VERSION, session_id, str(launcher.root), str(cwd), system, lasting))
-    return warnings

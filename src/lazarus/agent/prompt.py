@@ -1,15 +1,11 @@
 """What the model is told before it starts. With the tool schemas this stays within 3,000 bytes."""
 
 import time
-from collections.abc import Callable
-from pathlib import Path
 
-from lazarus.data.messages import Tool
 from lazarus.data.settings import Settings
-from lazarus.machine.project.instructions import read_instructions
-from lazarus.machine.project.skills import find_skills
+from lazarus.machine.interface import Project
 
-_CRAFT = """\
+_GUIDANCE = """\
 You are Lazarus, a coding agent. One long-lived IPython interpreter is your computer and working memory: \
 variables last across cells, and outlast this chat.
 
@@ -31,50 +27,13 @@ dead ends, and the files and variables that matter.
 - Work until the task is done, and verify by running before you say so. End with a short, honest report: \
 what changed, what you checked, what you couldn't."""
 
-_CODE = {"code": {"type": "string"}, "timeout": {"type": "number", "description": "Seconds; default 300"}}
-TOOLS = (
-    Tool(
-        "python",
-        "Run a cell. If it outlasts yield_after it goes on as a job. One cell runs at a time.",
-        {
-            "type": "object",
-            "properties": {**_CODE, "yield_after": {"type": "number", "description": "0-60 s; default 10"}},
-            "required": ["code"],
-        },
-    ),
-    Tool(
-        "job",
-        "Get a job's new output. With no id, list jobs.",
-        {
-            "type": "object",
-            "properties": {
-                "id": {"type": "integer"},
-                "wait": {"type": "number", "description": "Most seconds to wait for its end"},
-                "cursor": {"type": "integer", "description": "Reread from this byte"},
-                "cancel": {"type": "boolean"},
-            },
-        },
-    ),
-    Tool(
-        "start_new_loop",
-        "Run a handoff cell, then replace this chat with the task, that code and its output."
-        " Put notes in comments. Variables stay.",
-        {"type": "object", "properties": _CODE, "required": ["code"]},
-    ),
-)
 
-
-def system_prompt(
-    cwd: Path, surroundings: str, hidden: Callable[[Path], bool] = lambda _: False
-) -> tuple[str, list[str]]:
-    """The prompt for a new session, and warnings about what could not go into it."""
-    skills, skill_warnings = find_skills(cwd, hidden)
-    instructions, instruction_warnings = read_instructions(cwd, hidden)
-    parts = [_CRAFT, f"Started in {cwd} on {time.strftime('%Y-%m-%d')}.", surroundings]
-    if skills:
-        index = "\n".join(f"- {skill.name}: {skill.description} ({skill.path})" for skill in skills)
+def system_prompt(cwd: str, surroundings: str, project: Project) -> str:
+    parts = [_GUIDANCE, f"Started in {cwd} on {time.strftime('%Y-%m-%d')}.", surroundings]
+    if project.skills:
+        index = "\n".join(f"- {skill.name}: {skill.description} ({skill.path})" for skill in project.skills)
         parts.append(f"Skills. When one fits the task, read its file first:\n{index}")
-    return "\n\n".join(filter(None, [*parts, instructions])), skill_warnings + instruction_warnings
+    return "\n\n".join(filter(None, [*parts, project.instructions]))
 
 
 def surroundings(settings: Settings, limits: str) -> str:

@@ -1,141 +1,158 @@
-"""The three tools."""
+"""The three tools: their schemas, and what each call does."""
 
-import contextlib
-import queue
 from typing import NamedTuple
 
-from lazarus.agent.computer import Computer
-from lazarus.agent.files import Files
-from lazarus.agent.inbox import TICK, Emit, Inbox
+from msgspec.structs import replace
+
+from lazarus.agent import results
+from lazarus.agent.checkpoints import TurnCheckpoints
+from lazarus.agent.inbox import Inbox
+from lazarus.agent.jobs import Jobs
 from lazarus.data import arguments
 from lazarus.data.errors import InterruptError
-from lazarus.data.messages import ToolCall, ToolResult
-from lazarus.events import ApprovalRequested, CallFinished, CallStarted, JobState
+from lazarus.data.messages import Tool, ToolCall, ToolResult
+from lazarus.data.results import Report
+from lazarus.events import ApprovalRequested
 from lazarus.journal import records
 from lazarus.journal.session import Session
-from lazarus.journal.state import UNKNOWN_OUTCOME
-from lazarus.machine.interpreter.jobs import Job, Report
+from lazarus.machine.interface import Machine
 
+_CODE = {"code": {"type": "string"}, "timeout": {"type": "number", "description": "Seconds; default 300"}}
+TOOLS = (
+    Tool(
+        "python",
+        "Run a cell. If it outlasts yield_after it goes on as a job. One cell runs at a time.",
+        {
+            "type": "object",
+            "properties": {**_CODE, "yield_after": {"type": "number", "description": "0-60 s; default 10"}},
+            "required": ["code"],
+        },
+    ),
+    Tool(
+        "job",
+        "Get a job's new output. With no id, list jobs.",
+        {
+            "type": "object",
+            "properties": {
+                "id": {"type": "integer"},
+                "wait": {"type": "number", "description": "Most seconds to wait for its end"},
+                "cursor": {"type": "integer", "description": "Reread from this byte"},
+                "cancel": {"type": "boolean"},
+            },
+        },
+    ),
+    Tool(
+        "start_new_loop",
+        "Run a handoff cell, then replace this chat with the task, that code and its output."
+        " Put notes in comments. Variables stay.",
+        {"type": "object", "properties": _CODE, "required": ["code"]},
+    ),
+)
 _LONGEST_YIELD = 60
-_NOT_RESET = "\n[Nothing was reset. The handoff must be Python that runs: write your notes as # comments.]"
+_UNDISTURBED = 10
+"""Seconds for which a new cell is waited for even if the user has sent a follow-up."""
 
 
-class Step(NamedTuple):
-    """A call, and what came of it."""
-
+class FinishedCall(NamedTuple):
     arguments: arguments.Arguments
     result: ToolResult
-    state: JobState | None
+    report: Report | None
 
 
 class _RefusedError(Exception):
-    pass
+    """The call is not run. The message is the reason, for the model."""
 
 
 class Tools:
     def __init__(
-        self, session: Session, computer: Computer, files: Files, inbox: Inbox, emit: Emit, *, approve: bool
+        self, session: Session, machine: Machine, jobs: Jobs, checkpoints: TurnCheckpoints, inbox: Inbox
     ) -> None:
         self._session = session
-        self._computer = computer
-        self._files = files
+        self._machine = machine
+        self._jobs = jobs
+        self._checkpoints = checkpoints
         self._inbox = inbox
-        self._emit = emit
-        self._approve = approve
 
-    def run_pending(self) -> list[Step]:
-        """Answer each call of the last reply, in order, even if the turn is cancelled on the way."""
-        state = self._session.state
-        return [self._run(call, f"{state.replies}.{n}") for n, call in enumerate(list(state.pending), 1)]
-
-    def settle(self) -> None:
-        """Answer the calls that a crash or a full disk left open. They are never run again."""
-        for call in list(self._session.state.pending):
-            self._session.record(records.Result(ToolResult(call.id, UNKNOWN_OUTCOME, is_error=True)))
-
-    def _run(self, call: ToolCall, call_id: str) -> Step:
+    def run(self, call: ToolCall, limit: int) -> FinishedCall:
+        """Run a call and record its result, with `limit` bytes of output at most. A cancel gets one too."""
+        self._session.record(records.Call())
         given = arguments.parse(call)
-        self._emit(CallStarted(call_id, call.name, arguments.code_of(given), call.arguments))
         try:
             self._inbox.raise_if_stopped()
-            outcome, refused = self._dispatch(given, call_id), False
+            text, report = self._dispatch(given, limit)
         except _RefusedError as refusal:
-            outcome, refused = f"[not run: {refusal}]", True
+            record = _refused(call, str(refusal))
         except InterruptError:
-            outcome, refused = "[not run: the turn was stopped first]", True
-        if isinstance(outcome, str):
-            result = ToolResult(call.id, outcome, refused)
-            self._session.record(records.Result(result))
-            self._emit(CallFinished(call_id, outcome, refused))
+            record = _refused(call, "the turn was stopped first")
         else:
-            outcome = outcome._replace(text="\n".join(filter(None, (outcome.text, self._computer.loss()))))
-            result = ToolResult(
-                call.id, outcome.text, outcome.state not in ("done", "running"), outcome.images
-            )
-            self._session.record(
-                records.Result(result, outcome.job, outcome.state, self._computer.interpreter.cwd)
-            )
-            self._computer.finished(call_id, outcome)
-        return Step(given, result, None if isinstance(outcome, str) else outcome.state)
+            record = self._result(call, text, report)
+        self._session.record(record)
+        return FinishedCall(given, record.result, record.report)
 
-    def _dispatch(self, given: arguments.Arguments, call_id: str) -> Report | str:
-        computer = self._computer
+    def _dispatch(self, given: arguments.Arguments, limit: int) -> tuple[str, Report | None]:
         match given:
+            case arguments.Python():
+                return self._python(given, limit)
+            case arguments.Job():
+                return self._job(given, limit)
+            case arguments.Handoff():
+                return self._start_new_loop(given, limit)
             case arguments.Invalid():
                 raise _RefusedError(given.reason)
-            case arguments.Python():
-                job = self._start(given.code, given.timeout, call_id)
-                computer.watch(
-                    job, call_id, min(max(0, given.yield_after), _LONGEST_YIELD), steerable_after=10
-                )
-                return job.report(computer.output_limit, bare_success=True)
-            case arguments.Handoff():
-                job = self._start(given.code, given.timeout, call_id)
-                computer.watch(job, call_id)
-                report = job.report(computer.output_limit, bare_success=True)
-                return report._replace(text=report.text + _NOT_RESET * (report.state != "done"))
-            case arguments.Job(id=None):
-                if (given.cancel or given.wait > 0) and (job := computer.interpreter.running):
-                    return self._tend(job, given, call_id)  # No other job can be meant.
-                return "\n".join(computer.interpreter.listing()) or "no jobs"
-            case arguments.Job():
-                if job := computer.interpreter.jobs.get(given.id or 0):
-                    return self._tend(job, given, call_id)
-                log = computer.interpreter.folder / f"{given.id}.log"
-                raise _RefusedError(
-                    f"job {given.id} is gone; its log is {log}"
-                    if log.exists()
-                    else f"there is no job {given.id}"
-                )
 
-    def _tend(self, job: Job, given: arguments.Job, call_id: str) -> Report:
+    def _python(self, given: arguments.Python, limit: int) -> tuple[str, Report]:
+        job = self._start(given.code, given.timeout)
+        self._jobs.watch(job, min(max(0, given.yield_after), _LONGEST_YIELD), steerable_after=_UNDISTURBED)
+        report = self._machine.read(job, limit)
+        return results.cell(report), report
+
+    def _job(self, given: arguments.Job, limit: int) -> tuple[str, Report | None]:
+        job, running = given.id, self._machine.running()
+        if job is None and running and (given.cancel or given.wait > 0):
+            job = running.job  # No other job can be meant.
+        if job is None:
+            return "\n".join(results.job_list(self._machine.jobs())) or "no jobs", None
+        if all(known.job != job for known in self._machine.jobs()):
+            log = self._machine.log_of(job)
+            raise _RefusedError(f"job {job} is gone; its log is {log}" if log else f"there is no job {job}")
         if given.cancel:
-            job.cancel()
-            self._computer.watch(job, call_id)
+            self._machine.cancel(job)
+            self._jobs.watch(job)
         else:
-            self._computer.watch(job, call_id, max(0, given.wait), steerable_after=0)
-        limit = self._computer.output_limit
-        return job.report(limit) if given.cursor is None else job.reread(given.cursor, limit)
+            self._jobs.watch(job, max(0, given.wait), steerable_after=0)
+        report = self._machine.read(job, limit, given.cursor)
+        return results.job(report), report
 
-    def _start(self, code: str, timeout: float, call_id: str) -> Job:
-        if job := self._computer.busy_with():
-            raise _RefusedError(f"job {job.id} is still running. Wait for it or cancel it with the job tool")
-        if self._approve:
-            self._ask(code, call_id)
-        self._files.before_effects()
-        if lost := self._computer.loss():  # The cell was written for variables that are gone.
-            raise _RefusedError(lost[1:-1])
-        return self._computer.start(code, timeout)
+    def _start_new_loop(self, given: arguments.Handoff, limit: int) -> tuple[str, Report]:
+        """This only runs the cell. `Context` resets the history once every call of the reply has a result."""
+        job = self._start(given.code, given.timeout)
+        self._jobs.watch(job)
+        report = self._machine.read(job, limit)
+        text = results.cell(report)
+        return text if report.state == "done" else f"{text}\n{results.NOT_RESET}", report
 
-    def _ask(self, code: str, call_id: str) -> None:
-        # A yes that was given before the question is no answer to it.
-        self._inbox.verdicts = queue.SimpleQueue()
-        self._emit(ApprovalRequested(call_id, code))
-        verdict = None
-        while verdict is None:
-            with contextlib.suppress(queue.Empty):
-                verdict = self._inbox.verdicts.get(timeout=TICK)
-            self._inbox.raise_if_stopped()
-        if not verdict.allow:
-            raise _RefusedError("the user said no" + (f": {verdict.reason}" if verdict.reason else ""))
-        self._approve = not verdict.always
+    def _start(self, code: str, timeout: float) -> int:
+        if running := self._jobs.wait_for_stopping_cell():
+            raise _RefusedError(
+                f"job {running.job} is still running. Wait for it or cancel it with the job tool"
+            )
+        if self._inbox.approve:
+            answer = self._inbox.ask(ApprovalRequested(self._session.state.ledger.open_call, code))
+            if not answer.allow:
+                raise _RefusedError("the user said no" + (f": {answer.reason}" if answer.reason else ""))
+        self._checkpoints.wait_until_taken()
+        if lost := self._jobs.take_loss():  # The cell was written for variables that are gone.
+            raise _RefusedError(lost)
+        return self._jobs.start(code, timeout)
+
+    def _result(self, call: ToolCall, text: str, report: Report | None) -> records.Result:
+        if report is None:
+            return records.Result(ToolResult(call.id, text))
+        if lost := self._jobs.take_loss():
+            text += f"\n[{lost}]"
+        result = ToolResult(call.id, text, report.is_error, report.images)
+        return records.Result(result, report.job, report.state, self._machine.cwd, replace(report, images=()))
+
+
+def _refused(call: ToolCall, reason: str) -> records.Result:
+    return records.Result(ToolResult(call.id, results.not_run(reason), is_error=True), refusal=reason)

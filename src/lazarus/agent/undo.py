@@ -1,18 +1,18 @@
 """Taking back a turn, or an undo. It needs no model and no worker, so it works on a closed session too."""
 
-import os
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lazarus.agent.files import checkpoints_of
+from lazarus.agent import results
 from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.results import FileChange
 from lazarus.data.text import scrub
-from lazarus.events import FileChange
 from lazarus.journal import records
-from lazarus.journal.session import Session, new_id
+from lazarus.journal.folder import new_id
+from lazarus.journal.session import Session
+from lazarus.machine.interface import Checkpoints
 
 
 class UndoPlan(Struct, frozen=True):
@@ -32,7 +32,7 @@ class UndoPlan(Struct, frozen=True):
     _epoch: str = ""
 
 
-def plan(session: Session, *, redo: bool) -> UndoPlan:
+def plan(session: Session, store: Checkpoints, *, redo: bool) -> UndoPlan:
     state = session.state
     if not (state.undone if redo else state.request):
         raise UsageError("There is no undo to take back." if redo else "There is no turn to undo.")
@@ -45,22 +45,25 @@ def plan(session: Session, *, redo: bool) -> UndoPlan:
         target, left = state.checkpoint, state.end.files if state.end else ""
     draft = replace(draft, _epoch=state.own_snapshots[-1])
     try:
-        return _with_files(draft, session, target, left) if target else _remarking(draft, "No files change.")
+        return (
+            _with_files(draft, session, store, target, left)
+            if target
+            else _remarking(draft, "No files change.")
+        )
     except LazarusError as error:
         return _remarking(draft, f"No files change: {error}")
 
 
-def _with_files(draft: UndoPlan, session: Session, target: str, left: str) -> UndoPlan:
-    """From the files as they are now to `target`, for those that differed in `left`, if that is known."""
-    store = checkpoints_of(session)
+def _with_files(draft: UndoPlan, session: Session, store: Checkpoints, target: str, left: str) -> UndoPlan:
+    """Add the changes that lead to `target`. `left` is the checkpoint at the turn's end, if there is one."""
     files = store.changes(now := store.take(), target)
     if left:
         ours = {change.path for change in store.changes(target, left)}
         theirs = {change.path for change in store.changes(left, now)}
         files = [change for change in files if change.path in ours]
     else:
-        root, until = Path(session.header.root), session.state.active_until
-        if theirs := {change.path for change in files if _last_change(root / change.path) > until}:
+        theirs = store.changed_after([change.path for change in files], session.state.active_until)
+        if theirs:
             draft = _remarking(
                 draft, "The turn was cut off, so its last changes cannot be told from later ones."
             )
@@ -72,12 +75,7 @@ def _remarking(draft: UndoPlan, remark: str) -> UndoPlan:
     return replace(draft, remark=f"{draft.remark} {remark}".strip())
 
 
-def _last_change(path: Path) -> float:
-    """Of a file that is gone, that of the folder in which it went. No program can set this time back."""
-    return next(os.lstat(place).st_ctime for place in (path, *path.parents) if os.path.lexists(place))
-
-
-def carry_out(session: Session, plan: UndoPlan, *, overwrite: bool) -> list[str]:
+def carry_out(session: Session, store: Checkpoints, plan: UndoPlan, *, overwrite: bool) -> list[str]:
     """Restore the files and record it. Returns what could not be, or was not, taken back."""
     target, now, epoch = plan._target, plan._now, plan._epoch  # pyright: ignore[reportPrivateUsage]
     if epoch != session.state.own_snapshots[-1]:
@@ -87,7 +85,6 @@ def carry_out(session: Session, plan: UndoPlan, *, overwrite: bool) -> list[str]
     after = ""
     if target:
         # Files first. If this is cut short, the turn still stands, and another undo finishes the job.
-        store = checkpoints_of(session)
         remarks += store.restore(target, now, {change.path for change in plan.files}.difference(kept))
         after = store.take()
     session.record(
@@ -98,18 +95,12 @@ def carry_out(session: Session, plan: UndoPlan, *, overwrite: bool) -> list[str]
 
 def tell_model(session: Session, remarks: list[str]) -> None:
     if remarks:
-        session.note(
-            "\n".join(
-                ["[The user took back some work that you no longer see, but not all of it:", *remarks[:50]]
-            )
-            + "]"
-        )
+        session.note(results.partly_undone(remarks))
         session.sync()
 
 
-def diff(session: Session) -> str:
+def diff(session: Session, store: Checkpoints) -> str:
     """From before the latest turn that ran a cell to the files as they are now."""
     if not session.state.last_checkpoint:
         return ""
-    store = checkpoints_of(session)
     return scrub(store.diff(session.state.last_checkpoint, store.take()))

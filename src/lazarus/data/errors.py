@@ -55,3 +55,11 @@ class ProviderError(LazarusError):
 
 class InterruptError(LazarusError):
     """The work in hand was cancelled."""
+
+
+class StopError(LazarusError):
+    """The task ends before it is done, though nothing went wrong in Lazarus or at the provider."""
+
+    def __init__(self, outcome: Literal["budget", "check_failed"], message: str) -> None:
+        super().__init__(message)
+        self.outcome: Literal["budget", "check_failed"] = outcome

@@ -6,13 +6,13 @@ import os
 import re
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from lazarus.data.errors import LazarusError, UsageError
-from lazarus.data.masking import mask_bytes
-from lazarus.data.text import scrub
+from lazarus.data.masking import masked_json
+from lazarus.journal import version1
+from lazarus.journal.folder import SessionFolder
 from lazarus.journal.records import VERSION, Record
 
 NAME = "journal.jsonl"
@@ -21,13 +21,10 @@ _HEADER = re.compile(rb'"version": ?(\d{1,9})')
 _RECORD_START = re.compile(rb'\{"type":"')
 
 
-class JournalError(LazarusError):
-    """The journal cannot be written, so nothing more may be done."""
-
-
 class Journal:
     def __init__(self, folder: Path, *, create: bool = False) -> None:
-        self.path = folder / NAME
+        self._folder = SessionFolder(folder)
+        self.path = self._folder.journal
         flags = os.O_RDWR | os.O_APPEND | (os.O_CREAT if create else 0)
         try:
             self._fd = os.open(self.path, flags, 0o600)
@@ -47,7 +44,7 @@ class Journal:
 
     def append(self, record: Record) -> Record:
         """Write a record, and return it as a later reader will see it."""
-        line = mask_bytes(_encode(record)) + b"\n"
+        line = masked_json(record) + b"\n"
         with self._writing():
             if not self._tail_is_whole:
                 self._repair_tail()
@@ -56,7 +53,7 @@ class Journal:
             while view:
                 view = view[os.write(self._fd, view) :]
             self._tail_is_whole = True
-        return _DECODER.decode(line)
+        return version1.upgrade(_DECODER.decode(line))
 
     def sync(self) -> None:
         """Make all that was appended outlast a power cut."""
@@ -80,16 +77,15 @@ class Journal:
                 self._recreate()
             yield
         except OSError as error:
-            raise JournalError(
+            raise LazarusError(
                 f"Cannot write to {self.path}: {error.strerror}. Nothing unrecorded has run."
-                " Mend that, and the session can go on."
+                " Mend that, and the session can go on.",
+                "journal",
             ) from None
 
     def _recreate(self) -> None:
         """A cell deleted the journal (`git clean -x` will), but we still hold all of it open."""
-        for name in ("jobs", "snapshots"):
-            (self.path.parent / name).mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.path.parent.chmod(0o700)
+        self._folder.repair()
         fresh = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
         fcntl.flock(fresh, fcntl.LOCK_EX)
         with open(fresh, "ab", closefd=False) as file:
@@ -99,7 +95,7 @@ class Journal:
         self._fd, self._synced, self._entry_is_synced = fresh, False, False
 
     def _repair_tail(self) -> None:
-        """End a last line that is a whole record. Move any other to a file beside the journal."""
+        """End an unfinished last line if it is a whole record, or else move it to a file of its own."""
         start = size = os.fstat(self._fd).st_size
         while start > 0:
             window = max(0, start - (1 << 16))
@@ -121,8 +117,9 @@ class Journal:
 
 def read(folder: Path, on_damage: Callable[[int, bool], None] = lambda line, torn: None) -> Iterator[Record]:
     """Every record that can be recovered. `on_damage` gets each bad line, and whether it is a torn tail."""
+    path = SessionFolder(folder).journal
     try:
-        with open(folder / NAME, "rb") as file:
+        with open(path, "rb") as file:
             for number, line in enumerate(file, 1):  # Bytes are split on LF alone.
                 if number == 1 and (found := _HEADER.search(line[:200])) and int(found[1]) > VERSION:
                     raise UsageError(
@@ -135,12 +132,12 @@ def read(folder: Path, on_damage: Callable[[int, bool], None] = lambda line, tor
                     on_damage(number, not line.endswith(b"\n"))
                     yield from _salvage(line)
     except OSError as error:
-        raise UsageError(f"Cannot read {folder / NAME}: {error.strerror}.") from None
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _decode(line: bytes) -> Record | None:
     try:
-        return _DECODER.decode(line)
+        return version1.upgrade(_DECODER.decode(line))
     except (ValueError, msgspec.MsgspecError, RecursionError):
         return None
 
@@ -154,25 +151,6 @@ def _salvage(line: bytes) -> list[Record]:
         if stamp and (record := _decode(line[match.start() : stamp.end()])):
             records.append(record)
     return records
-
-
-def _encode(record: Record) -> bytes:
-    try:
-        return msgspec.json.encode(record)
-    except UnicodeEncodeError:
-        return msgspec.json.encode(_scrubbed(msgspec.to_builtins(record)))
-
-
-def _scrubbed(value: Any) -> Any:
-    match value:
-        case str():
-            return scrub(value)
-        case dict():
-            return {_scrubbed(key): _scrubbed(item) for key, item in value.items()}  # pyright: ignore
-        case list() | tuple():
-            return [_scrubbed(item) for item in value]  # pyright: ignore
-        case _:
-            return value
 
 
 def _sync_folder(folder: Path) -> None:

@@ -13,7 +13,7 @@ import msgspec
 from lazarus.data.errors import UsageError
 from lazarus.journal import file as journal
 from lazarus.journal import records
-from lazarus.journal.session import new_folder, new_id, prepare_folder, sessions_dir
+from lazarus.journal.folder import SessionFolder, new_id, sessions_dir
 
 
 class Summary(NamedTuple):
@@ -25,11 +25,11 @@ class Summary(NamedTuple):
 
 
 def summaries() -> Iterator[Summary]:
-    """Latest first. Only the start of each journal is read, and only when its turn comes."""
+    """The sessions, latest first. Only the start of each journal is read, as the iterator reaches it."""
     dated: list[tuple[float, Path]] = []
     for folder in _folders():
         with contextlib.suppress(OSError):
-            dated.append(((folder / journal.NAME).stat().st_mtime, folder))
+            dated.append((SessionFolder(folder).journal.stat().st_mtime, folder))
     return (summarise(folder, modified) for modified, folder in sorted(dated, reverse=True))
 
 
@@ -60,9 +60,9 @@ def find(name: str | os.PathLike[str]) -> Path:
     """The session in the folder `name`, or the one whose id or folder name starts with it."""
     name = os.fspath(name)
     path = Path(os.path.expanduser(name))
-    if path.name == journal.NAME:
+    if path == SessionFolder(path.parent).journal:
         path = path.parent
-    if name and os.path.isfile(path / journal.NAME):
+    if name and os.path.isfile(SessionFolder(path).journal):
         return path.resolve()
     matches = [
         f
@@ -82,22 +82,20 @@ def find(name: str | os.PathLike[str]) -> Path:
 def fork(source: Path, target: Path | None) -> Path:
     """Copy a session, even one in use, under a new id."""
     session_id = new_id()
-    target = target or new_folder(session_id)
+    folder = SessionFolder(target) if target else SessionFolder.default(session_id)
     stream = journal.read(source)
     first = list(itertools.islice(stream, 1))  # A newer format is refused before anything is made.
-    prepare_folder(target)
-    with contextlib.closing(journal.Journal(target, create=True)) as copy:
+    folder.claim()
+    with contextlib.closing(journal.Journal(folder.path, create=True)) as copy:
         for record in itertools.chain(first, stream):
-            copy.append(
-                msgspec.structs.replace(record, id=session_id)
-                if isinstance(record, records.Header)
-                else record
-            )
+            if isinstance(record, records.Header):
+                record = msgspec.structs.replace(record, id=session_id, version=records.VERSION)
+            copy.append(record)
         copy.sync()
-    for name in ("jobs", "snapshots"):
+    for old, new in zip(SessionFolder(source).subfolders, folder.subfolders, strict=True):
         with contextlib.suppress(OSError):
-            shutil.copytree(source / name, target / name, symlinks=True, copy_function=_share)
-    return target
+            shutil.copytree(old, new, symlinks=True, copy_function=_share, dirs_exist_ok=True)
+    return folder.path
 
 
 def remove(folder: Path) -> bool:

@@ -5,18 +5,20 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from lazarus.commands import Work
+from lazarus.data.errors import ErrorKind
 from lazarus.data.messages import Reply, ToolResult, UserMessage
-from lazarus.events import JobState, Outcome
+from lazarus.data.results import FileChange, JobState, Outcome, Report, Totals
 
-VERSION = 1
+VERSION = 2
 
 
-def _now() -> float:
+def now() -> float:
     return round(time.time(), 3)
 
 
 class _Record(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
-    time: float = field(default_factory=_now)
+    time: float = field(default_factory=now)
 
 
 class Header(_Record, frozen=True, tag="session"):
@@ -34,39 +36,76 @@ class Configured(_Record, frozen=True, tag="settings"):
     settings: dict[str, Any]
 
 
+class Queued(_Record, frozen=True, tag="queued"):
+    """A command was accepted. It waits until a `Turn`, a `Steer` or a `Dequeued` names its id."""
+
+    id: str
+    command: Work
+
+
+class Dequeued(_Record, frozen=True, tag="dequeued"):
+    ids: tuple[str, ...]
+
+
 class Turn(_Record, frozen=True, tag="turn"):
     """A request of the user's. From here on the namespace is saved under the name `snapshot`."""
 
     message: UserMessage
     snapshot: str
+    queued: str = ""
 
 
 class Steer(_Record, frozen=True, tag="steer"):
     """A follow-up during a turn."""
 
     message: UserMessage
+    queued: str = ""
 
 
 class Note(_Record, frozen=True, tag="note"):
-    """The host speaks to the model. `code` is set when it tells of a cell that the user is running."""
+    """The host tells the model something, such as a job's `report`, or that the user is running `code`."""
 
     message: UserMessage
     job: int | None = None
     state: JobState | None = None
     cwd: str = ""
     code: str = ""
+    report: Report | None = None
 
 
 class Answer(_Record, frozen=True, tag="reply"):
+    """A whole reply. `cost` is its own, in USD, and `totals` are those of the process that asked for it."""
+
     reply: Reply
     model: str
+    cost: float | None = None
+    totals: Totals = Totals()
+
+
+class Call(_Record, frozen=True, tag="call"):
+    """A call begins: the model's next one, or with a `tool`, one that the host makes itself."""
+
+    tool: str = ""
+    code: str = ""
+    arguments: str = ""
 
 
 class Result(_Record, frozen=True, tag="result"):
+    """The result of a call of the model's. It has a `report` if it is about a job."""
+
     result: ToolResult
     job: int | None = None
     state: JobState | None = None
     cwd: str = ""
+    report: Report | None = None
+    refusal: str = ""
+
+
+class Checked(_Record, frozen=True, tag="checked"):
+    """A command that judges the work has ended. The model learns of it only if a `Note` follows."""
+
+    text: str
+    report: Report
 
 
 class Reset(_Record, frozen=True, tag="reset"):
@@ -96,8 +135,16 @@ class Checkpoint(_Record, frozen=True, tag="checkpoint"):
 
 
 class End(_Record, frozen=True, tag="end"):
+    """The turn is over. `files` names the checkpoint after it, and the rest is as in `TurnFinished`."""
+
     outcome: Outcome
     files: str = ""
+    error: str = ""
+    error_kind: ErrorKind | None = None
+    retry_at: float | None = None
+    changes: tuple[FileChange, ...] = ()
+    totals: Totals = Totals()
+    seconds: float = 0.0
 
 
 class Undo(_Record, frozen=True, tag="undo"):
@@ -118,11 +165,15 @@ class Redo(_Record, frozen=True, tag="redo"):
 Record = (
     Header
     | Configured
+    | Queued
+    | Dequeued
     | Turn
     | Steer
     | Note
     | Answer
+    | Call
     | Result
+    | Checked
     | Reset
     | Trim
     | Restart

@@ -1,14 +1,14 @@
 """What a journal implies. A live run and a resume both get here through `State.apply`, so they agree."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from lazarus.commands import Work
 from lazarus.data.messages import Image, Message, Reply, ToolCall, ToolResult, UserMessage
+from lazarus.data.results import Report
 from lazarus.data.text import clip
-from lazarus.journal import file as journal
 from lazarus.journal import records
 
 UNKNOWN_OUTCOME = (
@@ -24,8 +24,64 @@ class Earlier(NamedTuple):
     finished: bool
 
 
+class Ledger:
+    """The part of the state that an undo does not take back."""
+
+    def __init__(self) -> None:
+        self.position = 0
+        """How many records the journal has."""
+        self.steps = 0
+        self.cost = 0.0
+        """In USD, of the steps whose price is known."""
+        self.unpriced_steps = 0
+        self.queue: dict[str, Work] = {}
+        """The commands that were accepted and have not begun, by id."""
+        self.open_call = ""
+        """The id of the call that has begun and has no result yet."""
+        self._results = 0
+
+    @property
+    def next_call(self) -> str:
+        """The id of the model's next call: the number of its step, and its place in that step."""
+        return f"{self.steps}.{self._results + 1}"
+
+    def apply(self, record: records.Record) -> None:
+        self.position += 1
+        match record:
+            case records.Answer():
+                self.steps += 1
+                self.cost += record.cost or 0
+                self.unpriced_steps += record.cost is None
+                self.open_call, self._results = "", 0
+            case records.Call():
+                self.open_call = f"{record.tool}-{self.position}" if record.tool else self.next_call
+            case records.Note() if record.code:
+                self.open_call = f"user-{self.position}"
+            case records.Result():
+                self.open_call = ""
+                self._results += 1
+            case records.Checked() | records.End() | records.Note(report=Report()):
+                self.open_call = ""
+            case records.Queued():
+                self.queue = {**self.queue, record.id: record.command}  # A copy, as other threads read it.
+            case records.Dequeued():
+                self._dequeue(*record.ids)
+            case records.Turn() | records.Steer():
+                self.open_call = ""
+                self._dequeue(record.queued)
+            case _:
+                pass
+
+    def _dequeue(self, *ids: str) -> None:
+        self.queue = {key: command for key, command in self.queue.items() if key not in ids}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Ledger) and vars(self) == vars(other)
+
+
 class State:
     def __init__(self) -> None:
+        self.ledger = Ledger()
         self.header: records.Header | None = None
         self.settings: dict[str, Any] = {}
         self.cwd = ""
@@ -34,19 +90,20 @@ class State:
         """The calls of the last reply that have no result yet."""
         self.tokens = 0
         """The size of the context: the provider's last count, plus an estimate of what has come since."""
-        self.replies = 0
-        """In the whole session, undone turns included. It makes call ids unique."""
+        self.last_text = ""
+        """The text of the turn's latest reply."""
         self.request: list[UserMessage] = []
         """The current request and its follow-ups."""
         self.earlier: list[Earlier] = []
         """As many of the user's messages before that as fit a small budget."""
         self.handoff = ""
-        """The last one that the model wrote. A reset that the host makes carries it on."""
+        """The last handoff that the model wrote. A reset that the host makes repeats it."""
         self.checkpoint = ""
+        """The project's files before this turn's first cell."""
         self.last_checkpoint = ""
-        """That of the latest turn that has one."""
+        """The checkpoint of the latest turn that ran a cell."""
         self.user_cells = False
-        """Whether the user has run any since the turn began."""
+        """Whether the user has run a cell since the turn began."""
         self.active_until = 0.0
         """The last time at which the turn is known to have been at work."""
         self.end: records.End | None = None
@@ -56,6 +113,7 @@ class State:
         """The undos that can still be taken back."""
 
     def apply(self, record: records.Record) -> None:
+        self.ledger.apply(record)
         match record:
             case records.Header():
                 self.header, self.settings, self.cwd = record, record.settings, record.cwd
@@ -90,10 +148,11 @@ class State:
                 self.checkpoint = self.last_checkpoint = record.files
             case records.End():
                 self.end = record
-            case records.Undo() | records.Redo():
-                pass  # `replay` leaves out what they take back.
-        if isinstance(record, records.Answer) or (isinstance(record, records.Result) and record.job):
-            self.active_until = self.active_until if self.end else record.time
+            case _:
+                pass  # An undo or a redo needs no case: `replay` leaves out the records that it takes back.
+        is_work = isinstance(record, records.Answer) or (isinstance(record, records.Result) and record.job)
+        if is_work and not self.end:
+            self.active_until = record.time
         if isinstance(record, records.Note | records.Result):
             self.cwd = record.cwd or self.cwd
         elif isinstance(record, records.Turn | records.Restart | records.Undo | records.Redo):
@@ -106,18 +165,20 @@ class State:
         ]
         while sum(len(entry.text) + 20 for entry in self.earlier) > _EARLIER_BUDGET:
             del self.earlier[0]
-        self.request, self.checkpoint, self.end, self.undone, self.user_cells = [], "", None, [], False
+        self.request, self.undone = [], []
+        self.checkpoint = self.last_text = ""
+        self.end, self.user_cells = None, False
 
-    # A damaged journal may lack any record. These three keep the history valid all the same.
+    # A damaged journal may lack any record. The methods below keep the history valid all the same.
 
     def _add(self, message: Message) -> None:
         if not isinstance(message, ToolResult):
-            self._settle(len(self.pending))
+            self._give_up_on_calls(len(self.pending))
         self.history.append(message)
         self.tokens += _estimate(message)
 
     def _add_reply(self, reply: Reply) -> None:
-        self.replies += 1
+        self.last_text = reply.text
         if reply.text.strip() or reply.calls:
             if not self.pending and (not self.history or isinstance(self.history[-1], Reply)):
                 self._add(UserMessage("[a message is missing here: the journal was damaged]"))
@@ -132,79 +193,13 @@ class State:
                 UserMessage(f"[the result of a call that is missing here]\n{result.text}", result.images)
             )
             return
-        self._settle(waiting.index(result.call_id))
+        self._give_up_on_calls(waiting.index(result.call_id))
         del self.pending[0]
         self._add(result)
 
-    def _settle(self, count: int) -> None:
+    def _give_up_on_calls(self, count: int) -> None:
         self.history += [ToolResult(call.id, UNKNOWN_OUTCOME, is_error=True) for call in self.pending[:count]]
         del self.pending[:count]
-
-
-def replay(folder: Path) -> tuple[State, list[str]]:
-    """The state that a journal implies, and what is wrong with the journal. Holds one context at a time."""
-    damaged: dict[int, bool] = {}
-    undos = _Undos()
-    state = _fold(undos.watch(journal.read(folder, damaged.__setitem__)))
-    if undos.spans:
-        replies = state.replies
-        state = _fold(undos.without_undone(journal.read(folder)))
-        state.replies, state.undone = replies, [(turn, undo) for _, turn, undo in undos.open]
-    problems = [f"The journal's last record (line {n}) was cut short." for n, torn in damaged.items() if torn]
-    if lines := [str(number) for number, torn in damaged.items() if not torn]:
-        where = ", ".join(lines[:10]) + (f" and {len(lines) - 10} more" if len(lines) > 10 else "")
-        problems.append(
-            f"{folder / journal.NAME} is damaged at line {where}. It is kept; the rest was recovered."
-        )
-        state.history = trimmed(state.history, len(images_in(state.history)))
-    return state, problems
-
-
-def standing(folder: Path) -> Iterator[records.Record]:
-    """The records of a journal, without the turns that were undone."""
-    undos = _Undos()
-    for _ in undos.watch(journal.read(folder)):
-        pass
-    return undos.without_undone(journal.read(folder))
-
-
-def _fold(stream: Iterable[records.Record]) -> State:
-    state = State()
-    for record in stream:
-        state.apply(record)
-    return state
-
-
-class _Undos:
-    """Finds the spans of a journal that undos have taken back."""
-
-    def __init__(self) -> None:
-        self.spans: list[range] = []
-        self.open: list[tuple[int, records.Turn, records.Undo]] = []
-
-    def watch(self, stream: Iterable[records.Record]) -> Iterator[records.Record]:
-        turns: list[tuple[int, records.Turn]] = []
-        for index, record in enumerate(stream):
-            if isinstance(record, records.Turn):
-                turns.append((index, replace(record, message=UserMessage(record.message.text[:200]))))
-                self.open.clear()
-            elif isinstance(record, records.Undo) and turns:
-                self.open.append((*turns.pop(), record))
-                self.spans.append(range(self.open[-1][0], index))
-            elif isinstance(record, records.Redo) and self.open:
-                turns.append(self.open.pop()[:2])
-                # What came between the undo and the redo goes, with the variables that it made.
-                self.spans.append(range(self.spans.pop(self._span_from(turns[-1][0])).stop, index))
-            yield record
-
-    def _span_from(self, start: int) -> int:
-        return max(number for number, span in enumerate(self.spans) if span.start == start)
-
-    def without_undone(self, stream: Iterable[records.Record]) -> Iterator[records.Record]:
-        for index, record in enumerate(stream):
-            lasting = isinstance(record, records.Header | records.Configured)
-            if lasting or not any(index in span for span in self.spans):
-                yield record
 
 
 def images_in(history: Sequence[Message]) -> list[Image]:

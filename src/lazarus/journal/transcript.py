@@ -1,50 +1,90 @@
-"""A stored conversation as events, for a front end that shows a session again."""
+"""The events that a journal's records stand for. A live run and a replay both get them from `apply`."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from lazarus import events
 from lazarus.data import arguments
-from lazarus.journal import records
-from lazarus.journal.state import standing
+from lazarus.data.messages import Image
+from lazarus.data.results import Report
+from lazarus.journal import file as journal
+from lazarus.journal import records, version1
+from lazarus.journal.replay import Undos
+from lazarus.journal.state import State
 
 
-def transcript(folder: Path) -> Iterator[events.Event]:
-    session_id, provider, model = "", "", ""
-    waiting: dict[str, events.CallStarted] = {}
-    users_cell = ""
-    for number, record in enumerate(standing(folder)):
-        match record:
-            case records.Header() | records.Configured():
-                session_id = record.id if isinstance(record, records.Header) else session_id
-                provider, model = record.settings.get("provider", ""), record.settings.get("model", "")
-            case records.Turn():
-                yield events.TurnStarted(record.message.text, session_id, str(folder), provider, model)
-            case records.Steer():
-                yield events.Steered(record.message.text)
-            case records.Answer(reply=reply):
-                yield events.Replied(
-                    reply.text, reply.thinking, reply.usage, reply.usage.total, events.Totals(), reply.stop
-                )
-                for n, call in enumerate(reply.calls, 1):
-                    code = arguments.code_of(arguments.parse(call))
-                    waiting[call.id] = events.CallStarted(
-                        f"past-{number}.{n}", call.name, code, call.arguments
-                    )
-            case records.Result(result=result) if started := waiting.pop(result.call_id, None):
-                yield started
-                images = tuple(image.path for image in result.images)
-                yield events.CallFinished(
-                    started.id, result.text, result.is_error, record.job, record.state, 0, images
-                )
-            case records.Note() if record.code:
-                users_cell = f"past-{number}"
-                yield events.CallStarted(users_cell, "user", record.code, "")
-            case records.Note() if users_cell:
-                text = record.message.text.partition("\n")[2]
-                yield events.CallFinished(users_cell, text, record.state != "done", record.job, record.state)
-                users_cell = ""
-            case records.Reset():
-                yield events.ContextReset(record.reason)
-            case _:
-                pass
+def apply(record: records.Record, state: State, folder: Path) -> list[events.Event]:
+    """Apply `record` to `state`, and return its events."""
+    found: list[events.Event | None] = []
+    call_id = state.ledger.open_call
+    if isinstance(record, records.Result) and not call_id and state.pending:
+        # No record marks the start of this call: the journal is in format 1, or a crash came first.
+        call_id = state.ledger.next_call
+        found.append(_model_call(call_id, state))
+    state.apply(record)
+    found.append(_event(record, state, folder, call_id))
+    return [replace(event, position=state.ledger.position) for event in found if event]
+
+
+def past_events(folder: Path) -> Iterator[events.Event]:
+    """The events of a stored session, without those of the turns that were undone."""
+    undos, state = Undos.of(folder), State()
+    for index, record in enumerate(journal.read(folder)):
+        found = apply(record, state, folder)
+        if undos.keeps(index, record):
+            yield from found
+
+
+def turn_finished(end: records.End, text: str) -> events.TurnFinished:
+    return events.TurnFinished(
+        end.outcome, text, end.error, end.changes, end.totals, end.seconds, end.error_kind, end.retry_at
+    )
+
+
+def _event(record: records.Record, state: State, folder: Path, call_id: str) -> events.Event | None:
+    """`state` has the record in it already. `call_id` is the call that was open before it."""
+    match record:
+        case records.Turn():
+            session_id = state.header.id if state.header else ""
+            provider, model = state.settings.get("provider", ""), state.settings.get("model", "")
+            return events.TurnStarted(record.message.text, session_id, str(folder), provider, model)
+        case records.Steer():
+            return events.Steered(record.message.text)
+        case records.Answer(reply=reply):
+            return events.Replied(
+                reply.text, reply.thinking, reply.usage, state.tokens, record.totals, reply.stop
+            )
+        case records.Call(tool="") if state.pending:
+            return _model_call(state.ledger.open_call, state)
+        case records.Call() if record.tool:
+            return events.CallStarted(state.ledger.open_call, record.tool, record.code, record.arguments)
+        case records.Note() if record.code:
+            return events.CallStarted(state.ledger.open_call, "user", record.code, "")
+        case records.Result(result=result, report=Report() as report) if call_id:
+            return _job_result(call_id, result.text, report, result.images)
+        case records.Result(result=result) if call_id:
+            return events.CallFinished(call_id, result.text, result.is_error, refusal=record.refusal)
+        case records.Note(message=message, report=Report() as report) if call_id:
+            return _job_result(call_id, version1.note_text(message.text), report, message.images)
+        case records.Checked() if call_id:
+            return _job_result(call_id, record.text, record.report, ())
+        case records.Reset():
+            return events.ContextReset(record.reason)
+        case records.End():
+            return turn_finished(record, state.last_text)
+        case _:
+            return None
+
+
+def _model_call(call_id: str, state: State) -> events.CallStarted:
+    call = state.pending[0]
+    return events.CallStarted(call_id, call.name, arguments.code_of(arguments.parse(call)), call.arguments)
+
+
+def _job_result(call_id: str, text: str, report: Report, images: tuple[Image, ...]) -> events.CallFinished:
+    paths = tuple(image.path for image in images)
+    return events.CallFinished(
+        call_id, text, report.is_error, report.job or None, report.state, report.seconds, paths, report
+    )

@@ -66,9 +66,6 @@ class McpServices:
             cancelled.set()
 
 
-Servers = McpServices
-
-
 def _secrets(server: McpServer) -> Iterator[str | None]:
     """The values whose names suggest a secret. Masking every value would also hide paths and media types."""
     named = [*server.env.items(), *server.headers.items()]

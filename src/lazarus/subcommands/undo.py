@@ -1,6 +1,7 @@
 """`lazarus undo`."""
 
 import contextlib
+from pathlib import Path
 
 from lazarus.agent import undo
 from lazarus.data.errors import UsageError
@@ -9,13 +10,15 @@ from lazarus.frontends.asking import confirm
 from lazarus.frontends.wording import plan_lines
 from lazarus.journal import listing
 from lazarus.journal.session import Session
+from lazarus.machine.local import local_checkpoints
 
 
 def run(session: str, *, yes: bool, overwrite: bool, redo: bool) -> int:
     with contextlib.closing(Session(listing.find(session))) as opened:
         if opened.state.header is None:
             raise UsageError("The journal's first line is damaged. Resume the session once to mend that.")
-        plan = undo.plan(opened, redo=redo)
+        store = local_checkpoints(Path(opened.header.root), opened.folder, opened.header.id)
+        plan = undo.plan(opened, store, redo=redo)
         print(plain("\n".join([*opened.problems, *plan_lines(plan)])), flush=True)
         if yes and not overwrite and plan.files and len(plan.conflicts) == len(plan.files):
             raise UsageError(
@@ -26,7 +29,7 @@ def run(session: str, *, yes: bool, overwrite: bool, redo: bool) -> int:
             return 1
         if plan.conflicts and not overwrite and not yes:
             overwrite = confirm("Overwrite the files that were changed since, too?")
-        remarks = undo.carry_out(opened, plan, overwrite=overwrite)
+        remarks = undo.carry_out(opened, store, plan, overwrite=overwrite)
         undo.tell_model(opened, remarks)
     way_back = "Run this without --redo to undo again." if redo else "Add --redo to take this back."
     if plan.conflicts and not overwrite:

@@ -1,6 +1,7 @@
 import pytest
 
 from lazarus import events
+from lazarus.agent import results
 from lazarus.data.messages import Usage
 from lazarus.data.text import plain
 from lazarus.frontends.terminal.view import View
@@ -71,7 +72,11 @@ def test_a_cell_that_ends_in_a_failing_command_is_no_success(ending):
 def test_output_that_was_cut_names_its_log_and_is_not_counted(tmp_path):
     log = tmp_path / "1.log"
     size = log.write_text(LINES * 100)
-    shown = text(show(events.CallFinished("1", shape(log, 0, size, 2000).text, False, 1, "done")).finished)
+    head, _, cut = shape(log, 0, size, 2000)
+    report = events.Report(1, "done", output=head, cut=cut, log=str(log))
+    shown = text(
+        show(events.CallFinished("1", results.job(report), False, 1, "done", report=report)).finished
+    )
     assert f"│ cut; all of it is in {log}\n" in shown
     assert "more lines" not in shown
 

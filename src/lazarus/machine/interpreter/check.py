@@ -14,8 +14,7 @@ from lazarus.worker.environment import describe_exit
 TIMEOUT = 3600
 
 
-def start_check(launcher: Launcher, command: str, cwd: Path) -> Job:
-    log = Log(launcher.session / "jobs" / "check.log")
+def start_check(launcher: Launcher, command: str, cwd: Path, log: Log) -> Job:
     job = Job(0, command, log, TIMEOUT)
     with open(log.sink, "wb", 0):
         processes = launcher.shell(command, cwd, log.sink)

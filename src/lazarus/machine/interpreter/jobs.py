@@ -1,27 +1,26 @@
 """A job: one cell or command, its log, and how much of it has been read."""
 
+import contextlib
 import threading
 import time
-from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from lazarus.data.messages import Image
-from lazarus.events import JobState
+from lazarus.data.results import CommandResult, Edit, JobState, Report
 from lazarus.machine.interpreter.logs import Log
 from lazarus.machine.interpreter.output import page, sample, shape
+from lazarus.worker.protocol import Message
 
 _LIVE_BYTES = 8 << 10
 _LATE_REPORTS = 3
-"""A server that was started with `&` would otherwise add to every step."""
+"""How often late output is reported. A server that was started with `&` would otherwise add to every step."""
 
 
-class Report(NamedTuple):
-    """What the model is told of a job."""
-
-    text: str
-    job: int
-    state: JobState
-    seconds: float
-    images: tuple[Image, ...] = ()
+class _Effects(msgspec.Struct):
+    commands: tuple[CommandResult, ...] = ()
+    edits: tuple[Edit, ...] = ()
 
 
 class Job:
@@ -33,7 +32,7 @@ class Job:
         self.detail = ""
         self.images: list[Image] = []
         self.finished = threading.Event()
-        self.end_reported = False
+        self._end_reported = False
         self._timeout = timeout
         self._started = time.monotonic()
         self._ended: float | None = None
@@ -41,6 +40,7 @@ class Job:
         self._read = 0
         self._shown = 0
         self._late_reports = 0
+        self._effects = _Effects()
         log.supervised = True
 
     @property
@@ -50,11 +50,7 @@ class Job:
     @property
     def has_news(self) -> bool:
         late = self._read < self.log.size and self._late_reports < _LATE_REPORTS
-        return self.finished.is_set() and (not self.end_reported or late)
-
-    @property
-    def stopping(self) -> bool:
-        return self._stop is not None and not self.finished.is_set()
+        return self.finished.is_set() and (not self._end_reported or late)
 
     def cancel(self) -> None:
         self._stop = self._stop or ("cancelled", "")
@@ -75,39 +71,53 @@ class Job:
         self.state, self.detail, self._ended = state, detail, time.monotonic()
         self.finished.set()
 
-    def status(self, state: JobState | None = None, remark: str = "") -> str:
-        state = state or self.state
-        stopping = "being interrupted" if self.stopping else ""
-        details = "; ".join(filter(None, (stopping, self.detail, remark)))
-        line = f"job {self.id} {state} {'for' if state == 'running' else 'after'} {self.seconds:.1f}s"
-        return f"[{line}: {details}]" if details else f"[{line}]"
+    def keep_effects(self, done: Message) -> None:
+        """Note the commands and edits in the worker's `done` message, which a cell could have garbled."""
+        with contextlib.suppress(msgspec.ValidationError):
+            self._effects = msgspec.convert(done, _Effects)
 
-    def report(self, limit: int, *, bare_success: bool = False) -> Report:
-        """The status and the output that is new since the last report."""
-        ended = self.finished.is_set()  # First: after this, the log holds all that the cell wrote.
-        state = self.state if ended else "running"
+    def summary(self) -> Report:
+        ended = self.finished.is_set()
+        return Report(
+            self.id,
+            self.state if ended else "running",
+            round(self.seconds, 3),
+            self.detail,
+            stopping=self._stop is not None and not ended,
+            title=self.title,
+            late=self._end_reported,
+        )
+
+    def read(self, limit: int) -> Report:
+        """The state, and the output that is new since the last read."""
+        summary = self.summary()  # This comes first: once the job has ended, the log has all of its output.
+        ended = summary.state != "running"
         output = shape(self.log.path, self._read, self.log.size, limit, growing=not ended)
-        remark = "late output, written after its cell ended" if self.end_reported and output.text else ""
-        self._late_reports += bool(remark)
-        if remark and self._late_reports == _LATE_REPORTS:
-            remark += f"; any more is only in {self.log.path}"
+        late = self._end_reported and bool(output.text)
+        self._late_reports += late
         self._read = self._shown = output.end
-        self.end_reported = ended
-        images = tuple(self.images) if ended else ()
-        del self.images[: len(images)]
-        if bare_success and state == "done" and not output.left_out:
-            text = output.text if output.text.strip() else "(no output)"
-        else:
-            text = f"{self.status(state, remark)}\n{output.text}"
-        return Report(text.rstrip("\n"), self.id, state, self.seconds, images)
+        report = replace(
+            summary,
+            output=output.text,
+            cut=output.cut,
+            log=str(self.log.path),
+            late=late,
+            last=late and self._late_reports == _LATE_REPORTS,
+        )
+        if not ended or self._end_reported:
+            return report
+        self._end_reported = True
+        images, self.images = tuple(self.images), []
+        return replace(report, commands=self._effects.commands, edits=self._effects.edits, images=images)
 
     def reread(self, start: int, limit: int) -> Report:
-        ended, size = self.finished.is_set(), self.log.size
-        output = page(self.log.path, min(start, size), size, limit)
-        if ended and start <= self._read and output.end == size and not self.images:
-            self._read, self.end_reported = size, True  # Or the same would come again, as news.
-        status = self.status(remark=f"bytes {min(start, size)} to {output.end} of {size}")
-        return Report(f"{status}\n{output.text}".rstrip("\n"), self.id, self.state, self.seconds)
+        summary, size = self.summary(), self.log.size
+        start = min(start, size)
+        output = page(self.log.path, start, size, limit)
+        if summary.state != "running" and start <= self._read and output.end == size and not self.images:
+            self._read, self._end_reported = size, True  # Otherwise the same output would be reported again.
+        span = start, output.end, size
+        return replace(summary, output=output.text, log=str(self.log.path), late=False, span=span)
 
     def live(self) -> str:
         """The output since the last look, or the end of it, for a person to watch."""

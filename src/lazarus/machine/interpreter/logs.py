@@ -7,6 +7,7 @@ limit could be kept to the byte, and keys could not be masked.
 import contextlib
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from lazarus.data.errors import LazarusError
@@ -16,15 +17,18 @@ from lazarus.worker.protocol import readable
 
 LIMIT = 1 << 30
 _PIPE_CAPACITY = 1 << 20
+_CREATE = os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
 
 
 class Log:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, make_folder: Callable[[], None]) -> None:
         """The caller gives `sink` to the writers, and closes its own copy."""
         try:
-            self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+            make_folder()
+            self._file = os.open(path, _CREATE, 0o600)
         except OSError as error:
             raise LazarusError(f"Cannot create {path}: {error.strerror}.") from None
+        self._make_folder = make_folder
         self.path = path
         self.size = 0
         self.problem = ""
@@ -44,6 +48,8 @@ class Log:
             self._take()
             if self.open:
                 self._write(self._masker.flush())
+                if self.supervised and not os.fstat(self._file).st_nlink:
+                    self._write_again()
 
     def release(self) -> None:
         """Stop copying. A writer that is left was detached on purpose, and must not die of a broken pipe."""
@@ -52,6 +58,15 @@ class Log:
             if self.open and not self.problem:
                 keep_copying(self._source, self._file)
             self.open = False
+
+    def _write_again(self) -> None:
+        """The cell has deleted its own log, but the open file still holds the output."""
+        with contextlib.suppress(OSError):
+            self._make_folder()
+            with open(os.open(self.path, _CREATE, 0o600), "wb") as fresh:
+                while chunk := os.pread(self._file, _PIPE_CAPACITY, fresh.tell()):
+                    fresh.write(chunk)
+                os.dup2(fresh.fileno(), self._file, inheritable=False)
 
     def _copy(self) -> None:
         while self.open:

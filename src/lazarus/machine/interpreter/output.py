@@ -1,20 +1,22 @@
-"""A stretch of a log as text of bounded size. Memory use does not depend on the size of the log."""
+"""A part of a log as text of bounded size. Memory use does not depend on the size of the log."""
 
 import os
 from pathlib import Path
 from typing import NamedTuple
 
+from lazarus.data.results import Cut
 from lazarus.data.text import plain
 
-# Up to this size a stretch is cleaned before it is measured: progress bars and colours shrink a lot.
+# Up to this size a part is cleaned before it is measured: progress bars and colours shrink a lot.
 _CLEANED_WHOLE = 2 << 20
 
 
 class Shaped(NamedTuple):
     text: str
+    """All the text, or the part before `cut`."""
     end: int
     """The offset that reading has reached."""
-    left_out: int = 0
+    cut: Cut | None = None
 
 
 def shape(path: Path, start: int, end: int, limit: int, *, growing: bool = False) -> Shaped:
@@ -29,8 +31,13 @@ def shape(path: Path, start: int, end: int, limit: int, *, growing: bool = False
     head = _head(_read(path, start, min(middle, start + limit // 2)), limit // 2)
     tail = _tail(_read(path, max(middle, end - limit // 2), end), limit // 2)
     left_out = end - start - len(head) - len(tail)
-    gap = f"[... {left_out} bytes left out, from byte {start + len(head)} of {path} ...]"
-    return Shaped("\n".join((_clean(head).removesuffix("\n"), gap, _clean(tail))), end, left_out)
+    return Shaped(_clean(head).removesuffix("\n"), end, Cut(start + len(head), left_out, _clean(tail)))
+
+
+def excerpt(path: Path, size: int, limit: int) -> str:
+    """A whole log as one bounded text, for a message."""
+    text, _, cut = shape(path, 0, size, limit)
+    return (f"{text}\n...\n{cut.tail}" if cut else text).strip()
 
 
 def page(path: Path, start: int, end: int, limit: int) -> Shaped:

@@ -16,7 +16,7 @@ from lazarus.machine.interpreter import processes
 from lazarus.machine.interpreter.jobs import Job
 from lazarus.machine.interpreter.launch import Launcher
 from lazarus.machine.interpreter.logs import Log
-from lazarus.machine.interpreter.output import shape
+from lazarus.machine.interpreter.output import excerpt
 from lazarus.worker.environment import describe_exit
 from lazarus.worker.protocol import INTERRUPT, SAVE_IF_SAFE, Channel, ChannelClosedError, Message
 from lazarus.worker.variables.lock import wait_for_saves
@@ -25,7 +25,7 @@ GRACE = 3.0
 """Seconds that an interrupted cell has to end before the worker is killed."""
 _TICK = 0.05
 _ACKNOWLEDGED_WITHIN = 0.3
-"""Seconds after which a worker is taken to be in a call that only the end of its child can cut short."""
+"""Seconds to wait for the worker to confirm an interrupt. After that it is likely waiting for a child."""
 
 
 class WithDescriptor(NamedTuple):
@@ -39,7 +39,7 @@ Services = Mapping[str, Callable[..., object]]
 
 
 class Worker:
-    def __init__(self, launcher: Launcher, cwd: str, services: Services) -> None:
+    def __init__(self, launcher: Launcher, cwd: str, boot_log: Log, services: Services) -> None:
         """Returns at once: the worker boots while the host does other things."""
         self.cwd = cwd
         self._session = launcher.session
@@ -47,11 +47,11 @@ class Worker:
         """How the worker ended, once it has."""
         self._pid: int | None = None
         self._launcher = launcher
-        self.boot_log = Log(launcher.session / "jobs" / "worker.log")
+        self._boot_log = boot_log
         (control, their_control), (calls, their_calls) = socket.socketpair(), socket.socketpair()
-        with their_control, their_calls, open(self.boot_log.sink, "wb", 0):
+        with their_control, their_calls, open(self._boot_log.sink, "wb", 0):
             self._processes = launcher.worker(
-                their_control.fileno(), their_calls.fileno(), self.boot_log.sink
+                their_control.fileno(), their_calls.fileno(), self._boot_log.sink
             )
         control.settimeout(30)  # A worker that has stopped reading must not hold the host for ever.
         self._control, self._calls = Channel(control), Channel(calls)
@@ -83,7 +83,7 @@ class Worker:
         self.death = self.death or cause
 
     def run(self, job: Job, order: Message) -> None:
-        """See a job to its end, whatever the worker does. Blocks, so it is given a thread."""
+        """Run a job until it ends, whatever the worker does. This blocks, so it is given a thread."""
         try:
             with open(job.log.sink, "wb", 0):
                 if not self._wait_until_ready(job):
@@ -110,37 +110,30 @@ class Worker:
         return True
 
     def _follow(self, job: Job, earlier: set[int]) -> None:
+        """Read the worker's messages until the job is done. `earlier` are the processes from before it."""
         pid = self._pid
         assert pid is not None
-
-        def its_processes() -> set[int]:
-            return self._processes.started_since(earlier, pid)
-
-        started, interrupts, give_up, next_save = False, 0, None, time.monotonic() + 1
-        end_processes_at = math.inf
-        while (message := self._receive()).get("type") != "done" or message.get("id") != job.id:
+        interrupter = _Interrupter(pid, lambda: self._processes.started_since(earlier, pid))
+        started, next_save = False, time.monotonic() + 1
+        while True:
+            message = self._receive()
+            if message.get("type") == "done" and message.get("id") == job.id:
+                break
             started = started or message.get("type") == "started"
             if stop := job.reason_to_stop():
-                give_up = give_up or time.monotonic() + GRACE
-                if time.monotonic() > give_up:
+                if interrupter.is_overdue():
                     self.kill(f"was killed, as the cell would not stop ({stop[1] or stop[0]})")
                     return
-                # Once a second, and no more often: a `finally` block needs time to clean up.
-                if started and time.monotonic() >= give_up - GRACE + interrupts:
-                    interrupts += 1
-                    processes.send([pid], INTERRUPT)
-                    end_processes_at = min(end_processes_at, time.monotonic() + _ACKNOWLEDGED_WITHIN)
-                # Only now, or a thread of the cell would see its child end and go on to its next line.
-                if message.get("type") == "interrupted" or time.monotonic() > end_processes_at:
-                    end_processes_at = math.inf
-                    processes.end_all(its_processes, (signal.SIGINT, signal.SIGTERM))
+                if started:
+                    interrupter.advance(acknowledged=message.get("type") == "interrupted")
             elif started and time.monotonic() > next_save:
                 next_save = time.monotonic() + 1
                 processes.send([pid], SAVE_IF_SAFE)
-        if interrupts:
-            processes.end_all(its_processes)
-        self._control.send({"stopped": bool(interrupts)})
-        if interrupts and (stop := job.reason_to_stop()):
+        if interrupter.sent:
+            processes.end_all(interrupter.cell_processes)
+        self._control.send({"stopped": bool(interrupter.sent)})
+        job.keep_effects(message)
+        if interrupter.sent and (stop := job.reason_to_stop()):
             job.finish(stop[0], "; ".join(filter(None, (stop[1], "variables are kept"))))
         else:
             job.finish("done" if message.get("ok") else "failed")
@@ -160,8 +153,8 @@ class Worker:
         except subprocess.TimeoutExpired:
             cause = "cut its link to the host"
         if self._pid is None:
-            self.boot_log.drain()
-            output = shape(self.boot_log.path, 0, self.boot_log.size, 2000).text.strip()
+            self._boot_log.drain()
+            output = excerpt(self._boot_log.path, self._boot_log.size, 2000)
             return f"{cause} while starting: {output}"
         return cause
 
@@ -185,3 +178,30 @@ class Worker:
             finally:
                 if fd is not None:
                     os.close(fd)
+
+
+class _Interrupter:
+    """Stops a cell in order: first the interrupt, and then the processes that the cell started."""
+
+    def __init__(self, pid: int, cell_processes: Callable[[], set[int]]) -> None:
+        self.sent = 0
+        self.cell_processes = cell_processes
+        self._pid = pid
+        self._began: float | None = None
+        self._end_processes_at = math.inf
+
+    def is_overdue(self) -> bool:
+        """Whether the grace period, which the first call of this begins, is over."""
+        self._began = self._began or time.monotonic()
+        return time.monotonic() > self._began + GRACE
+
+    def advance(self, *, acknowledged: bool) -> None:
+        # One interrupt a second, and no more: a `finally` block needs time to clean up.
+        if time.monotonic() >= (self._began or 0) + self.sent:
+            self.sent += 1
+            processes.send([self._pid], INTERRUPT)
+            self._end_processes_at = min(self._end_processes_at, time.monotonic() + _ACKNOWLEDGED_WITHIN)
+        # If its child ended before the interrupt arrived, a thread of the cell would go on to its next line.
+        if acknowledged or time.monotonic() > self._end_processes_at:
+            self._end_processes_at = math.inf
+            processes.end_all(self.cell_processes, (signal.SIGINT, signal.SIGTERM))

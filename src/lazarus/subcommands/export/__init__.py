@@ -10,7 +10,7 @@ from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.text import plain
 from lazarus.journal import listing
 from lazarus.journal.folder import SessionFolder
-from lazarus.journal.state import replay, standing
+from lazarus.journal.replay import replay, standing
 from lazarus.subcommands.export.atif import trajectory
 from lazarus.subcommands.export.ipynb import notebook
 

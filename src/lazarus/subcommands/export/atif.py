@@ -11,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from lazarus import __version__
-from lazarus.agent.prompt import TOOLS
+from lazarus.agent.tools import TOOLS
 from lazarus.data import arguments
 from lazarus.data.messages import Image, ToolCall, ToolResult, Usage, UserMessage
 from lazarus.journal import records

@@ -9,7 +9,7 @@ from lazarus.data import arguments
 from lazarus.data.messages import Image, Reply, ToolCall, UserMessage
 from lazarus.events import JobState
 from lazarus.frontends.wording import code_block, code_span
-from lazarus.journal import records
+from lazarus.journal import records, version1
 
 Json = dict[str, Any]
 
@@ -163,9 +163,9 @@ class _Notebook:
 
     def _add_note(self, record: records.Note) -> None:
         message = record.message
-        if self._users_cell and record.job and message.text.startswith("[its result]\n"):
+        if self._users_cell and record.job:
             self._jobs[record.job], self._users_cell = self._users_cell, None
-            message = UserMessage(message.text.partition("\n")[2], message.images)
+            message = UserMessage(version1.note_text(message.text), message.images)
         self._report(message, record)
 
     def _report(self, message: UserMessage, record: records.Result | records.Note) -> None:

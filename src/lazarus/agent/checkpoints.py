@@ -1,0 +1,66 @@
+"""The checkpoints of a turn: one before its first cell, and one at its end."""
+
+import threading
+
+from lazarus.agent.inbox import TICK, Inbox
+from lazarus.data.errors import LazarusError
+from lazarus.data.results import FileChange
+from lazarus.events import Emit, Notice, Progress
+from lazarus.journal import records
+from lazarus.journal.session import Session
+from lazarus.machine.interface import Machine
+
+
+class TurnCheckpoints:
+    def __init__(self, session: Session, machine: Machine, inbox: Inbox, emit: Emit) -> None:
+        self._session = session
+        self._machine = machine
+        self._inbox = inbox
+        self._emit = emit
+        self._thread: threading.Thread | None = None
+        self._taken: str | LazarusError = ""
+        self._problems_told: set[str] = set()
+
+    def begin(self) -> None:
+        """Start the first checkpoint in the background. It is usually ready before the model answers."""
+        self._thread = threading.Thread(target=self._take, name="checkpoint", daemon=True)
+        self._thread.start()
+
+    def wait_until_taken(self) -> None:
+        """Call this before anything that could change the project's files."""
+        if self._thread is None:
+            return
+        self._thread.join(TICK)
+        while self._thread.is_alive():
+            self._inbox.raise_if_stopped()
+            self._emit(Progress("Checkpointing the project's files"))
+            self._thread.join(TICK)
+        self._thread = None
+        if isinstance(self._taken, str):
+            self._session.record(records.Checkpoint(self._taken))
+        elif (problem := str(self._taken).rstrip(".")) not in self._problems_told:
+            self._problems_told.add(problem)
+            self._emit(Notice(f"No file checkpoints, so undo will not restore files: {problem}."))
+
+    def end(self) -> tuple[str, tuple[FileChange, ...]]:
+        """Take the checkpoint after the turn. Returns its id, and what the turn changed."""
+        while self._thread and self._thread.is_alive():  # No cell ran, so the first one is not needed.
+            self._machine.checkpoints.abort()
+            self._thread.join(0.01)
+        self._thread = None
+        before, after = self._session.state.checkpoint, ""
+        if not before:
+            return "", ()
+        try:
+            after = self._machine.checkpoints.take()
+            return after, tuple(self._machine.checkpoints.changes(before, after))
+        except LazarusError as error:
+            self._emit(Notice(f"The changed files cannot be listed: {error}", "warning"))
+            return after, ()
+
+    def _take(self) -> None:
+        self._taken = LazarusError("the checkpoint failed")
+        try:
+            self._taken = self._machine.checkpoints.take()
+        except LazarusError as error:
+            self._taken = error

@@ -1,0 +1,151 @@
+"""Watches jobs on the machine, records what they report, and tells the model when the interpreter dies."""
+
+import math
+import time
+
+from msgspec.structs import replace
+
+from lazarus.agent import results
+from lazarus.agent.inbox import TICK, Inbox
+from lazarus.data.messages import UserMessage
+from lazarus.data.results import Report
+from lazarus.data.text import plain
+from lazarus.events import Emit, Notice, Output
+from lazarus.journal import records
+from lazarus.journal.folder import new_id
+from lazarus.journal.session import Session
+from lazarus.machine.interface import Machine, Snapshots
+from lazarus.providers.chatgpt import mask_stored_tokens
+
+_LATE_OUTPUT = 2000
+_AFTER_CANCEL = 0.7
+"""Seconds that a cancelled turn waits for its cell. The machine deals with a slower one in the background."""
+_STILL_STOPPING = (
+    "The cell has not stopped yet. Unless it does in a moment, it is killed with the interpreter."
+)
+
+
+class Jobs:
+    def __init__(self, session: Session, machine: Machine, inbox: Inbox, emit: Emit) -> None:
+        self._session = session
+        self._machine = machine
+        self._inbox = inbox
+        self._emit = emit
+
+    def start(self, code: str, timeout: float) -> int:
+        mask_stored_tokens()  # Another process may have renewed them.
+        self._session.sync()  # A crash must never leave an effect that the journal doesn't explain.
+        return self._machine.start_cell(code, timeout, self._snapshots())
+
+    def watch(self, job: int, seconds: float = math.inf, *, steerable_after: float = math.inf) -> None:
+        """Show a job's output until it ends, `seconds` pass, or the user has something to say."""
+        start = time.monotonic()
+        while True:
+            waited = time.monotonic() - start
+            if self._show_output(job, max(0, min(TICK, seconds - waited))):
+                return
+            if self._inbox.should_stop():
+                self.stop(job)
+                return
+            if waited + TICK >= seconds or (self._inbox.has_follow_ups and waited >= steerable_after):
+                return
+
+    def stop(self, job: int) -> None:
+        self._machine.cancel(job)
+        if not self._show_output(job, _AFTER_CANCEL):
+            self._emit(Notice(_STILL_STOPPING, "warning"))
+
+    def wait_for_stopping_cell(self) -> Report | None:
+        """Let a cell that is being stopped end. Returns the cell that is still running, if any."""
+        while (running := self._machine.running()) and running.stopping:
+            self._machine.wait(running.job, TICK)
+        return running
+
+    def report_news(self, limit: int) -> None:
+        """Tell the model of jobs that ended unread, late output, and a worker that died between cells."""
+        for summary in self._machine.unread():
+            report = self._machine.read(summary.job, _LATE_OUTPUT if summary.late else limit)
+            self._note(results.job(report), report)
+        self.report_loss()
+
+    def unfinished(self) -> Report | None:
+        """A job whose end the model has not seen."""
+        return self._machine.running() or next((job for job in self._machine.unread() if not job.late), None)
+
+    def wait_and_report(self, job: int, limit: int) -> None:
+        """The model has stopped while a job runs, so wait for it and hand over the result."""
+        self._session.record(records.Call("wait", arguments=f'{{"id": {job}}}'))
+        self.watch(job, steerable_after=0)
+        report = self._machine.read(job, limit)
+        self._note(results.job(report), report)
+
+    def run_users_cell(self, code: str, limit: int) -> None:
+        """The model is told of it, because they share the namespace."""
+        self._session.record(records.Note(UserMessage(results.users_cell(code)), code=code))
+        job = self.start(code, math.inf)
+        self.watch(job)
+        report = self._machine.read(job, limit)
+        self._note(results.cell(report), report)
+
+    def run_check(self, command: str, limit: int) -> Report:
+        self._session.record(records.Call("check", command))
+        self._session.sync()
+        job = self._machine.start_command(command, self._session.header.cwd)
+        self.watch(job)
+        self._machine.wait(job, 60)  # A command that was cancelled is killed within moments.
+        report = self._machine.read(job, limit)
+        self._session.record(records.Checked(results.job(report), report))
+        return report
+
+    def take_loss(self) -> str:
+        """If the worker has died, record that, and return what the model must know."""
+        if (death := self._machine.take_loss()) is None:
+            return ""
+        fresh = "The next cell gets a fresh one, where revive() brings back the saved variables."
+        self._emit(Notice(f"The interpreter {plain(death)}. {fresh}", "warning"))
+        return self.record_restart(results.died(death))
+
+    def report_loss(self) -> None:
+        if lost := self.take_loss():
+            self._session.note(f"[{lost}]")
+
+    def record_restart(self, why: str) -> str:
+        """Record that the interpreter is a fresh one, and return what the model must know."""
+        self._session.record(records.Restart(new_id()))
+        return results.fresh_interpreter(why, self._machine.cwd, self._machine.revivable(self._snapshots()))
+
+    def inventory(self) -> str:
+        if running := self.wait_for_stopping_cell():
+            variables = f"job {running.job} is still running: {running.title}"
+        else:
+            variables = self._machine.list_variables(self._snapshots())
+        return results.inventory(variables, self._machine.subprocesses())
+
+    def save_variables(self) -> None:
+        if not self.wait_for_stopping_cell():
+            self._machine.save_variables(self._snapshots())
+
+    def rewind_variables(self) -> list[str]:
+        """After an undo, make the namespace match the journal. Returns what could not be taken back."""
+        for summary in self._machine.unread():
+            self._machine.read(summary.job, _LATE_OUTPUT)  # This news belongs to the turn that is gone.
+        remarks = self._machine.rewind_variables(self._snapshots(), self._session.state.cwd)
+        remarks += [f"Still running: {plain(command)}" for command in self._machine.subprocesses()]
+        return list(filter(None, [*remarks, self.take_loss()]))
+
+    def _show_output(self, job: int, seconds: float) -> bool:
+        """Wait for a moment, publish any new output, and return whether the job has ended."""
+        progress = self._machine.wait(job, seconds)
+        if progress.output and (call_id := self._session.state.ledger.open_call):
+            self._emit(Output(call_id, progress.output))
+        return progress.ended
+
+    def _note(self, text: str, report: Report) -> None:
+        message, stored = UserMessage(text, report.images), replace(report, images=())
+        self._session.record(
+            records.Note(message, report.job, report.state, self._machine.cwd, report=stored)
+        )
+
+    def _snapshots(self) -> Snapshots:
+        state = self._session.state
+        return Snapshots(state.earlier_snapshots, state.own_snapshots)

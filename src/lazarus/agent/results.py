@@ -1,0 +1,104 @@
+"""How results and failures are worded for the model. No other code may depend on these words."""
+
+from collections.abc import Sequence
+
+from lazarus.data.results import Report
+from lazarus.data.text import clip, plain
+from lazarus.machine.interface import Revivable
+
+RESUMED = "The session was resumed, and old job ids and subprocesses are gone."
+INTERRUPTED = "[The user interrupted this turn.]"
+CUT_REPLY = "[Your reply hit the output limit; no call in it ran. Go on, in smaller pieces.]"
+NOT_RESET = "[Nothing was reset. The handoff must be Python that runs: write your notes as # comments.]"
+LAST_CALL_FOR_HANDOFF = (
+    "[Call start_new_loop in your next reply, or the chat will be replaced without your handoff.]"
+)
+_LISTED_JOBS = 20
+
+
+def job(report: Report) -> str:
+    return f"{status_line(report)}\n{_output(report)}".rstrip("\n")
+
+
+def cell(report: Report) -> str:
+    """The result of a call that started a cell. A complete success needs no status line."""
+    if report.state != "done" or report.cut:
+        return job(report)
+    return report.output.rstrip("\n") if report.output.strip() else "(no output)"
+
+
+def job_list(reports: Sequence[Report]) -> list[str]:
+    return [f"{status_line(report, listed=True)} {report.title}" for report in reports[-_LISTED_JOBS:]]
+
+
+def status_line(report: Report, *, listed: bool = False) -> str:
+    details = ["being interrupted" if report.stopping else "", report.detail]
+    if report.late and not listed:
+        details.append("late output, written after its cell ended")
+    if report.last:
+        details.append(f"any more is only in {report.log}")
+    if report.span:
+        details.append("bytes {} to {} of {}".format(*report.span))
+    name = f"job {report.job}" if report.job else "check"
+    line = f"{name} {report.state} {'for' if report.state == 'running' else 'after'} {report.seconds:.1f}s"
+    return f"[{line}: {'; '.join(filter(None, details))}]" if any(details) else f"[{line}]"
+
+
+def _output(report: Report) -> str:
+    if not (cut := report.cut):
+        return report.output
+    gap = f"[... {cut.size} bytes left out, from byte {cut.start} of {report.log} ...]"
+    return f"{report.output}\n{gap}\n{cut.tail}"
+
+
+def not_run(reason: str) -> str:
+    return f"[not run: {reason}]"
+
+
+def users_cell(code: str) -> str:
+    return f"[the user runs this in the interpreter; its result follows]\n{code}"
+
+
+def check_failed(command: str, report: Report, *, may_go_on: bool) -> str:
+    advice = "Mend the cause; do not weaken the check." if may_go_on else "The turn ends here."
+    return f"[The task is not done: the user's check `{command}` fails. {advice}]\n{job(report)}"
+
+
+def died(death: str) -> str:
+    return f"The interpreter {death}, and what it had started was ended."
+
+
+def fresh_interpreter(why: str, cwd: str, found: Revivable) -> str:
+    lines = [f"{why} The state was lost: the next cell runs in a fresh interpreter, in {cwd}."]
+    if found.saved:
+        lines.append(clip(f"revive() brings back, as last saved: {_names(found.saved)}", 4000))
+    if found.lost:
+        lines.append(clip(f"Not revivable: {_names(found.lost)}", 2000))
+    return plain("\n".join(lines + found.problems[:3]))
+
+
+def _names(remarks: dict[str, str]) -> str:
+    return ", ".join(f"{name} ({remark})" for name, remark in remarks.items())
+
+
+def inventory(variables: str, subprocesses: Sequence[str]) -> str:
+    return "\n".join([variables, *(f"subprocess: {plain(command)}" for command in subprocesses[:20])])
+
+
+def handoff_request(*, by_user: bool) -> str:
+    why = "The user asks for a handoff." if by_user else "The context is nearly full."
+    return (
+        f"[{why} Call start_new_loop now, with a handoff that lets you go on from the task and that cell"
+        " alone. If a job is running, first wait for it or cancel it.]"
+    )
+
+
+def repeated_call(count: int) -> str:
+    return (
+        f"[The same call has given the same result {count} times. Try another way, or say what blocks you.]"
+    )
+
+
+def partly_undone(remarks: Sequence[str]) -> str:
+    lines = "\n".join(remarks[:50])
+    return f"[The user took back some work that you no longer see, but not all of it:\n{lines}]"

@@ -1,0 +1,51 @@
+"""What can be sent to an agent with `Agent.send`. Commands are plain data, so they can cross a socket."""
+
+from msgspec import Struct
+
+from lazarus.data.messages import Image
+
+
+class Command(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    """The base of every command."""
+
+
+class Task(Command, frozen=True, tag="task"):
+    """Start a turn, after any work that is running or waiting."""
+
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+class Steer(Command, frozen=True, tag="steer"):
+    """Give the running turn a follow-up at its next step. If no turn is running, start one."""
+
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+class Cell(Command, frozen=True, tag="cell"):
+    """Run the user's own code in the interpreter, after any work that is running or waiting."""
+
+    code: str
+
+
+class HandOff(Command, frozen=True, tag="handoff"):
+    """Have the model write a handoff and reset the context, after any work that is running or waiting."""
+
+
+class Cancel(Command, frozen=True, tag="cancel"):
+    """Stop the work that is running. Commands that are waiting come back in an `Unsent` event."""
+
+
+class Answer(Command, frozen=True, tag="answer"):
+    """Answer the open `ApprovalRequested`. With an `id`, the answer counts only for that call."""
+
+    allow: bool
+    reason: str = ""
+    always: bool = False
+    id: str = ""
+
+
+Work = Task | Steer | Cell | HandOff
+"""The commands that wait in the agent's queue. The others take effect at once."""
+AnyCommand = Work | Cancel | Answer

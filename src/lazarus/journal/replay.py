@@ -1,0 +1,85 @@
+"""Reading a whole journal, and leaving out the turns that were undone."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from lazarus.data.messages import UserMessage
+from lazarus.journal import file as journal
+from lazarus.journal import records
+from lazarus.journal.folder import SessionFolder
+from lazarus.journal.state import State, images_in, trimmed
+
+
+def replay(folder: Path) -> tuple[State, list[str]]:
+    """The state that a journal implies, and what is wrong with the journal. Holds one context at a time."""
+    damaged: dict[int, bool] = {}
+    undos = Undos()
+    state = _fold(undos.watch(journal.read(folder, damaged.__setitem__)))
+    if undos.spans:
+        ledger = state.ledger
+        state = _fold(undos.without_undone(journal.read(folder)))
+        state.ledger, state.undone = ledger, [(turn, undo) for _, turn, undo in undos.open]
+    problems = [f"The journal's last record (line {n}) was cut short." for n, torn in damaged.items() if torn]
+    if lines := [str(number) for number, torn in damaged.items() if not torn]:
+        where = ", ".join(lines[:10]) + (f" and {len(lines) - 10} more" if len(lines) > 10 else "")
+        path = SessionFolder(folder).journal
+        problems.append(f"{path} is damaged at line {where}. It is kept; the rest was recovered.")
+        # Providers bind their reasoning to the exact history, which may now have a gap.
+        state.history = trimmed(state.history, len(images_in(state.history)))
+    return state, problems
+
+
+def standing(folder: Path) -> Iterator[records.Record]:
+    """The records of a journal, without the turns that were undone."""
+    return Undos.of(folder).without_undone(journal.read(folder))
+
+
+def _fold(stream: Iterable[records.Record]) -> State:
+    state = State()
+    for record in stream:
+        state.apply(record)
+    return state
+
+
+class Undos:
+    """Finds the spans of a journal that undos have taken back."""
+
+    def __init__(self) -> None:
+        self.spans: list[range] = []
+        self.open: list[tuple[int, records.Turn, records.Undo]] = []
+        """The undos that a redo can still take back, each with its turn and that turn's index."""
+
+    @classmethod
+    def of(cls, folder: Path) -> "Undos":
+        undos = cls()
+        for _ in undos.watch(journal.read(folder)):
+            pass
+        return undos
+
+    def watch(self, stream: Iterable[records.Record]) -> Iterator[records.Record]:
+        turns: list[tuple[int, records.Turn]] = []
+        for index, record in enumerate(stream):
+            if isinstance(record, records.Turn):
+                turns.append((index, replace(record, message=UserMessage(record.message.text[:200]))))
+                self.open.clear()
+            elif isinstance(record, records.Undo) and turns:
+                start, turn = turns.pop()
+                self.open.append((start, turn, record))
+                self.spans.append(range(start, index))
+            elif isinstance(record, records.Redo) and self.open:
+                start, turn, _ = self.open.pop()
+                turns.append((start, turn))
+                undone = [span for span in self.spans if span.start == start][-1]
+                self.spans.remove(undone)
+                # What came between the undo and the redo goes, with the variables that it made.
+                self.spans.append(range(undone.stop, index))
+            yield record
+
+    def keeps(self, index: int, record: records.Record) -> bool:
+        lasting = isinstance(record, records.Header | records.Configured)
+        return lasting or not any(index in span for span in self.spans)
+
+    def without_undone(self, stream: Iterable[records.Record]) -> Iterator[records.Record]:
+        return (record for index, record in enumerate(stream) if self.keeps(index, record))

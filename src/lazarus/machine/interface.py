@@ -1,0 +1,154 @@
+"""`Machine`: where code runs and files live.
+
+Every call takes and returns plain data, so that a machine behind ssh or in a container can implement it too.
+A machine sits above the worker's supervisor, because only a process beside a stuck cell can stop it.
+"""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from msgspec import Struct
+
+from lazarus.data.results import FileChange, Report
+
+
+class Skill(Struct, frozen=True):
+    name: str
+    description: str
+    path: str
+
+
+class Project(Struct, frozen=True):
+    """What a project tells the model. `warnings` are for the user, about what had to be left out."""
+
+    instructions: str
+    skills: list[Skill]
+    warnings: list[str]
+
+
+class Snapshots(Struct, frozen=True):
+    """The names of the snapshots of earlier interpreters, and of this one. Each list is oldest first."""
+
+    earlier: list[str]
+    own: list[str]
+
+
+class Revivable(Struct, frozen=True):
+    """The names that `revive()` can bring back, with descriptions, and those that it cannot, with reasons."""
+
+    saved: dict[str, str]
+    lost: dict[str, str]
+    problems: list[str]
+
+
+class JobProgress(Struct, frozen=True):
+    """`output` is what the job wrote since the last wait, or a sample of that, for a person to watch."""
+
+    ended: bool
+    output: str
+
+
+class Checkpoints(Protocol):
+    """Saved states of the project's files. Each method raises `LazarusError` if it cannot do its work."""
+
+    def take(self) -> str:
+        """Save the files as they are now, and return the checkpoint's id."""
+        ...
+
+    def abort(self) -> None:
+        """From another thread, make a `take` that is under way fail soon."""
+        ...
+
+    def changes(self, before: str, after: str) -> list[FileChange]: ...
+
+    def diff(self, before: str, after: str) -> str: ...
+
+    def changed_after(self, paths: Collection[str], moment: float) -> list[str]: ...
+
+    def restore(self, target: str, now: str, paths: Collection[str]) -> list[str]:
+        """Make `paths` as they were at `target`. Returns a sentence for each that had to be left."""
+        ...
+
+    def adopt(self, other_session_id: str) -> None:
+        """Keep another session's checkpoints for as long as this session's."""
+        ...
+
+
+class Machine(Protocol):
+    @property
+    def checkpoints(self) -> Checkpoints: ...
+
+    @property
+    def cwd(self) -> str:
+        """The interpreter's working directory."""
+        ...
+
+    def describe(self, cwd: str) -> Project: ...
+
+    def limits(self) -> str:
+        """What the model must know of where its cells run, if that is unusual."""
+        ...
+
+    def boot(self) -> None:
+        """Begin to start the interpreter, so that it is ready for the first cell."""
+        ...
+
+    def close(self) -> None:
+        """End the interpreter and all that it started."""
+        ...
+
+    # Jobs
+
+    def start_cell(self, code: str, timeout: float, snapshots: Snapshots) -> int:
+        """Start a cell, and return its job's id. No other cell may be running."""
+        ...
+
+    def start_command(self, command: str, cwd: str) -> int:
+        """Start a shell command outside the interpreter, where no cell can change how it is run."""
+        ...
+
+    def wait(self, job: int, seconds: float) -> JobProgress:
+        """Return when the job ends, or after `seconds`."""
+        ...
+
+    def read(self, job: int, limit: int, cursor: int | None = None) -> Report:
+        """The job's state and at most `limit` bytes of its output: what is new, or else from `cursor` on."""
+        ...
+
+    def cancel(self, job: int) -> None: ...
+
+    def running(self) -> Report | None:
+        """The cell that is running. This, `jobs` and `unread` give reports without output."""
+        ...
+
+    def jobs(self) -> list[Report]:
+        """The recent jobs, oldest first."""
+        ...
+
+    def unread(self) -> list[Report]:
+        """The jobs that have ended and have something that was not read yet."""
+        ...
+
+    def log_of(self, job: int) -> str | None:
+        """The path of a job's log, even for a job of an earlier process."""
+        ...
+
+    def subprocesses(self) -> list[str]:
+        """The commands that cells have started and that are still running."""
+        ...
+
+    # Variables
+
+    def take_loss(self) -> str | None:
+        """How the interpreter died, if it has since the last call. The next cell gets a fresh one."""
+        ...
+
+    def list_variables(self, snapshots: Snapshots) -> str: ...
+
+    def save_variables(self, snapshots: Snapshots) -> None: ...
+
+    def rewind_variables(self, snapshots: Snapshots, cwd: str) -> list[str]:
+        """Return the namespace to its latest snapshot. Returns a sentence for each thing that stayed."""
+        ...
+
+    def revivable(self, snapshots: Snapshots) -> Revivable: ...

@@ -1,0 +1,182 @@
+"""The `Machine` that is this computer. Cells run one at a time, on a worker that is replaced if it dies."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from lazarus.data.results import Report
+from lazarus.data.settings import Settings
+from lazarus.journal.folder import SessionFolder
+from lazarus.machine.interface import Checkpoints, JobProgress, Project, Revivable, Skill, Snapshots
+from lazarus.machine.interpreter.job_files import JobFiles
+from lazarus.machine.interpreter.jobs import Job
+from lazarus.machine.interpreter.launch import Launcher
+from lazarus.machine.interpreter.output import excerpt
+from lazarus.machine.interpreter.supervisor import Worker
+from lazarus.machine.project.instructions import read_instructions
+from lazarus.machine.project.skills import find_skills
+from lazarus.machine.services import SERVICES
+from lazarus.mcp import McpServices
+
+_REMEMBERED_JOBS = 100
+
+
+def local_checkpoints(root: Path, folder: SessionFolder, session_id: str) -> Checkpoints:
+    """The checkpoints alone, for work on a closed session, which needs no interpreter."""
+    from lazarus.machine import checkpoints
+
+    return checkpoints.Checkpoints(root, session_id, exclude=[folder.journal, *folder.subfolders])
+
+
+class LocalMachine:
+    """`Machine` documents the methods. Making one raises `UsageError` if the settings cannot be met."""
+
+    def __init__(self, settings: Settings, root: Path, cwd: str, folder: SessionFolder, session_id: str):
+        self._launcher = Launcher(settings, root, folder.path)
+        self._mcp = McpServices(settings.mcp, root, self._launcher.environment())
+        self._files = JobFiles(folder)
+        self._folder = folder
+        self._session_id = session_id
+        self._cwd = cwd
+        self._checkpoints: Checkpoints | None = None
+        self._worker: Worker | None = None
+        self._jobs: dict[int, Job] = {}
+        self._cell: Job | None = None
+        self._command: Job | None = None
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        self._checkpoints = self._checkpoints or local_checkpoints(
+            self._launcher.root, self._folder, self._session_id
+        )
+        return self._checkpoints
+
+    @property
+    def cwd(self) -> str:
+        return self._worker.cwd if self._worker else self._cwd
+
+    def describe(self, cwd: str) -> Project:
+        found, skill_warnings = find_skills(Path(cwd), self._launcher.hides)
+        instructions, warnings = read_instructions(Path(cwd), self._launcher.hides)
+        skills = [Skill(skill.name, skill.description, str(skill.path)) for skill in found]
+        return Project(instructions, skills, skill_warnings + warnings)
+
+    def limits(self) -> str:
+        return self._launcher.limits()
+
+    def boot(self) -> None:
+        if self._worker is None:
+            self._worker = Worker(self._launcher, self._cwd, self._files.new_log("worker"), self._services())
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:  # These run last first, whatever the others raise.
+            stack.callback(self._mcp.close)
+            stack.callback(self._launcher.close)
+            stack.callback(self._files.close)
+            for job in filter(None, (self._cell, self._command)):
+                job.cancel()
+                job.finished.wait()
+            if self._worker is not None:
+                self._worker.kill("was closed")
+
+    def start_cell(self, code: str, timeout: float, snapshots: Snapshots) -> int:
+        number, log = self._files.next_job()
+        job = self._cell = self._jobs[number] = Job(number, code, log, timeout)
+        for old in list(self._jobs.values())[:-_REMEMBERED_JOBS]:
+            if not old.log.open:
+                del self._jobs[old.id]
+        self._send(job, snapshots, action="cell", code=code)
+        return number
+
+    def start_command(self, command: str, cwd: str) -> int:
+        from lazarus.machine.interpreter.check import start_check
+
+        self._command = start_check(self._launcher, command, Path(cwd), self._files.new_log("check"))
+        return self._command.id
+
+    def wait(self, job: int, seconds: float) -> JobProgress:
+        found = self._job(job)
+        return JobProgress(found.finished.wait(seconds), found.live())
+
+    def read(self, job: int, limit: int, cursor: int | None = None) -> Report:
+        return self._job(job).read(limit) if cursor is None else self._job(job).reread(cursor, limit)
+
+    def cancel(self, job: int) -> None:
+        self._job(job).cancel()
+
+    def running(self) -> Report | None:
+        return self._cell.summary() if self._cell and not self._cell.finished.is_set() else None
+
+    def jobs(self) -> list[Report]:
+        return [job.summary() for job in list(self._jobs.values())]
+
+    def unread(self) -> list[Report]:
+        return [job.summary() for job in list(self._jobs.values()) if job.has_news]
+
+    def log_of(self, job: int) -> str | None:
+        return self._files.existing_log(job)
+
+    def subprocesses(self) -> list[str]:
+        return self._worker.subprocesses() if self._worker else []
+
+    def take_loss(self) -> str | None:
+        worker = self._worker
+        if self.running() or worker is None or worker.check_alive():
+            return None
+        self._worker, self._cwd = None, worker.cwd
+        return worker.death
+
+    def list_variables(self, snapshots: Snapshots) -> str:
+        return self._perform("inventory", snapshots, 10)
+
+    def save_variables(self, snapshots: Snapshots) -> None:
+        if self._worker and self._worker.has_run and not self._worker.death:
+            self._perform("save", snapshots, 40)
+
+    def rewind_variables(self, snapshots: Snapshots, cwd: str) -> list[str]:
+        return self._perform("rewind", snapshots, 60, cwd=cwd).splitlines()
+
+    def revivable(self, snapshots: Snapshots) -> Revivable:
+        from lazarus.worker.variables.format import revivable
+
+        found = revivable(self._folder.path, snapshots.earlier)
+        saved = {name: index.saved[name] for name, (_, index) in found.sources.items()}
+        return Revivable(saved, found.lost, found.problems)
+
+    def _job(self, number: int) -> Job:
+        return self._command if self._command and number == self._command.id else self._jobs[number]
+
+    def _services(self) -> dict[str, Callable[..., object]]:
+        """What the helpers in a cell can ask of the host."""
+        return {
+            **SERVICES,
+            **self._mcp.services(),
+            "show_image": lambda png: self._files.keep_image(self._cell, png),  # pyright: ignore
+            "open_log": self._files.open_background_log,
+            "drain_logs": self._files.drain,
+        }
+
+    def _perform(
+        self,
+        action: Literal["inventory", "save", "rewind"],
+        snapshots: Snapshots,
+        timeout: float,
+        **details: str,
+    ) -> str:
+        """Do some of the host's own work in the worker, and return what it prints."""
+        job = Job(0, "", self._files.new_log("host"), timeout)
+        self._send(job, snapshots, action=action, **details)
+        job.finished.wait()
+        output = excerpt(job.log.path, job.log.size, 16 << 10)
+        job.log.path.unlink(missing_ok=True)  # The worker still has it open, and may write more.
+        return output if job.state == "done" else f"[the {action} {job.state}] {output}"
+
+    def _send(self, job: Job, snapshots: Snapshots, **details: str) -> None:
+        self.boot()
+        assert self._worker is not None
+        order = {**details, "earlier_snapshots": snapshots.earlier, "own_snapshots": snapshots.own}
+        threading.Thread(
+            target=self._worker.run, args=(job, order), name=f"job {job.id}", daemon=True
+        ).start()
