@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from lazarus import Agent
-from lazarus.data.settings import KEY_VARIABLES
+from lazarus.data.providers import KEY_VARIABLES
 from tests.support.driving import play, results
 from tests.support.model_server import ModelServer
 

@@ -19,13 +19,8 @@ from lazarus.data.results import Report as Report
 from lazarus.data.results import Totals as Totals
 
 
-class Event(Struct, frozen=True, kw_only=True, tag_field="type"):
-    """The base of every event.
-
-    `position` is the number of the journal's latest record. Give it to `Agent.subscribe` to go on from there.
-    """
-
-    position: int = 0
+class Event(Struct, frozen=True, tag_field="type"):
+    """The base of every event."""
 
 
 class TurnStarted(Event, frozen=True, tag="turn"):

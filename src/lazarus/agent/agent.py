@@ -125,7 +125,7 @@ class Agent:
             self._scheduler.enqueue(self._checked(command))
 
     def subscribe(self, after: int | None = None) -> Subscription:
-        """The events from now on, or those after the `position` of an earlier event. 0 gives them all."""
+        """The events from now on, or those after an earlier subscription's `position`. 0 gives them all."""
         return self._log.subscribe(after)
 
     def run(self, task: str, images: Sequence[Image] = ()) -> Iterator[Event]:
@@ -213,7 +213,7 @@ class Agent:
     def history(self) -> Iterator[Event]:
         """The conversation so far, read from the journal: with whole replies and no `TurnFinished`."""
         past = past_events(self._session.folder.path)
-        return (event for event in past if not isinstance(event, TurnFinished))
+        return (event for _, event in past if not isinstance(event, TurnFinished))
 
     def notices(self) -> list[Notice]:
         """Take the warnings that would otherwise open the next turn's events."""

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import IO, Self
 
 import msgspec
-from msgspec.structs import replace
 
 from lazarus.data.masking import masked_json
 from lazarus.events import AnyEvent, Event, Notice
 from lazarus.journal.transcript import past_events
 
-_DECODER: "msgspec.json.Decoder[AnyEvent]" = msgspec.json.Decoder(AnyEvent)
+_Numbered = tuple[int, Event]
+_DECODER: "msgspec.json.Decoder[_Numbered]" = msgspec.json.Decoder(tuple[int, AnyEvent])
 _MEMORY = 1 << 20
 """The bytes of events that are kept in memory for one reader, and for those who have yet to join."""
 
@@ -37,29 +37,33 @@ class EventLog:
         self._unseen_notices: deque[Notice] = deque(maxlen=1000)
         self._closed = False
 
-    def publish(self, event: Event) -> None:
-        """Give an event to every reader, with secrets masked. This never waits for a reader."""
+    def publish(self, event: Event, position: int = 0) -> None:
+        """Give an event to every reader, with secrets masked. This never waits for a reader.
+
+        `position` is the number of the event's record. An event with no record shares the latest number.
+        """
         with self._lock:
-            recorded = event.position > 0
-            self._position = event.position or self._position
-            line = masked_json(replace(event, position=self._position))
+            self._position = position or self._position
+            line = masked_json((self._position, event))
             readers = [reader for reader in self._readers if not reader.closed]
             for reader in readers:
                 reader.put(line)
-            if recorded:
+            if position:
                 self._forget_unrecorded(0)
             elif not isinstance(event, Notice):
                 self._unrecorded.append(line)
                 self._unrecorded_size += len(line)
                 self._forget_unrecorded(_MEMORY)
             elif not readers:
-                self._unseen_notices.append(msgspec.json.decode(line, type=Notice))
+                self._unseen_notices.append(msgspec.json.decode(line, type=tuple[int, Notice])[1])
 
     def subscribe(self, after: int | None = None) -> "Subscription":
         """The events after the position `after`, or with None, those from now on."""
         with self._lock:
             past = () if after is None else self._past(after, self._position)
-            reader = Subscription(itertools.chain(past, self._take_notices()), self._folder)
+            notices = [(self._position, notice) for notice in self._take_notices()]
+            start = self._position if after is None else after
+            reader = Subscription(start, itertools.chain(past, notices), self._folder)
             for line in () if after is None else self._unrecorded:
                 reader.put(line)
             self._readers.add(reader)
@@ -85,18 +89,20 @@ class EventLog:
         while self._unrecorded_size > keep:
             self._unrecorded_size -= len(self._unrecorded.popleft())
 
-    def _past(self, after: int, until: int) -> Iterator[Event]:
-        for event in past_events(self._folder) if after < until else ():
-            if event.position > until:
+    def _past(self, after: int, until: int) -> Iterator[_Numbered]:
+        for position, event in past_events(self._folder) if after < until else ():
+            if position > until:
                 return
-            if event.position > after:
-                yield event
+            if position > after:
+                yield position, event
 
 
 class Subscription:
     """An iterator over events, which ends when it or the agent is closed. Closing it cancels nothing."""
 
-    def __init__(self, past: Iterator[Event], folder: Path) -> None:
+    def __init__(self, position: int, past: Iterator[_Numbered], folder: Path) -> None:
+        self.position = position
+        """The number of the latest event that was read. `Agent.subscribe` goes on from it."""
         self.closed = False
         self._past = past
         self._backlog = _Backlog(folder)
@@ -107,14 +113,9 @@ class Subscription:
         return self
 
     def __next__(self) -> Event:
-        if not self.closed and (event := next(self._past, None)):
-            return event
-        with self._changed:
-            self._changed.wait_for(lambda: self._backlog or self._finished)
-            if self.closed or not self._backlog:
-                raise StopIteration
-            line = self._backlog.pop()
-        return _DECODER.decode(line)
+        numbered = None if self.closed else next(self._past, None)
+        self.position, event = numbered or _DECODER.decode(self._next_line())
+        return event
 
     def __enter__(self) -> Self:
         return self
@@ -136,6 +137,13 @@ class Subscription:
         with self._changed:
             self._finished = True
             self._changed.notify_all()
+
+    def _next_line(self) -> bytes:
+        with self._changed:
+            self._changed.wait_for(lambda: self._backlog or self._finished)
+            if self.closed or not self._backlog:
+                raise StopIteration
+            return self._backlog.pop()
 
 
 class _Backlog:

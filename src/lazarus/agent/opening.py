@@ -12,7 +12,8 @@ from lazarus.data import masking
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.messages import Usage
 from lazarus.data.paths import project_root, working_directory
-from lazarus.data.settings import KEY_VARIABLES, Settings
+from lazarus.data.providers import KEY_VARIABLES
+from lazarus.data.settings import Settings
 from lazarus.journal import listing, records
 from lazarus.journal.folder import SessionFolder, new_id
 from lazarus.journal.session import Session

@@ -67,6 +67,8 @@ class Journal:
 
     def close(self) -> None:
         if self._fd >= 0:
+            # Closing alone leaves the lock with any child that another thread is just starting.
+            fcntl.flock(self._fd, fcntl.LOCK_UN)
             os.close(self._fd)
         self._fd = -1
 

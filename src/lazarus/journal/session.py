@@ -2,11 +2,12 @@
 
 import contextlib
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from lazarus.data.errors import UsageError
 from lazarus.data.messages import UserMessage
-from lazarus.events import Emit
+from lazarus.events import Event
 from lazarus.journal import records, transcript
 from lazarus.journal.file import Journal
 from lazarus.journal.folder import SessionFolder
@@ -24,8 +25,8 @@ class Session:
         self.folder = SessionFolder(path)
         self.state = State()
         self.problems: list[str] = []
-        self.publish: Emit = lambda event: None
-        """Gets the events of each new record."""
+        self.publish: Callable[[Event, int], None] = lambda event, position: None
+        """Gets the events of each new record, with that record's number."""
         self._lock = threading.RLock()
         self._made_folder = create and not path.exists()
         self._unused = create
@@ -60,7 +61,7 @@ class Session:
             if isinstance(stored, records.Undo | records.Redo):
                 self.state = replay(self.folder.path)[0]
             for event in found:
-                self.publish(event)
+                self.publish(event, self.state.ledger.position)
 
     def note(self, text: str) -> None:
         """Tell the model something."""

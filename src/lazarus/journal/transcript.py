@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from lazarus import events
 from lazarus.data import arguments
 from lazarus.data.messages import Image
@@ -25,16 +23,16 @@ def apply(record: records.Record, state: State, folder: Path) -> list[events.Eve
         found.append(_model_call(call_id, state))
     state.apply(record)
     found.append(_event(record, state, folder, call_id))
-    return [replace(event, position=state.ledger.position) for event in found if event]
+    return [event for event in found if event]
 
 
-def past_events(folder: Path) -> Iterator[events.Event]:
-    """The events of a stored session, without those of the turns that were undone."""
+def past_events(folder: Path) -> Iterator[tuple[int, events.Event]]:
+    """The events of a stored session, each after its record's number. Undone turns are left out."""
     undos, state = Undos.of(folder), State()
     for index, record in enumerate(journal.read(folder)):
         found = apply(record, state, folder)
         if undos.keeps(index, record):
-            yield from found
+            yield from ((state.ledger.position, event) for event in found)
 
 
 def turn_finished(end: records.End, text: str) -> events.TurnFinished:
