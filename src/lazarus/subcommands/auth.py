@@ -1,5 +1,6 @@
 """`lazarus auth`: signing in to a ChatGPT plan, and out again."""
 
+import argparse
 import os
 import sys
 import threading
@@ -13,6 +14,14 @@ from lazarus.data.text import plain
 from lazarus.events import Event, Notice, Retrying
 from lazarus.providers.chatgpt import credentials
 from lazarus.providers.chatgpt.credentials import PLAN_SCOPE, Account, login_command
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", choices=("login", "status", "models", "logout"))
+    parser.add_argument("--account", metavar="LABEL", default="default", help="keeps several accounts apart")
+    parser.add_argument(
+        "--no-browser", action="store_true", help="print the URL and take the pasted redirect"
+    )
 
 
 def run(

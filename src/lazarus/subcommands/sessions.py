@@ -1,5 +1,6 @@
 """`lazarus sessions`: list them, and prune old ones."""
 
+import argparse
 import contextlib
 import os
 import shutil
@@ -13,6 +14,16 @@ from lazarus.data.text import one_line
 from lazarus.frontends.asking import confirm
 from lazarus.journal import listing
 from lazarus.journal.listing import Summary
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("action", nargs="?", choices=("list", "prune"), default="list")
+    add("--all", dest="everywhere", action="store_true", help="those of every project, not only this one")
+    add(
+        "--older-than", type=float, default=30, metavar="DAYS", help="prune those idle this long (default 30)"
+    )
+    add("--yes", action="store_true", help="prune without asking")
 
 
 def run(action: str, *, everywhere: bool, older_than: float, yes: bool) -> int:

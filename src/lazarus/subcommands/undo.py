@@ -1,5 +1,6 @@
 """`lazarus undo`."""
 
+import argparse
 import contextlib
 from pathlib import Path
 
@@ -11,6 +12,15 @@ from lazarus.frontends.wording import plan_lines
 from lazarus.journal import listing
 from lazarus.journal.session import Session
 from lazarus.machine.local import local_checkpoints
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("session", metavar="DIR|ID")
+    parser.add_argument(
+        "--yes", action="store_true", help="do not ask; files changed since are left as they are"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="restore files that were changed since, too")
+    parser.add_argument("--redo", action="store_true", help="take back the last undo")
 
 
 def run(session: str, *, yes: bool, overwrite: bool, redo: bool) -> int:

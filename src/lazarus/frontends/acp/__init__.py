@@ -1,5 +1,6 @@
 """`lazarus acp`: the Agent Client Protocol on stdio, for editors."""
 
+import argparse
 import asyncio
 import contextlib
 import os
@@ -13,8 +14,14 @@ import acp
 from acp.agent.connection import AgentSideConnection
 
 from lazarus.frontends.acp.server import AcpServer
+from lazarus.frontends.flags import add_settings
 
 _LAST_WRITE = 2.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options]"
+    add_settings(parser)
 
 
 def run(**settings: Any) -> int:

@@ -1,5 +1,6 @@
 """`lazarus export`. It only reads the journal, so it takes no lock and needs no provider."""
 
+import argparse
 import re
 import sys
 from pathlib import Path
@@ -13,6 +14,12 @@ from lazarus.journal.folder import SessionFolder
 from lazarus.journal.replay import replay, standing
 from lazarus.subcommands.export.atif import trajectory
 from lazarus.subcommands.export.ipynb import notebook
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("session", metavar="DIR|ID")
+    parser.add_argument("--format", required=True, choices=("ipynb", "atif"))
+    parser.add_argument("--output", metavar="FILE", help="default: stdout")
 
 
 def run(session: str, format: str, output: str | None) -> int:

@@ -1,0 +1,27 @@
+"""The flags that stand for settings. Values stay text here: `config` checks them, wherever they come from."""
+
+import argparse
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("model").add_argument
+    add("--provider", metavar="NAME", help="kimi, chatgpt, openai, anthropic, google, openai-legacy or local")
+    add("--model", metavar="ID", help="default: the provider's own")
+    add("--thinking-effort", metavar="LEVEL", help="off, low, medium, high, xhigh or max")
+    add("--account", metavar="LABEL", help="the ChatGPT account")
+    add("--allow-download", action="store_const", const=True, help="let --provider local download its model")
+    add("--idle-timeout", metavar="DURATION", help="retry a stream that is silent this long (default 300s)")
+    add = parser.add_argument_group("limits").add_argument
+    add("--loop-token-limit", metavar="N", help="hand off at this context size (default 150000)")
+    add("--tool-output-limit-kib", metavar="N", help="output that the model gets per call (default 48)")
+    add("--max-steps", metavar="N", help="stop a task after this many model calls")
+    add("--max-cost", metavar="USD", help="stop a task when it has cost this much")
+    add("--max-time", metavar="DURATION", help="stop a task after this long, such as 90s or 1h30m")
+    add("--check", metavar="COMMAND", help="a task is done only when this command passes")
+    add = parser.add_argument_group("where cells run").add_argument
+    add("--sandbox", metavar="MODE", help="off (the default), workspace or read-only")
+    add("--allow-network", action="store_const", const=True, help="let the sandbox reach the network")
+    add("--allow-write", action="append", metavar="DIR", help="let the sandbox write here too")
+    add("--hide", action="append", metavar="PATH", help="hide this from the sandbox")
+    add("--approve", action="store_const", const=True, help="ask before each cell")
+    add("--python", metavar="PATH", help="run cells under this interpreter (3.10 or later)")
