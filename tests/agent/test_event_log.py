@@ -152,7 +152,7 @@ def test_the_agent_owns_the_question_and_only_the_first_answer_to_it_counts(star
     assert agent.status.question == second and agent.status.approve
     agent.send(commands.Answer(True, always=True))
     assert results(until(reader)) == ["'two'"]
-    assert not agent.status.approve and not agent.settings["approve"] and agent.status.question is None
+    assert not agent.status.approve and agent.status.question is None
 
 
 @pytest.mark.parametrize("command", [commands.Task(" "), commands.Steer(""), commands.HandOff()])

@@ -224,7 +224,7 @@ class Agent:
     def settings(self) -> dict[str, Any]:
         """The settings in force, from wherever they came, as keywords for `open`."""
         provider = self._model.provider
-        now = {"provider": provider.name, "model": provider.model or None, "approve": self._inbox.approve}
+        now = {"provider": provider.name, "model": provider.model or None}
         return structs.asdict(self._settings) | now
 
     @property

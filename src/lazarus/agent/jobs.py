@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from lazarus.events import Emit, Notice, Output
 from lazarus.journal import records
 from lazarus.journal.folder import new_id
 from lazarus.journal.session import Session
-from lazarus.machine.interface import Machine, Snapshots
+from lazarus.machine.interface import CellRequest, CellResponse, Machine, Snapshots
 from lazarus.providers.chatgpt import mask_stored_tokens
 
 _LATE_OUTPUT = 2000
@@ -27,6 +28,8 @@ _STILL_STOPPING = (
 
 class Jobs:
     def __init__(self, session: Session, machine: Machine, inbox: Inbox, emit: Emit) -> None:
+        self.serve: Callable[[CellRequest], CellResponse] = _no_goal
+        """Answers what a cell asks of the agent."""
         self._session = session
         self._machine = machine
         self._inbox = inbox
@@ -88,13 +91,17 @@ class Jobs:
         self._note(results.cell(report), report)
 
     def run_check(self, command: str, limit: int) -> Report:
-        self._session.record(records.Call("check", command))
+        """Run a command that judges the work. If a cell asked for it, it is shown as part of that call."""
+        is_own_call = not self._session.state.ledger.open_call
+        if is_own_call:
+            self._session.record(records.Call("check", command))
         self._session.sync()
         job = self._machine.start_command(command, self._session.header.cwd)
         self.watch(job)
         self._machine.wait(job, 60)  # A command that was cancelled is killed within moments.
         report = self._machine.read(job, limit)
-        self._session.record(records.Checked(results.job(report), report))
+        if is_own_call:
+            self._session.record(records.Checked(results.job(report), report))
         return report
 
     def take_loss(self) -> str:
@@ -134,10 +141,12 @@ class Jobs:
         return list(filter(None, [*remarks, self.take_loss()]))
 
     def _show_output(self, job: int, seconds: float) -> bool:
-        """Wait for a moment, publish any new output, and return whether the job has ended."""
+        """Wait briefly, publish any new output, serve any request, and return whether the job has ended."""
         progress = self._machine.wait(job, seconds)
         if progress.output and (call_id := self._session.state.ledger.open_call):
             self._emit(Output(call_id, progress.output))
+        if progress.request and not (progress.ended or self._inbox.should_stop()):
+            self._machine.respond(job, self.serve(progress.request))
         return progress.ended
 
     def _note(self, text: str, report: Report) -> None:
@@ -149,3 +158,7 @@ class Jobs:
     def _snapshots(self) -> Snapshots:
         state = self._session.state
         return Snapshots(state.earlier_snapshots, state.own_snapshots)
+
+
+def _no_goal(request: CellRequest) -> CellResponse:
+    return CellResponse(f"{request.name}() needs a goal, and the user has set none", failed=True)

@@ -41,11 +41,27 @@ class Revivable(Struct, frozen=True):
     problems: list[str]
 
 
+class CellRequest(Struct, frozen=True):
+    """Something that a cell asks of the agent. The cell waits for `Machine.respond`."""
+
+    name: str
+    note: str
+
+
+class CellResponse(Struct, frozen=True):
+    """`text` is printed in the cell, or raised there if the request `failed`."""
+
+    text: str
+    score: float | None = None
+    failed: bool = False
+
+
 class JobProgress(Struct, frozen=True):
     """`output` is what the job wrote since the last wait, or a sample of that, for a person to watch."""
 
     ended: bool
     output: str
+    request: CellRequest | None = None
 
 
 class Checkpoints(Protocol):
@@ -113,6 +129,10 @@ class Machine(Protocol):
 
     def read(self, job: int, limit: int, cursor: int | None = None) -> Report:
         """The job's state and at most `limit` bytes of its output: what is new, or else from `cursor` on."""
+        ...
+
+    def respond(self, job: int, response: CellResponse) -> None:
+        """Answer the request that `wait` gave. Until then, the cell's timeout does not run."""
         ...
 
     def cancel(self, job: int) -> None: ...

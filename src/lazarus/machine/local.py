@@ -6,10 +6,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
+import msgspec
+
+from lazarus.data.errors import LazarusError
 from lazarus.data.results import Report
 from lazarus.data.settings import Settings
 from lazarus.journal.folder import SessionFolder
-from lazarus.machine.interface import Checkpoints, JobProgress, Project, Revivable, Skill, Snapshots
+from lazarus.machine.interface import (
+    CellRequest,
+    CellResponse,
+    Checkpoints,
+    JobProgress,
+    Project,
+    Revivable,
+    Skill,
+    Snapshots,
+)
 from lazarus.machine.interpreter.job_files import JobFiles
 from lazarus.machine.interpreter.jobs import Job
 from lazarus.machine.interpreter.launch import Launcher
@@ -98,10 +110,13 @@ class LocalMachine:
 
     def wait(self, job: int, seconds: float) -> JobProgress:
         found = self._job(job)
-        return JobProgress(found.finished.wait(seconds), found.live())
+        return JobProgress(found.finished.wait(seconds), found.live(), found.request)
 
     def read(self, job: int, limit: int, cursor: int | None = None) -> Report:
         return self._job(job).read(limit) if cursor is None else self._job(job).reread(cursor, limit)
+
+    def respond(self, job: int, response: CellResponse) -> None:
+        self._job(job).respond(response)
 
     def cancel(self, job: int) -> None:
         self._job(job).cancel()
@@ -153,10 +168,19 @@ class LocalMachine:
         return {
             **SERVICES,
             **self._mcp.services(),
-            "show_image": lambda png: self._files.keep_image(self._cell, png),  # pyright: ignore
+            "ask_agent": self._ask_agent,
+            "show_image": self._show_image,
             "open_log": self._files.open_background_log,
             "drain_logs": self._files.drain,
         }
+
+    def _ask_agent(self, name: str, note: str) -> object:
+        if self._cell is None or self._cell.finished.is_set():
+            raise LazarusError(f"{name}() works only while a cell runs")
+        return msgspec.to_builtins(self._cell.ask(CellRequest(str(name), str(note))))
+
+    def _show_image(self, png: str) -> str:
+        return self._files.keep_image(self._cell, png)
 
     def _perform(
         self,

@@ -1,6 +1,7 @@
 """A job: one cell or command, its log, and how much of it has been read."""
 
 import contextlib
+import queue
 import threading
 import time
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from lazarus.data.messages import Image
 from lazarus.data.results import CommandResult, Edit, JobState, Report
+from lazarus.machine.interface import CellRequest, CellResponse
 from lazarus.machine.interpreter.logs import Log
 from lazarus.machine.interpreter.output import page, sample, shape
 from lazarus.worker.protocol import Message
@@ -33,6 +35,10 @@ class Job:
         self.images: list[Image] = []
         self.finished = threading.Event()
         self._end_reported = False
+        self.request: CellRequest | None = None
+        self._responses: queue.SimpleQueue[CellResponse] = queue.SimpleQueue()
+        self._asking = threading.Lock()
+        self._time_asking = 0.0
         self._timeout = timeout
         self._started = time.monotonic()
         self._ended: float | None = None
@@ -52,6 +58,22 @@ class Job:
         late = self._read < self.log.size and self._late_reports < _LATE_REPORTS
         return self.finished.is_set() and (not self._end_reported or late)
 
+    def ask(self, request: CellRequest) -> CellResponse:
+        """Wait for the agent's response, or for the end of the job. A cell's threads take turns."""
+        with self._asking:
+            began, self.request = time.monotonic(), request
+            response = None
+            while response is None and not self.finished.is_set():
+                with contextlib.suppress(queue.Empty):
+                    response = self._responses.get(timeout=0.05)
+            self.request = None
+            self._time_asking += time.monotonic() - began
+        return response or CellResponse("the cell has ended", failed=True)
+
+    def respond(self, response: CellResponse) -> None:
+        self.request = None
+        self._responses.put(response)
+
     def cancel(self) -> None:
         self._stop = self._stop or ("cancelled", "")
 
@@ -59,7 +81,11 @@ class Job:
         """For the supervisor: the state and detail that the job ends with, if it is to be stopped."""
         if self._stop is None and self.log.problem:
             self._stop = "failed", f"stopped because {self.log.problem}"
-        elif self._stop is None and self.seconds > self._timeout:
+        elif (
+            self._stop is None
+            and not self._asking.locked()
+            and self.seconds - self._time_asking > self._timeout
+        ):
             self._stop = "timed out", f"its timeout was {self._timeout:g}s"
         return self._stop
 

@@ -7,6 +7,7 @@ import builtins
 
 from ..variables.memory import Memory
 from .files import edit
+from .goal import restore_best, score
 from .images import show_image
 from .mcp import Servers
 from .recall import recall
@@ -21,5 +22,7 @@ def install(memory: Memory) -> None:
         show_image=show_image,
         recall=recall,
         revive=memory.revive,
+        score=score,
+        restore_best=restore_best,
         mcp=Servers(),
     )

@@ -1,0 +1,26 @@
+"""`score` and `restore_best`: a cell asks the host to measure the work, or to take it back."""
+
+from .. import host, streams
+
+
+def score(note: str = "") -> float | None:
+    """Have the host measure the project's files against the goal. Prints the result and returns the score.
+
+    Say in `note` what you tried: it goes into the list of attempts, which outlasts this chat. The result is
+    None if these files have no score. The time that this takes does not count against the cell's timeout.
+    """
+    return _ask("score", str(note))
+
+
+def restore_best() -> None:
+    """Return the project's files to the best attempt so far. The present files are kept in a checkpoint."""
+    _ask("restore_best", "")
+
+
+def _ask(name: str, note: str) -> float | None:
+    streams.flush()
+    answer = host.call("ask_agent", name=name, note=note)["result"]
+    if answer["failed"]:
+        raise host.HostError(answer["text"])
+    print(answer["text"])
+    return answer["score"]
