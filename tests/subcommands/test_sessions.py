@@ -63,7 +63,7 @@ def test_prune_takes_only_old_sessions_and_frees_their_checkpoints(finished, hom
 
 def test_the_resume_command_keeps_asking_for_approval(finished):
     status = finished("Ask me.", approve=True)
-    assert resume_command(status) == f"lazarus --resume {status.session_id} --approve"
+    assert resume_command(status, {"approve": True}) == f"lazarus --resume {status.session_id} --approve"
 
 
 def test_export_does_not_overwrite_a_source_file(finished, project):

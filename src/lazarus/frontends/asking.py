@@ -3,6 +3,7 @@
 import os
 import sys
 
+from lazarus.commands import Answer
 from lazarus.data.errors import UsageError
 
 
@@ -17,11 +18,11 @@ def is_yes(typed: str) -> bool:
     return typed.strip().lower() in ("y", "yes")
 
 
-def read_verdict(typed: str) -> tuple[bool, str, bool]:
-    """Whether a cell may run, the reason if not, and whether to stop asking. Only a plain yes is a yes."""
+def read_answer(typed: str, call_id: str) -> Answer:
+    """The answer to "Run this cell?". Only a plain yes is a yes, and other text is the reason for a no."""
     always = typed.strip().lower() in ("a", "always")
     if always or is_yes(typed):
-        return True, "", always
+        return Answer(True, always=always, id=call_id)
     word, _, rest = typed.strip().partition(" ")
     reason = rest if word.lower().rstrip(",:") in ("n", "no") else typed
-    return False, reason.strip(), False
+    return Answer(False, reason.strip(), id=call_id)

@@ -30,10 +30,10 @@ def open_agent(*, latest: bool, resume: str | None, fork: bool, **options: Any) 
         notice.cancel()
 
 
-def resume_command(status: Status) -> str:
+def resume_command(status: Status, settings: dict[str, Any]) -> str:
     """How to go on with a session that has been closed. Empty if nothing happened and it was not kept."""
     if not os.path.exists(SessionFolder(status.directory).journal):
         return ""
     listed = status.directory.parent.resolve() == sessions_dir().resolve()
     name = status.session_id if listed else shlex.quote(str(status.directory))
-    return f"lazarus --resume {name} --approve" if status.approve else f"lazarus --resume {name}"
+    return f"lazarus --resume {name} --approve" if settings["approve"] else f"lazarus --resume {name}"

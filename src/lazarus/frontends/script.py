@@ -11,13 +11,13 @@ from typing import Any, BinaryIO, TextIO
 
 import msgspec
 
-from lazarus import events
+from lazarus import commands, events
 from lazarus.agent.agent import Agent
 from lazarus.data import decoding
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.masking import mask
 from lazarus.data.text import plain, scrub, visible
-from lazarus.frontends.asking import read_verdict
+from lazarus.frontends.asking import read_answer
 from lazarus.frontends.opening import open_agent, resume_command
 from lazarus.frontends.wording import file_lines
 
@@ -42,9 +42,10 @@ def run(*, prompt: str | None, json: bool, **options: Any) -> int:
             status = script.serve(agent, tasks, can_ask=os.isatty(0) and prompt != "-")
     except LazarusError as error:
         if json:  # A reader of the events gets a result whatever happens.
-            script.show(events.TurnFinished("failed", "", scrub(mask(str(error))), (), events.Totals(), 0))
+            message = scrub(mask(str(error)))
+            script.show(events.TurnFinished("failed", "", message, (), events.Totals(), 0, error.kind))
         raise
-    if command := resume_command(agent.status):
+    if command := resume_command(agent.status, agent.settings):
         script.tell(f"To go on: {command}")
     return status
 
@@ -100,16 +101,25 @@ class _Script:
             if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, self._on_signal)
         status = 0
-        while not self._stopped and (task := self._input(lambda: next(tasks, None))):
-            for event in agent.run(task):
-                if self._stopped:  # A signal may come before there is a turn to cancel.
-                    agent.cancel()
-                self.show(event)
-                if isinstance(event, events.ApprovalRequested):
-                    self._ask(agent, event.code)
-                elif isinstance(event, events.TurnFinished):
-                    status = status or _EXIT_STATUS[event.outcome]
+        with agent.subscribe() as subscription:
+            while task := self._input(lambda: next(tasks, None)):
+                agent.send(commands.Task(task))
+                if self._stopped:  # The signal came after the task was read, and found nothing to cancel.
+                    agent.send(commands.Cancel())
+                outcome = self._show_turn(agent, subscription)
+                status = status or _EXIT_STATUS[outcome]
         return self._stopped or status
+
+    def _show_turn(self, agent: Agent, subscription: Iterator[events.Event]) -> events.Outcome:
+        for event in subscription:
+            self.show(event)
+            if isinstance(event, events.ApprovalRequested):
+                question = "Run this cell? y(es), a(lways), or n(o) and a reason:"
+                self._write(sys.stderr, f"{visible(event.code)}\n{question}")
+                agent.send(read_answer(self._input(sys.stdin.readline) or "", event.id))
+            elif isinstance(event, events.TurnFinished):
+                return event.outcome
+        return "interrupted"
 
     def show(self, event: events.Event) -> None:
         if self._as_json:
@@ -156,12 +166,8 @@ class _Script:
             lines = [line if len(line) <= 200 else line[:199] + "…" for line in lines]
         return "\n".join(f"  {mark}{line}" for line in lines)
 
-    def _ask(self, agent: Agent, code: str) -> None:
-        self._write(sys.stderr, f"{visible(code)}\nRun this cell? y(es), a(lways), or n(o) and a reason:")
-        allow, reason, always = read_verdict(self._input(sys.stdin.readline) or "")
-        agent.answer(allow, reason, always=always)
-
     def _input(self, read: Callable[[], str | None]) -> str | None:
+        """Read from stdin. None if a signal ends the run before or during that."""
         try:
             self._waiting_for_input = True
             return None if self._stopped else read()

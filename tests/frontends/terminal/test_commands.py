@@ -1,12 +1,12 @@
 import pytest
 
 from lazarus.data.errors import UsageError
-from lazarus.frontends.terminal import commands, switching
+from lazarus.frontends.terminal import slash, switching, typed
 
 
 def test_an_image_is_a_message_and_a_shell_test_is_not():
-    assert all(map(commands.is_message, ["![logo](a.png)", "![](a.png)", "![ a ](a.png)", "![[a.png]]"]))
-    assert not any(map(commands.is_message, ["![[ 1 ]]", "![ -e x ] && (ls)", "!ls", "/?"]))
+    assert all(map(typed.is_message, ["![logo](a.png)", "![](a.png)", "![ a ](a.png)", "![[a.png]]"]))
+    assert not any(map(typed.is_message, ["![[ 1 ]]", "![ -e x ] && (ls)", "!ls", "/?"]))
 
 
 @pytest.mark.parametrize(
@@ -21,11 +21,11 @@ def test_an_image_is_a_message_and_a_shell_test_is_not():
 )
 def test_an_unknown_command_points_to_what_does_its_work(name, advice):
     with pytest.raises(UsageError, match=f"There is no command {name}\\. .*{advice}"):
-        commands.handle(None, name)
+        slash.run(None, name)
 
 
 def test_the_usual_other_names_run_at_once():
-    assert all(map(commands.is_immediate, ["/?", "/exit", "/cost", "/status"]))
+    assert set(map(slash.timing, ["/?", "/exit", "/cost", "/status"])) == {"at once"}
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,8 @@ def test_a_turn_can_be_steered_and_stopped_and_nothing_typed_is_lost(launch, mod
     terminal.until(lambda: terminal.idle and terminal.text.count("Interrupted.") == 2)
     terminal.enter("/py kept + 1", "│ 43")
     terminal.enter("!false", "✗ exit status 1")
+    terminal.enter("/py print('[exit status 2]')", "│ [exit status 2]\n✓")
+    terminal.enter("/py sh('exit 3'); print('af' + 'ter')", "│ after\n✗ exit status 3")
 
     # A user's cell cannot be steered, so a message sent meanwhile starts the next turn.
     model.script(fail("quota"))
@@ -218,6 +220,7 @@ def test_a_cell_waits_for_approval_and_typing_ahead_is_no_answer(launch, model, 
     terminal.until(lambda: terminal.idle and "End." in terminal.text)
     assert "│ 333" in terminal.text
     assert terminal.draft == "y"
+    terminal.enter(f"{ctrl('u')}/new", "--approve", "asks before each cell")
 
 
 def test_resizing_repeats_nothing_and_foreign_escapes_do_nothing(launch, model):

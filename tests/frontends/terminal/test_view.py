@@ -1,11 +1,10 @@
 import pytest
 
 from lazarus import events
-from lazarus.agent import results
 from lazarus.data.messages import Usage
+from lazarus.data.results import CommandResult, Cut, Report
 from lazarus.data.text import plain
 from lazarus.frontends.terminal.view import View
-from lazarus.machine.interpreter.output import shape
 
 LINES = "\n".join(f"line{n}" for n in range(40))
 
@@ -25,6 +24,11 @@ def finished(seconds, outcome="done"):
     return events.TurnFinished(outcome, "", "", (), events.Totals(), seconds)
 
 
+def result(state="done", seconds=1.0, images=(), **fields):
+    report = Report(1, state, seconds, **fields)
+    return events.CallFinished("1", "words for the model", report.is_error, 1, state, seconds, images, report)
+
+
 def test_only_a_long_turn_that_the_user_did_not_stop_rings_the_bell():
     assert show(finished(75)).bell
     assert "Worked for 1m 15s" in text(show(finished(75)).finished)
@@ -36,7 +40,7 @@ def test_cells_output_and_thinking_are_short_unless_verbose():
     stream = [
         events.ThinkingDelta(LINES),
         events.CallStarted("1", "python", LINES, ""),
-        events.CallFinished("1", f"[job 1 failed after 2.0s]\n{LINES}", True, 1, "failed", 2.0),
+        result("failed", 2.0, output=LINES),
     ]
     short = text(show(*stream).finished)
     assert "line20" not in short
@@ -60,30 +64,33 @@ def test_a_reply_that_starts_again_says_so_and_is_not_shown_a_third_time():
     assert text(frame.finished) == "\nHel\n\nThe stream broke. The reply starts again.\n\nHello"
 
 
-@pytest.mark.parametrize("ending", ["exit status 2", "killed by SIGKILL", "timed out after 0.5 s"])
-def test_a_cell_that_ends_in_a_failing_command_is_no_success(ending):
-    def shown(output):
-        return text(show(events.CallFinished("1", output, False, 1, "done", 1)).finished)
+@pytest.mark.parametrize(
+    ("command", "ending"),
+    [
+        (CommandResult("make", 2), "exit status 2"),
+        (CommandResult("make", -9), "killed by SIGKILL"),
+        (CommandResult("make", 124, timed_out=True), "timed out"),
+    ],
+)
+def test_a_cell_with_a_failing_command_is_no_success(command, ending):
+    def shown(**fields):
+        return text(show(result(**fields)).finished)
 
-    assert shown(f"oops\n[{ending}]\n") == f"│ oops\n✗ {ending} · 1.0s"
-    assert shown(f"[{ending}]\nmended").endswith("✓ 1.0s")
+    assert shown(output="oops\n", commands=(command,)) == f"│ oops\n✗ {ending} · 1.0s"
+    assert shown(commands=(command, CommandResult("ls", 0))) == f"✗ {ending} (make) · 1.0s"
+    assert shown(output=f"[{ending}]\n") == f"│ [{ending}]\n✓ 1.0s"
 
 
-def test_output_that_was_cut_names_its_log_and_is_not_counted(tmp_path):
-    log = tmp_path / "1.log"
-    size = log.write_text(LINES * 100)
-    head, _, cut = shape(log, 0, size, 2000)
-    report = events.Report(1, "done", output=head, cut=cut, log=str(log))
-    shown = text(
-        show(events.CallFinished("1", results.job(report), False, 1, "done", report=report)).finished
-    )
-    assert f"│ cut; all of it is in {log}\n" in shown
+def test_output_that_was_cut_names_its_log_and_is_not_counted():
+    shown = text(show(result(output=LINES, cut=Cut(300, 9000, f"{LINES}\nend"), log="/s/1.log")).finished)
+    assert "│ line1\n│ … too long to show\n│ line36\n" in shown
+    assert "│ end\n│ cut; all of it is in /s/1.log\n" in shown
     assert "more lines" not in shown
 
 
 def test_an_image_is_one_line():
-    result = events.CallFinished("1", "(no output)", False, 3, "done", 1, ("/s/jobs/3.images/1.png",))
-    assert text(show(result).finished) == "│ image: jobs/3.images/1.png\n✓ 1.0s"
+    shown = text(show(result(images=("/s/jobs/3.images/1.png",))).finished)
+    assert shown == "│ image: jobs/3.images/1.png\n✓ 1.0s"
 
 
 def test_a_wrapped_line_of_code_cannot_pass_for_two():

@@ -2,15 +2,15 @@
 
 import asyncio
 import contextlib
-import threading
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import acp
 from acp import schema
 
-from lazarus import events
+from lazarus import commands, events
 from lazarus.agent.agent import Agent
-from lazarus.data.errors import LazarusError
+from lazarus.data.errors import ErrorKind, LazarusError
 from lazarus.frontends.acp import prompts
 from lazarus.frontends.acp.updates import Update, Updates
 from lazarus.journal.folder import SessionFolder
@@ -26,16 +26,7 @@ _STOP_REASONS: dict[events.Outcome, schema.StopReason] = {
     "budget": "max_turn_requests",
     "interrupted": "cancelled",
 }
-_CUT_SHORT: dict[str, schema.StopReason] = {"refusal": "refusal", "length": "max_tokens"}
-
-
-def _stop_reason(result: events.TurnFinished, last_stop: str) -> schema.StopReason:
-    """A failure that the protocol has no word for is an error."""
-    if result.outcome == "failed" and last_stop in _CUT_SHORT:
-        return _CUT_SHORT[last_stop]
-    if result.outcome not in _STOP_REASONS:
-        raise LazarusError(result.error)
-    return _STOP_REASONS[result.outcome]
+_FAILURES: dict[ErrorKind | None, schema.StopReason] = {"refusal": "refusal", "length": "max_tokens"}
 
 
 class EditorSession:
@@ -47,6 +38,7 @@ class EditorSession:
         self._updates = Updates(agent)
         self._turn = asyncio.Lock()
         self._cancels = 0
+        self._reader = ThreadPoolExecutor(1, "events")
 
     async def prompt(self, blocks: Sequence[prompts.Block]) -> schema.StopReason:
         """One turn. A prompt that comes during another waits for it, and a cancel ends both."""
@@ -56,10 +48,12 @@ class EditorSession:
             text, images = await asyncio.to_thread(prompts.read, blocks, folder)
             if self._cancels != cancels:
                 return "cancelled"
-            result, last_stop = await self._follow(self._agent.run(text, images))
+            result = await self._run_turn(commands.Task(text, tuple(images)))
             if self._cancels != cancels:
                 return "cancelled"
-            reason = _stop_reason(result, last_stop)
+            reason = _STOP_REASONS.get(result.outcome) or _FAILURES.get(result.error_kind)
+            if reason is None:  # The protocol has no word for this failure.
+                raise LazarusError(result.error, result.error_kind or "other")
             if result.error and reason != "cancelled":
                 await self._show(events.Notice(result.error, "warning"))
             return reason
@@ -72,55 +66,35 @@ class EditorSession:
 
     def cancel(self) -> None:
         self._cancels += 1
-        self._agent.cancel()
+        self._agent.send(commands.Cancel())
 
     def close(self) -> None:
         self.cancel()
         self._agent.close()
 
-    async def _follow(self, stream: Iterator[events.Event]) -> tuple[events.TurnFinished, str]:
-        """The turn's result, and why the reply to its last request stopped."""
-        last_stop = ""
-        # A task of its own, as the turn may be stopped while the question is open.
-        asking: asyncio.Task[None] | None = None
-        try:
-            async with contextlib.aclosing(self._arrivals(stream)) as arrivals:
-                async for event in arrivals:
-                    if asking and isinstance(event, events.CallFinished):
-                        asking.cancel()
-                    await self._show(event)
-                    if isinstance(event, events.ApprovalRequested):
-                        asking = asyncio.create_task(self._ask(event.id))
-                    elif isinstance(event, events.RequestStarted | events.Replied):
-                        last_stop = event.stop if isinstance(event, events.Replied) else ""
-                    elif isinstance(event, events.TurnFinished):
-                        return event, last_stop
-        finally:
-            if asking:
-                asking.cancel()
-        raise AssertionError("a turn ends with its result")
-
-    async def _arrivals(self, stream: Iterator[events.Event]) -> AsyncGenerator[events.Event]:
-        """The events, without blocking the loop. However this is left, the turn is over by then."""
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
-        queue: asyncio.Queue[events.Event | Exception] = asyncio.Queue()
-
-        def read() -> None:
+    async def _run_turn(self, task: commands.Task) -> events.TurnFinished:
+        with self._agent.subscribe() as subscription:
+            self._agent.send(task)
+            following = asyncio.create_task(self._follow(subscription))
             try:
-                for event in stream:
-                    loop.call_soon_threadsafe(queue.put_nowait, event)
-            except Exception as error:
-                loop.call_soon_threadsafe(queue.put_nowait, error)
-            loop.call_soon_threadsafe(ended.set)
+                return await asyncio.shield(following)
+            except asyncio.CancelledError:  # The client gave up. Its next prompt must find the turn over.
+                self._agent.send(commands.Cancel())
+                await following
+                raise
 
-        threading.Thread(target=read, name="events", daemon=True).start()
-        try:
-            while not isinstance(item := await queue.get(), Exception):
-                yield item
-            raise item
-        finally:
-            self._agent.cancel()
-            await ended.wait()
+    async def _follow(self, subscription: Iterator[events.Event]) -> events.TurnFinished:
+        loop = asyncio.get_running_loop()
+        asking: asyncio.Task[None] | None = None  # The turn may end while the question is open.
+        while event := await loop.run_in_executor(self._reader, next, subscription, None):
+            if asking and isinstance(event, events.CallFinished | events.TurnFinished):
+                asking.cancel()
+            await self._show(event)
+            if isinstance(event, events.ApprovalRequested):
+                asking = asyncio.create_task(self._ask(event.id))
+            elif isinstance(event, events.TurnFinished):
+                return event
+        raise LazarusError("The session was closed.")
 
     async def _show(self, event: events.Event) -> None:
         await self._send(self._updates.live(event))
@@ -134,12 +108,12 @@ class EditorSession:
         try:
             answer = await self._client.request_permission(self.id, self._updates.question(call_id), _OPTIONS)
         except (acp.RequestError, ConnectionError, ValueError):
-            self._agent.answer(False, "the editor could not ask")
+            self._agent.send(commands.Answer(False, "the editor could not ask", id=call_id))
             return
-        if not isinstance(answer.outcome, schema.AllowedOutcome):
-            self.cancel()
-        elif (choice := answer.outcome.option_id) in ("yes", "always"):
-            self._agent.answer(True, always=choice == "always")
-            await self._show(events.Output(call_id, ""))  # No longer pending, even if it prints nothing.
+        if isinstance(answer.outcome, schema.AllowedOutcome):
+            choice = answer.outcome.option_id
+            self._agent.send(
+                commands.Answer(choice in ("yes", "always"), always=choice == "always", id=call_id)
+            )
         else:
-            self._agent.answer(False)
+            self.cancel()

@@ -11,7 +11,6 @@ from acp import schema
 
 from lazarus import events
 from lazarus.agent.agent import Agent
-from lazarus.data.masking import mask
 from lazarus.data.text import one_line, plain, visible
 from lazarus.frontends.wording import code_block, count, file_lines
 from lazarus.journal.folder import new_id
@@ -89,6 +88,8 @@ class Updates:
                 yield schema.UsageUpdate(used=event.context, size=self._agent.status.limit, cost=cost)
             case events.CallStarted():
                 yield self._start(event)
+            case events.Answered(allow=True):
+                yield schema.ToolCallProgress(tool_call_id=event.id, status="in_progress")
             case events.Output() if call := self._calls.get(event.id):
                 call.output = (call.output + event.text)[-_LIVE_OUTPUT:]
                 yield schema.ToolCallProgress(
@@ -158,7 +159,7 @@ def _title(call: events.CallStarted) -> str:
 
 
 def _text(text: str) -> schema.TextContentBlock:
-    return schema.TextContentBlock(text=mask(text))
+    return schema.TextContentBlock(text=text)
 
 
 def _content(call: _Call) -> Iterator[schema.ContentToolCallContent]:

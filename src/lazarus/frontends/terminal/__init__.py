@@ -1,7 +1,7 @@
 """The interactive front end.
 
-The main thread belongs to the `Prompt`, which reads keys and draws. A second thread runs the `Conversation`,
-which drives the agent and hands its events to the `View`.
+It has three threads. On the main one the `Prompt` reads keys and draws. On the second the `Conversation`
+hands the agent's events to the `View`. On the third the `Dispatcher` runs the /commands that had to wait.
 """
 
 import contextlib
@@ -22,17 +22,23 @@ def run(**options: Any) -> int:
     for number in endings:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     with first_run.open_with_help(options) as agent:
-        # Only now, so that the interpreter boots meanwhile.
+        # These are imported only now, so that the interpreter boots meanwhile.
         from lazarus.frontends.terminal.conversation import Conversation
+        from lazarus.frontends.terminal.dispatcher import Dispatcher
         from lazarus.frontends.terminal.prompt import Prompt
 
-        conversation = Conversation(agent, resumed=options["latest"] or options["resume"] is not None)
-        prompt = Prompt(conversation)
-        for number in endings:  # On a thread, as the handler may have interrupted the holder of a lock.
-            signal.signal(
-                number, lambda n, _: threading.Thread(target=conversation.leave, args=(128 + n,)).start()
-            )
-        thread = threading.Thread(target=conversation.serve, name="conversation")
+        conversation = Conversation(agent)
+        dispatcher = Dispatcher(conversation)
+        prompt = Prompt(dispatcher)
+
+        def on_signal(number: int, _: object) -> None:
+            # The handler may have interrupted the holder of a lock, so it leaves from another thread.
+            threading.Thread(target=conversation.leave, args=(128 + number,)).start()
+
+        for number in endings:
+            signal.signal(number, on_signal)
+        resumed = options["latest"] or options["resume"] is not None
+        thread = threading.Thread(target=lambda: dispatcher.serve(resumed=resumed), name="dispatcher")
         try:
             prompt.run(once_drawn=thread.start)
         finally:
@@ -42,7 +48,7 @@ def run(**options: Any) -> int:
             prompt.composer.save_unsent()
     if conversation.crash:
         raise conversation.crash
-    if command := resume_command(conversation.agent.status):
+    if command := resume_command(conversation.agent.status, conversation.agent.settings):
         with contextlib.suppress(OSError):
             os.write(1, os.fsencode(f"\nTo go on: {command}\n"))
     return conversation.exit_status or 0

@@ -8,21 +8,21 @@ from typing import Any
 
 from rich.text import Text
 
+from lazarus.data.results import Cut, Report
 from lazarus.data.text import one_line, plain
 from lazarus.events import CallFinished, CallStarted
 from lazarus.frontends.terminal import rows, status
 from lazarus.frontends.terminal.rows import duration, styled
+from lazarus.worker.environment import describe_exit
 
 _CODE_LINES = 10
-_OUTPUT_LINES = 7
-_DIFF_LINES = 24
+_OUTPUT_LINES, _DIFF_LINES = (2, 5), (20, 4)
+"""How many lines are shown from the start and from the end."""
 _LIVE_LINES = 5
 _CODE, _OUTPUT = styled("┃ ", "blue"), styled("│ ", "dim")
+_DONE, _FAILED = styled("✓ ", "green"), styled("✗ ", "red")
 _CONTINUED = styled("↪ ", "dim")
-_STATUS = re.compile(r"\[(?:job \d+|check) [a-z ]+ [\d.]+s(?:: (.*))?\](?:\n|$)")
-_FAILING = re.compile(r"\[(exit status \d+|killed by SIG\w+|timed out after \S+ s)\]")
-_GAP = re.compile(r"^\[\.\.\. \d+ bytes left out, from byte \d+ of (.+) \.\.\.\]$", re.MULTILINE)
-_HUNK = re.compile(r"^@@ .*@@", re.MULTILINE)
+_HUNK = re.compile("@@ .*@@")
 _LABELS = {"check": "# the check", "start_new_loop": "# handoff"}
 
 
@@ -31,7 +31,9 @@ def call(event: CallStarted, width: int, *, whole: bool) -> list[str]:
 
     if not event.code:
         return rows.wrap(styled(_describe(event)), width, _CODE, _CODE)
-    lines = [*filter(None, [_LABELS.get(event.tool)]), *event.code.strip("\n").split("\n")]
+    lines = event.code.strip("\n").split("\n")
+    if event.tool in _LABELS:
+        lines.insert(0, _LABELS[event.tool])
     hidden = 0 if whole or len(lines) <= _CODE_LINES + 1 else len(lines) - _CODE_LINES
     python, shell = Highlighter("python"), Highlighter("bash")
     script = event.tool == "check" or event.code.startswith(("%%bash", "%%sh"))
@@ -45,38 +47,23 @@ def call(event: CallStarted, width: int, *, whole: bool) -> list[str]:
 
 
 def live(output: str, width: int) -> list[str]:
-    lines = plain(output).rstrip().split("\n")[-_LIVE_LINES:] if output.strip() else []
+    lines = _lines(output)[-_LIVE_LINES:]
     return [rows.paint(_OUTPUT, rows.cut(styled(line, "dim"), width - 2)) for line in lines]
 
 
 def result(event: CallFinished, width: int, *, whole: bool) -> list[str]:
-    text, detail = plain(event.text), ""
-    if event.state and (heading := _STATUS.match(text)):
-        text, detail = text[heading.end() :], heading[1] or ""
-    elif event.is_error and not event.state:
-        text, detail = "", text.strip("[]")
-    lines = text.strip("\n").rstrip().split("\n") if text.strip() not in ("", "(no output)") else []
-    # A command that fails raises nothing, so its cell is done all the same.
-    if failing := bool(event.state == "done" and lines and _FAILING.fullmatch(lines[-1])):
-        detail = lines.pop().strip("[]")
-    is_diff = bool(_HUNK.search(text))
-    most = _DIFF_LINES if is_diff else _OUTPUT_LINES
-    hidden = 0 if whole or len(lines) <= most + 1 else len(lines) - most
-    head = most - 4 if is_diff else 2
-    kept, usual = lines[:head] + lines[head + hidden :], "" if whole else "dim"
-    texts = [diff_line(line, usual) if is_diff else styled(line, usual) for line in kept]
-    # Lines cannot be counted in a text that has a gap already.
-    gap = _GAP.search("\n".join(lines[head : head + hidden]))
-    texts[head:head] = [
-        styled("… too long to show", "dim italic") if gap else rows.more_lines(hidden)
-    ] * bool(hidden)
-    images = [styled(f"image: {'/'.join(path.split('/')[-3:])}", "dim") for path in event.images]
-    done = _gutter(texts + images, width, _OUTPUT, whole=whole)
-    if gap:  # The path is neither cut nor wrapped, so that it can be copied.
-        done.append(
-            rows.paint(_OUTPUT, styled(f"cut; all of it is in {status.short_path(gap[1])}", "dim italic"))
-        )
-    return done + _verdict(event, detail, width, failing=failing)
+    report = event.report
+    if report is None and event.is_error:
+        problem = f"not run: {event.refusal}" if event.refusal else event.text
+        return rows.wrap(styled(plain(problem), "red"), width, _FAILED)
+    texts = _output(report.output if report else event.text, report.cut if report else None, whole=whole)
+    texts += [styled(f"image: {'/'.join(path.split('/')[-3:])}", "dim") for path in event.images]
+    done = _gutter(texts, width, _OUTPUT, whole=whole)
+    if report and report.cut:  # The path is neither cut nor wrapped, so that it can be copied.
+        where = styled(f"cut; all of it is in {status.short_path(report.log)}", "dim italic")
+        done.append(rows.paint(_OUTPUT, where))
+    mark, words = _verdict(report) if report else (_DONE, styled("done", "dim"))
+    return done + rows.wrap(words, width, mark)
 
 
 def diff_line(line: str, usual: str = "") -> Text:
@@ -109,18 +96,42 @@ def _describe(event: CallStarted) -> str:
     return one_line(f"{event.tool} {event.arguments}", 200)
 
 
-def _verdict(event: CallFinished, detail: str, width: int, *, failing: bool) -> list[str]:
-    elapsed = duration(event.seconds) if event.seconds >= 0.05 else ""
-    if event.state == "running":
-        mark, words = styled("… ", "yellow"), styled(f"goes on as job {event.job}", "dim")
-    elif failing:
-        mark, words = styled("✗ ", "red"), styled(" · ".join(filter(None, (detail, elapsed))), "red")
-    elif event.is_error:
-        said = ": ".join(filter(None, (" after ".join(filter(None, (event.state, elapsed))), detail)))
-        mark, words = styled("✗ ", "red"), styled(said, "red")
-    else:
-        mark, words = styled("✓ ", "green"), styled(elapsed or "done", "dim")
-    return rows.wrap(words, width, mark)
+def _output(output: str, cut: Cut | None, *, whole: bool) -> list[Text]:
+    """The start and end of the output, with a row in place of the rest."""
+    head, tail = _lines(output), _lines(cut.tail) if cut else []
+    is_diff = any(map(_HUNK.match, head + tail))
+    first, last = _DIFF_LINES if is_diff else _OUTPUT_LINES
+    gap: list[Text] = []
+    if cut:
+        gap = [styled("… too long to show", "dim italic")]
+        if not whole:
+            head, tail = head[:first], tail[-last:]
+    elif not whole and len(head) > first + last + 1:
+        gap = [rows.more_lines(len(head) - first - last)]
+        head, tail = head[:first], head[-last:]
+    colour, usual = diff_line if is_diff else styled, "" if whole else "dim"
+    return [*(colour(line, usual) for line in head), *gap, *(colour(line, usual) for line in tail)]
+
+
+def _lines(output: str) -> list[str]:
+    text = plain(output).lstrip("\n").rstrip()
+    return text.split("\n") if text else []
+
+
+def _verdict(report: Report) -> tuple[Text, Text]:
+    """The mark and the words below a cell. A command that fails raises nothing, but earns a ✗ too."""
+    elapsed = duration(report.seconds) if report.seconds >= 0.05 else ""
+    if report.state == "running":
+        return styled("… ", "yellow"), styled(f"goes on as job {report.job}", "dim")
+    if report.is_error:
+        words = f"{report.state} after {elapsed}" if elapsed else report.state
+        return _FAILED, styled(f"{words}: {report.detail}" if report.detail else words, "red")
+    if failed := [command for command in report.commands if command.status]:
+        words = "timed out" if failed[-1].timed_out else describe_exit(failed[-1].status)
+        if len(report.commands) > 1:
+            words += f" ({one_line(failed[-1].command, 40)})"
+        return _FAILED, styled(f"{words} · {elapsed}" if elapsed else words, "red")
+    return _DONE, styled(elapsed or "done", "dim")
 
 
 def _gutter(texts: Sequence[Text], width: int, gutter: Text, *, whole: bool) -> list[str]:

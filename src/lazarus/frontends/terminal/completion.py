@@ -11,10 +11,11 @@ from prompt_toolkit.buffer import CompletionState
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
+from lazarus.data.providers import PROVIDERS
 from lazarus.frontends.terminal import rows
-from lazarus.frontends.terminal.commands import COMMANDS
 from lazarus.frontends.terminal.rows import ACCENT, styled
-from lazarus.frontends.terminal.switching import EFFORTS, PROVIDERS
+from lazarus.frontends.terminal.slash import COMMANDS
+from lazarus.frontends.terminal.switching import EFFORTS
 
 _MOST = 50
 _MENU_ROWS = 6

@@ -7,16 +7,18 @@ from prompt_toolkit.filters import Condition
 
 from lazarus.data.paths import state_dir
 from lazarus.data.text import one_line, scrub
-from lazarus.frontends.terminal.commands import is_message
 from lazarus.frontends.terminal.completion import Completions, may_complete
-from lazarus.frontends.terminal.conversation import Conversation, Question
+from lazarus.frontends.terminal.conversation import Question
+from lazarus.frontends.terminal.dispatcher import Dispatcher
 from lazarus.frontends.terminal.draft import Draft, Pastes
 from lazarus.frontends.terminal.history import InputHistory
+from lazarus.frontends.terminal.typed import is_message
 
 
 class Composer:
-    def __init__(self, conversation: Conversation, *, dumb: bool) -> None:
-        self._conversation = conversation
+    def __init__(self, dispatcher: Dispatcher, *, dumb: bool) -> None:
+        self._dispatcher = dispatcher
+        self._conversation = dispatcher.conversation
         self._warned_about = ""
         self.hint = ""
         """Shown below the input until its text changes."""
@@ -27,7 +29,7 @@ class Composer:
         self.answer = Buffer(multiline=False)
         self.draft = Draft(
             self.pastes,
-            lambda: conversation.ended,
+            lambda: dispatcher.ended,
             history=self.history,
             completer=ThreadedCompleter(Completions()),
             complete_while_typing=Condition(lambda: not dumb and may_complete(self.draft.document)),
@@ -46,11 +48,11 @@ class Composer:
         text = scrub(self.pastes.unfold(self.draft.text))
         self.move_draft_to_history()
         if text.strip():
-            self._conversation.submit(text.rstrip())
+            self._dispatcher.submit(text.rstrip())
 
     def send_answer(self) -> None:
         if self.question and self.answer.text.strip():
-            self._conversation.reply(self.question, scrub(self.answer.text))
+            self._dispatcher.reply(self.question, scrub(self.answer.text))
             self.answer.reset()
 
     def close_question(self) -> None:
@@ -92,7 +94,7 @@ class Composer:
 
     def save_unsent(self) -> None:
         """On leaving, keep what was typed and never sent in the history."""
-        for text in (*self._conversation.steering, *self._conversation.returned):
+        for text in (*self._conversation.returned, *self._conversation.held):
             self.history.add(text)
         self.move_draft_to_history()
 

@@ -1,241 +1,210 @@
-"""Taking what the user sends, in order, to the agent. `serve` has a thread; the prompt's calls the rest."""
+"""The terminal's side of a session: it shows the agent's events, sends it commands, and asks the user."""
 
-import importlib
 import queue
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol
 
-from lazarus import __version__, events
-from lazarus.agent.agent import Agent
-from lazarus.data.errors import LazarusError
-from lazarus.frontends.asking import read_verdict
-from lazarus.frontends.terminal import commands, rows, status, switching
+from lazarus import __version__, commands, events
+from lazarus.agent.agent import Status
+from lazarus.agent.undo import UndoPlan
+from lazarus.data.errors import ErrorKind
+from lazarus.frontends.asking import is_yes, read_answer
+from lazarus.frontends.terminal import first_run, rows, status, typed
 from lazarus.frontends.terminal.rows import styled
 from lazarus.frontends.terminal.view import View
 from lazarus.frontends.wording import count
 
-_RECALLED_TURNS = 3
-_RECALLED_EVENTS = 12
 _LIKE_A_YES = re.compile(r"\s*(y|yes|yeah|yep|ok|okay|sure|always)\b", re.IGNORECASE)
+_HINTS: dict[ErrorKind | None, str] = {
+    "quota": "In a session, /model PROVIDER does that.",
+    "no_model": "In a session, /model MODEL does that.",
+    "unavailable": "/model PROVIDER goes on with another provider.",
+}
+
+
+class AgentLink(Protocol):
+    """All that the terminal uses of an agent. Only plain data crosses it, so a proxy can stand in."""
+
+    @property
+    def status(self) -> Status: ...
+    @property
+    def settings(self) -> dict[str, Any]: ...
+    def send(self, command: commands.AnyCommand) -> None: ...
+    def subscribe(self) -> Iterable[events.Event]: ...
+    def history(self) -> Iterable[events.Event]: ...
+    def switch(
+        self, *, provider: str = ..., model: str = ..., thinking_effort: str = ..., allow_download: bool = ...
+    ) -> None: ...
+    def variables(self) -> str: ...
+    def diff(self) -> str: ...
+    def plan_undo(self, *, redo: bool = False) -> UndoPlan: ...
+    def undo(self, plan: UndoPlan, *, overwrite: bool = False) -> list[str]: ...
+    def close(self) -> None: ...
 
 
 class Question(NamedTuple):
+    """The agent's request to approve the call `call_id`, or without one, a question of the terminal's."""
+
     text: str
     hint: str
-    secret: bool
-    answers: "queue.SimpleQueue[str | None]"
+    secret: bool = False
+    call_id: str = ""
 
 
 class Conversation:
-    def __init__(self, agent: Agent, *, resumed: bool) -> None:
+    """Any thread may use it."""
+
+    def __init__(self, agent: AgentLink) -> None:
         self.agent = agent
-        self.view = View(80, verbose=agent.status.verbose)
+        self.view = View(80, verbose=agent.status.verbose, approving=lambda: self.agent.status.approve)
         self.changed: Callable[[], None] = lambda: None
         """Called whenever there is something new to draw."""
-        self.steering: deque[str] = deque()
-        """With the agent, until its next step."""
-        self.queued: deque[str] = deque()
+        self.held: deque[str] = deque()
+        """A /command that waits for the turn to end, and the lines that were typed after it."""
         self.returned: deque[str] = deque()
-        """Not sent after all, and to go back to the input."""
-        self.question: Question | None = None
-        self.busy = False
-        self.steerable = False
+        """Lines that were not sent after all, on their way back to the input."""
         self.interrupted = False
-        self.ended = False
         self.exit_status: int | None = None
         self.crash: BaseException | None = None
-        self._resumed = resumed
-        self._state = threading.Condition()
+        self.lock = threading.Condition()
+        self._end_unseen = False
+        self._own_question: Question | None = None
+        self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._reader: threading.Thread | None = None
 
-    def submit(self, text: str) -> None:
-        if self.busy and commands.is_immediate(text):
-            self._handle(text)
-            return
-        with self._state:
-            self.queued.append(text)
-            self._steer()
-            self._state.notify()
+    @property
+    def working(self) -> bool:
+        """Whether the agent has work, or the end of its work is not on the screen yet."""
+        return self.agent.status.busy or self._end_unseen
 
-    def reply(self, question: Question, text: str) -> None:
-        """The question stays open after a command, and after what may or may not be a yes."""
-        if commands.is_immediate(text):
-            self._handle(text)
-        elif not commands.is_message(text):
-            self.view.say(
-                "Answer first, or press Ctrl-C. That command cannot run during a question.", "yellow"
+    @property
+    def question(self) -> Question | None:
+        asked, shown = self.agent.status.question, self.view.call
+        if asked and shown and asked.id == shown.id:  # The user must see a cell before they judge it.
+            lines = count(asked.code.strip("\n").count("\n") + 1, "line")
+            return Question(
+                f"Run this cell ({lines})?", "y(es), a(lways), or n(o) and a reason", call_id=asked.id
             )
-        elif not question.secret and _LIKE_A_YES.match(text) and not read_verdict(text)[0]:
-            self.view.message(text)
-            self.view.say("For a yes, type y alone. For a no, start with n.", "yellow")
-        else:
-            question.answers.put(text)
-
-    def interrupt(self) -> None:
-        """Stop the work in hand. What was to follow it goes back to the input."""
-        with self._state:
-            self.interrupted = True
-            self._return_queued()
-            self.agent.cancel()
-            if self.question:
-                self.question.answers.put(None)
-
-    def leave(self, exit_status: int = 0) -> None:
-        with self._state:
-            self.exit_status = exit_status if self.exit_status is None else self.exit_status
-            self.interrupt()
-            self._state.notify()
-
-    def serve(self) -> None:
-        try:
-            self._begin()
-            while (text := self._next()) is not None:
-                self._handle(text)
-        except BaseException as error:
-            self.crash = error
-        finally:
-            try:
-                self.agent.close()
-            finally:
-                self.ended = True
-                self.changed()
+        return self._own_question
 
     def greet(self) -> None:
         now, view = self.agent.status, self.view
-        view.approving = now.approve
         title = styled("Lazarus", "bold") + styled(f" {__version__} · {status.short_path(now.root)}", "dim")
-        facts = [now.provider, *[f"sandbox {now.sandbox}"] * (now.sandbox != "off")]
-        facts += [*["asks before each cell"] * now.approve, "/help for commands"]
-        view.block(rows.wrap(title, view.width) + rows.wrap(styled(" · ".join(facts), "dim"), view.width))
-        for notice in self.agent.notices():
-            view.show(notice)
+        facts = [now.provider]
+        if now.sandbox != "off":
+            facts.append(f"sandbox {now.sandbox}")
+        if now.approve:
+            facts.append("asks before each cell")
+        subtitle = styled(" · ".join([*facts, "/help for commands"]), "dim")
+        view.block(rows.wrap(title, view.width) + rows.wrap(subtitle, view.width))
+
+    def follow(self) -> None:
+        """Show the agent's events until it is closed, whoever gave it the work."""
+        self._reader = threading.Thread(target=self._read, args=(self.agent.subscribe(),), name="events")
+        self._reader.start()
+
+    def close_agent(self) -> None:
+        self.agent.close()
+        if self._reader:
+            self._reader.join()
+
+    def start(self, work: commands.Work) -> None:
+        with self.lock:
+            if not self.working:
+                self.interrupted = False
+                self.doing("Working")
+            only_steers_wait = all(isinstance(other, commands.Steer) for other in self.agent.status.queued)
+            if isinstance(work, commands.Steer) and not only_steers_wait:
+                work = commands.Task(work.text)  # A Steer would overtake what was typed before it.
+            self.agent.send(work)
+            self._end_unseen = True
+
+    def interrupt(self) -> None:
+        """Stop the running work. What was to follow it goes back to the input."""
+        with self.lock:
+            self.interrupted = True
+            if not self._end_unseen:  # Otherwise they go back at the end, behind the agent's own queue.
+                self.return_held()
+            self.agent.send(commands.Cancel())
+            self._answers.put(None)
+
+    def leave(self, exit_status: int = 0) -> None:
+        with self.lock:
+            if self.exit_status is None:
+                self.exit_status = exit_status
+                self.interrupt()
+                self.lock.notify()
+
+    def return_held(self) -> None:
+        with self.lock:
+            self.returned.extend(self.held)
+            self.held.clear()
 
     def doing(self, activity: str) -> None:
         self.view.doing(activity)
         self.changed()
 
     def ask(self, text: str, hint: str, *, secret: bool = False) -> str | None:
-        """Wait for an answer. None if the user interrupts."""
-        with self._state:
+        """Wait for the user's answer. None if they interrupt."""
+        with self.lock:
             if self.interrupted:
                 return None
-            question = self.question = Question(text, hint, secret, queue.SimpleQueue())
+            self._own_question, self._answers = Question(text, hint, secret), queue.SimpleQueue()
         self.changed()
-        answer = question.answers.get()
-        self.question = None
+        answer = self._answers.get()
+        self._own_question = None
         self.changed()
         return answer
 
     def confirm(self, text: str) -> bool:
-        return (self.ask(text, "y or n") or "").strip().lower() in ("y", "yes")
+        return is_yes(self.ask(text, "y or n") or "")
 
-    def follow(self, stream: Iterator[events.Event]) -> None:
-        for event in stream:
-            with self._state:
-                if self.interrupted:  # An interrupt may come before there is a turn to cancel.
-                    self.agent.cancel()
-                match event:
-                    case events.TurnStarted():
-                        self.steerable = True
-                        self._steer()
-                    case events.Steered() if self.steering:
-                        self.steering.popleft()
-                    case events.TurnFinished() if event.outcome != "done":
-                        self._return_queued()
-                        self.returned.extendleft(reversed(self.steering))
-                        self.steering.clear()
-                    case _:
-                        pass
-            self.view.show(event)
-            if isinstance(event, events.TurnFinished) and event.outcome == "failed":
-                self._hint(event.error)
-            self.changed()
-            if isinstance(event, events.ApprovalRequested):
-                self._judge(event.code)
+    def answer(self, question: Question, text: str) -> None:
+        """The question stays open after a doubtful yes, such as "ok"."""
+        answer = read_answer(text, question.call_id)
+        if not question.secret and not answer.allow and _LIKE_A_YES.match(text):
+            self.view.message(text)
+            self.view.say("For a yes, type y alone. For a no, start with n.", "yellow")
+        elif question.call_id:
+            self.agent.send(answer)
+        elif question == self._own_question:
+            self._answers.put(text)
 
-    def _begin(self) -> None:
-        if self._resumed:
-            self._recall()
-            self.changed()
-        if not self.queued:  # While the user types, so that the first reply need not wait for it.
-            importlib.import_module("lazarus.frontends.terminal.markdown").Highlighter("python")
+    def hint(self, kind: ErrorKind | None) -> None:
+        """Errors name flags and variables, which cannot be changed inside a session. Say what can."""
+        provider = self.agent.status.provider
+        if kind == "auth" and provider in first_run.typed_keys:
+            self.view.say(f"That is the key you typed. /model {provider} asks for it again.", "dim")
+        elif kind in _HINTS:
+            self.view.say(_HINTS[kind], "dim")
 
-    def _next(self) -> str | None:
-        with self._state:
-            self.steerable = False
-            while not self.queued and self.exit_status is None:
-                self.busy = False
-                self.changed()
-                self._state.wait()
-            self.busy, leaving = True, self.exit_status is not None
-            self.interrupted = leaving
-            self.doing("Closing" if leaving else "Working")
-            return None if leaving else self.queued.popleft()
-
-    def _handle(self, text: str) -> None:
-        self.view.message(text)
+    def _read(self, subscription: Iterable[events.Event]) -> None:
         try:
-            commands.handle(self, text)
-        except LazarusError as error:
-            self.view.say(str(error), "red")
-            self._hint(str(error))
-            if commands.is_worth_returning(text):
-                self.returned.append(text)
-            with self._state:
-                self._return_queued()
-        self.changed()
-
-    def _hint(self, error: str) -> None:
-        if hint := switching.hint(error, self.agent.status.provider):
-            self.view.say(hint, "dim")
-
-    def _steer(self) -> None:
-        """Hand queued messages to a running turn. One that it refuses stays queued, and starts the next."""
-        while self.queued and not self.interrupted and commands.is_message(self.queued[0]):
-            try:
-                if not self.agent.steer(self.queued[0]):
-                    return
-            except LazarusError:  # It is refused again when its turn comes, and then the user is told why.
-                return
-            self.steering.append(self.queued.popleft())
-
-    def _return_queued(self) -> None:
-        self.returned.extend(self.queued)
-        self.queued.clear()
-
-    def _judge(self, code: str) -> None:
-        lines = count(code.strip("\n").count("\n") + 1, "line")
-        answer = self.ask(f"Run this cell ({lines})?", "y(es), a(lways), or n(o) and a reason")
-        if answer is None:
-            return
-        allow, reason, always = read_verdict(answer)
-        self.view.approving = not always
-        self.agent.answer(allow, reason, always=always)
-        self.doing("Running")
-
-    def _recall(self) -> None:
-        """Show how a resumed session ended."""
-        turns: deque[tuple[str, deque[events.Event]]] = deque(
-            [("", deque(maxlen=_RECALLED_EVENTS))], _RECALLED_TURNS
-        )
-        seen = 0
-        for event in self.agent.history():
-            seen += 1
-            if isinstance(event, events.TurnStarted):
-                turns.append((event.task, deque(maxlen=_RECALLED_EVENTS)))
-            else:
-                turns[-1][1].append(event)
-        if seen > sum(len(steps) + bool(task) for task, steps in turns):
-            self.view.say("… only the latest steps are shown", "dim italic")
-        for task, steps in turns:
-            if task:
-                self.view.message(task)
-            while steps and isinstance(steps[0], events.CallFinished):
-                steps.popleft()
-            for event in steps:
-                if isinstance(event, events.CallStarted) and event.tool == "user":
-                    self.view.message(event.code if event.code.startswith("!") else f"/py {event.code}")
+            for event in subscription:
                 self.view.show(event)
-        self.view.say("Resumed, with a fresh interpreter. revive() brings back its variables.", "dim")
+                with self.lock:
+                    self._track(event)
+                self.changed()
+        except BaseException as error:
+            self.crash = error
+            self.leave(1)
+
+    def _track(self, event: events.Event) -> None:
+        match event:
+            case events.TurnStarted() | events.RequestStarted() | events.CallStarted():
+                self._end_unseen = True
+            case events.Unsent():
+                self.returned.extend(map(typed.from_work, event.commands))
+                self.return_held()
+                self._end_unseen = False
+            case events.TurnFinished():
+                self.hint(event.error_kind)
+                if event.outcome != "done" or self.interrupted:
+                    self.return_held()
+                self._end_unseen = self.interrupted = False
+                self.lock.notify()
+            case _:
+                pass

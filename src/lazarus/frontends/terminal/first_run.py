@@ -7,25 +7,19 @@ from lazarus import config
 from lazarus.agent.agent import Agent
 from lazarus.data import masking
 from lazarus.data.errors import LazarusError, NoCredentialsError
+from lazarus.data.providers import PROVIDERS
 from lazarus.data.text import plain
 from lazarus.frontends.asking import confirm
 from lazarus.frontends.opening import open_agent
 from lazarus.providers import DownloadNeededError
 
-KEYS = {
-    "kimi": "KIMI_API_KEY",
-    "openai": "OPENAI_API_KEY",
-    "anthropic": "ANTHROPIC_API_KEY",
-    "google": "GEMINI_API_KEY",
-}
+KEYED = [name for name, facts in PROVIDERS.items() if facts.key_variables and facts.default_model]
+"""The providers that need nothing but a key."""
 typed_keys: set[str] = set()
 """The providers whose key was typed in this run, and so may be typed again."""
 _CHOICES = {
     "chatgpt": "Sign in with ChatGPT",
-    "kimi": "Use a Kimi key",
-    "openai": "Use an OpenAI key",
-    "anthropic": "Use an Anthropic key",
-    "google": "Use a Gemini key",
+    **{name: f"Use a key for {PROVIDERS[name].label}" for name in KEYED},
     "local": "Run a model on this machine",
 }
 
@@ -35,8 +29,7 @@ def open_with_help(options: dict[str, Any]) -> Agent:
         return _open(options)
     except NoCredentialsError as error:
         missing = error
-    cause = str(missing).partition("\n")[0]
-    print(plain(cause) if "\n\n" in str(missing) else "Welcome to Lazarus. It needs a model.")
+    print(plain(missing.cause) or "Welcome to Lazarus. It needs a model.")
     while provider := _choose():
         try:
             return _open(options | _set_up(provider, options))
@@ -50,20 +43,17 @@ def use_key(provider: str, key: str) -> str:
     masking.register(key)
     if not (key := "".join(plain(key).split())).isascii():
         raise LazarusError("That holds a character that no key has. Copy the key again.")
-    os.environ[KEYS[provider]] = key
+    variable = PROVIDERS[provider].key_variables[0]
+    os.environ[variable] = key
     typed_keys.add(provider)
-    return f"The key serves this run only. To make it last, set {KEYS[provider]} in your shell's profile."
-
-
-def download_question(error: DownloadNeededError) -> str:
-    return plain(str(error)).partition(" Pass --allow-download")[0] + " Download it?"
+    return f"The key serves this run only. To make it last, set {variable} in your shell's profile."
 
 
 def _open(options: dict[str, Any]) -> Agent:
     try:
         return open_agent(**options)
     except DownloadNeededError as error:
-        if not confirm(download_question(error)):
+        if not confirm(f"{plain(str(error))} Download it?"):
             raise
     options["allow_download"] = True
     return open_agent(**options)
@@ -76,7 +66,8 @@ def _choose() -> str | None:
         try:
             answer = input(f"Choose 1 to {len(numbered)}, or q to leave: ").strip().lower()
         except (EOFError, UnicodeError):
-            return print()
+            print()
+            return None
         if answer == "q":
             return None
         if (name := numbered.get(answer, answer)) in _CHOICES:
@@ -89,7 +80,7 @@ def _set_up(provider: str, options: dict[str, Any]) -> dict[str, Any]:
         from lazarus.subcommands import auth
 
         auth.run("login", config.load({"account": options.get("account")}).account)
-    elif provider in KEYS:
+    elif provider in KEYED:
         import getpass
 
         try:
@@ -101,5 +92,6 @@ def _set_up(provider: str, options: dict[str, Any]) -> dict[str, Any]:
         print(use_key(provider, key))
     else:
         print("To make this choice last, start with --provider local.")
-    named_for_another = options.get("provider") not in (None, provider)
-    return {"provider": provider} | ({"model": None} if named_for_another else {})
+    if options.get("provider") in (None, provider):
+        return {"provider": provider}
+    return {"provider": provider, "model": None}  # Any --model was meant for the other provider.

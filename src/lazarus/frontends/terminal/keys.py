@@ -5,13 +5,13 @@ from prompt_toolkit.filters import Condition, has_completions, has_focus, is_sea
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
-from lazarus.frontends.terminal.commands import is_message
 from lazarus.frontends.terminal.composer import Composer
-from lazarus.frontends.terminal.conversation import Conversation
+from lazarus.frontends.terminal.dispatcher import Dispatcher
+from lazarus.frontends.terminal.typed import is_message
 
 
-def bindings(composer: Composer, conversation: Conversation, *, dumb: bool) -> KeyBindings:
-    keys, draft = KeyBindings(), composer.draft
+def bindings(composer: Composer, dispatcher: Dispatcher, *, dumb: bool) -> KeyBindings:
+    keys, draft, conversation = KeyBindings(), composer.draft, dispatcher.conversation
     drafting, answering = has_focus(draft), has_focus(composer.answer)
     on_dumb_terminal = Condition(lambda: dumb)
 
@@ -71,14 +71,14 @@ def bindings(composer: Composer, conversation: Conversation, *, dumb: bool) -> K
     def _(_: KeyPressEvent) -> None:
         draft.cancel_completion()
 
-    @keys.add("escape", filter=~has_completions & ~is_searching & Condition(lambda: conversation.busy))
+    @keys.add("escape", filter=~has_completions & ~is_searching & Condition(lambda: dispatcher.busy))
     def _(_: KeyPressEvent) -> None:
         conversation.interrupt()
 
     @keys.add("c-c", filter=~is_searching)
     @keys.add("<sigint>")
     def _(_: KeyPressEvent) -> None:
-        if conversation.busy or conversation.queued:
+        if dispatcher.busy:
             conversation.interrupt()
         elif draft.text:
             composer.move_draft_to_history()

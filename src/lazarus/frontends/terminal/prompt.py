@@ -25,8 +25,9 @@ from prompt_toolkit.widgets import SearchToolbar
 from lazarus.data.text import one_line, visible
 from lazarus.frontends.terminal import completion, keys, rows, status
 from lazarus.frontends.terminal.composer import Composer
-from lazarus.frontends.terminal.conversation import Conversation, Question
+from lazarus.frontends.terminal.conversation import Question
 from lazarus.frontends.terminal.device import Display, Keyboard, Region
+from lazarus.frontends.terminal.dispatcher import Dispatcher
 from lazarus.frontends.terminal.rows import ACCENT, duration, styled
 
 _QUIET = 0.7
@@ -49,10 +50,11 @@ class _Application(Application[None]):
 
 
 class Prompt:
-    def __init__(self, conversation: Conversation) -> None:
-        self.conversation = conversation
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        self.conversation = dispatcher.conversation
         self.display = Display()
-        self.composer = Composer(conversation, dumb=self.display.dumb)
+        self.composer = Composer(dispatcher, dumb=self.display.dumb)
         self._keyboard = Keyboard()
         self._above: list[str] = []
         self._below: list[str] = []
@@ -60,7 +62,7 @@ class Prompt:
             Layout(self._layout(), self.composer.draft),
             style=Style.from_dict(_STYLES),
             include_default_pygments_style=False,
-            key_bindings=keys.bindings(self.composer, conversation, dumb=self.display.dumb),
+            key_bindings=keys.bindings(self.composer, dispatcher, dumb=self.display.dumb),
             erase_when_done=True,
             min_redraw_interval=0.025,
             before_render=lambda _: self._before_frame(),
@@ -70,7 +72,7 @@ class Prompt:
         )
         self._app.ttimeoutlen, self._app.timeoutlen = 0.1, 0.5
         self._once_drawn: Callable[[], None] | None = None
-        conversation.changed = self._redraw
+        self.conversation.changed = self._redraw
 
     def run(self, once_drawn: Callable[[], None]) -> None:
         """Read keys and draw until the conversation has ended, or the terminal is gone."""
@@ -100,7 +102,7 @@ class Prompt:
         async def tick() -> None:
             while True:
                 await asyncio.sleep(0.1)
-                if self.conversation.ended or (self.conversation.busy and not self.composer.question):
+                if self.dispatcher.ended or (self.dispatcher.busy and not self.composer.question):
                     self._app.invalidate()
 
         self._app.create_background_task(tick())
@@ -109,7 +111,7 @@ class Prompt:
         conversation, view = self.conversation, self.conversation.view
         view.width = self._width
         # Read these before the frame, so that the rows that came before an exit or a question are in it.
-        ended, question = conversation.ended, conversation.question
+        ended, question = self.dispatcher.ended, conversation.question
         self._move_focus(question)
         self.composer.take_back_unsent()
         frame = view.frame()
@@ -132,35 +134,35 @@ class Prompt:
             start()
 
     def _move_focus(self, question: Question | None) -> None:
-        if self.composer.question and question != self.composer.question:
-            self.composer.close_question()
-            self._app.layout.focus(self.composer.draft)
-        if (
-            question
-            and not self.composer.question
-            and self._keyboard.quiet_for(_QUIET)
-            and not is_searching()
-        ):
-            self.composer.question = question
-            self.composer.draft.complete_state = None
-            self._app.layout.focus(self.composer.answer)
+        composer = self.composer
+        if composer.question and question != composer.question:
+            composer.close_question()
+            self._app.layout.focus(composer.draft)
+        if question and not composer.question and self._keyboard.quiet_for(_QUIET) and not is_searching():
+            composer.question = question
+            composer.draft.complete_state = None
+            self._app.layout.focus(composer.answer)
             if self.display.dumb:
                 self.display.print_rows([f"{visible(question.text)} [{question.hint}]"])
 
     def _activity_rows(self) -> list[str]:
         conversation, view, width = self.conversation, self.conversation.view, self._width
-        if not conversation.busy:
+        if not self.dispatcher.busy:
             return []
-        notes = status.waiting(tuple(conversation.steering), tuple(conversation.queued), width)
+        notes = status.waiting(conversation.agent.status, tuple(conversation.held), width)
         if self.composer.question:
             return notes + rows.wrap(styled(self.composer.question.text, "bold"), width)
-        doing = "Stopping" if conversation.interrupted and conversation.exit_status is None else view.activity
-        doing = "About to ask you" if conversation.question else doing
+        doing = view.activity
+        if conversation.question:
+            doing = "About to ask you"
+        elif conversation.interrupted and conversation.exit_status is None:
+            doing = "Stopping"
         return [status.activity(doing, view.since, width), *notes, ""]
 
     def _footer(self) -> list[str]:
         width = self._width
-        if hint := self.composer.question.hint if self.composer.question else self.composer.hint:
+        hint = self.composer.question.hint if self.composer.question else self.composer.hint
+        if hint:
             return rows.wrap(styled(hint, "dim"), width, _MARGIN)
         if not (state := self.composer.draft.complete_state):
             return status.figures(self.conversation.agent.status, width)
@@ -173,7 +175,7 @@ class Prompt:
         view, typed = self.conversation.view, self._app.current_buffer.document.current_line_before_cursor
         if self.composer.question:
             return "? " + ("" if self.composer.question.secret else visible(typed)[2 - self._width :])
-        if self.conversation.busy and not typed:
+        if self.dispatcher.busy and not typed:
             elapsed = duration(time.monotonic() - view.since, tenths=False)
             return one_line(f"{view.activity} {elapsed}", self._width)
         return "> " + visible(typed)[2 - self._width :]
@@ -186,7 +188,8 @@ class Prompt:
         )
         placeholder = processors.ConditionalProcessor(
             processors.AfterInput("Type to steer", "class:faint"),
-            Condition(lambda: self.conversation.steerable and not self.composer.draft.text) & ~is_searching,
+            Condition(lambda: self.conversation.agent.status.steerable and not self.composer.draft.text)
+            & ~is_searching,
         )
         hidden = processors.ConditionalProcessor(processors.PasswordProcessor(), secret)
         above = FormattedTextControl(
@@ -202,7 +205,7 @@ class Prompt:
             search,
             ConditionalContainer(Window(below, dont_extend_height=True), ~is_searching),
         ]
-        return Region(children, self.display, Condition(lambda: self.conversation.busy))
+        return Region(children, self.display, Condition(lambda: self.dispatcher.busy))
 
     def _field(
         self,

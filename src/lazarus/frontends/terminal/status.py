@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from lazarus import commands
 from lazarus.agent.agent import Status
 from lazarus.data.masking import mask
 from lazarus.data.text import one_line
-from lazarus.frontends.terminal import rows
+from lazarus.frontends.terminal import rows, typed
 from lazarus.frontends.terminal.rows import ACCENT, duration, styled
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -25,8 +26,13 @@ def activity(doing: str, since: float, width: int) -> str:
     return rows.paint(rows.cut(text, width))
 
 
-def waiting(steering: Sequence[str], queued: Sequence[str], width: int) -> list[str]:
-    items = [*(("next step", text) for text in steering), *(("queued", text) for text in queued)]
+def waiting(status: Status, held: Sequence[str], width: int) -> list[str]:
+    """What is in the agent's queue, and then the lines that the terminal holds."""
+    items: list[tuple[str, str]] = []
+    for work in status.queued:
+        steers = status.steerable and isinstance(work, commands.Steer)
+        items.append(("next step" if steers else "queued", typed.from_work(work)))
+    items += [("queued", line) for line in held]
     texts = [styled(f"↳ {when}: ", "dim") + styled(one_line(mask(text), width)) for when, text in items]
     if len(texts) > _WAITING_SHOWN:
         texts[_WAITING_SHOWN - 1 :] = [styled(f"↳ and {len(texts) - _WAITING_SHOWN + 1} more", "dim")]

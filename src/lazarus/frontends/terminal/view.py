@@ -3,13 +3,14 @@
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from lazarus import events
+from lazarus import commands, events
 from lazarus.data.masking import mask
 from lazarus.data.text import plain
-from lazarus.frontends.terminal import cells, rows
+from lazarus.frontends.terminal import cells, rows, typed
 from lazarus.frontends.terminal.rows import ACCENT, duration, styled
 from lazarus.frontends.wording import count, file_lines
 
@@ -21,6 +22,8 @@ _LONG_TURN = 10
 _THINKING_ROWS = 4
 _MESSAGE_LINES = 12
 _OUTPUT_HELD = 4000
+_RECENT_TURNS = 3
+_RECENT_EVENTS = 12
 _RESETS = {
     "handoff": "The model handed off to a fresh context.",
     "forced": "The context was full, and was reset.",
@@ -37,14 +40,18 @@ class Frame(NamedTuple):
 class View:
     """Any thread may use it."""
 
-    def __init__(self, width: int, *, verbose: bool = False) -> None:
+    def __init__(
+        self, width: int, *, verbose: bool = False, approving: Callable[[], bool] = lambda: False
+    ) -> None:
+        """While the user is `approving` cells, each one is shown whole."""
         self.width = width
-        self.approving = False
-        """Whether the user is to judge each cell, and so must see the whole of it."""
+        self.call: events.CallStarted | None = None
+        """The call that is on the screen and has not finished."""
         self.since = time.monotonic()
         self._activity = self._progress = ""
         self._progress_until = 0.0
         self._verbose = verbose
+        self._approving = approving
         self._lock = threading.RLock()
         self._finished: list[str] = []
         self._bell = False
@@ -54,7 +61,6 @@ class View:
         self._streamed_rows = 0
         self._latest_thinking: list[str] = []
         """Long thinking scrolls through these rows, which are shown live and never printed."""
-        self._call: events.CallStarted | None = None
         self._output = ""
 
     def frame(self) -> Frame:
@@ -103,17 +109,43 @@ class View:
                 case events.Output():
                     self._output = (self._output + event.text)[-_OUTPUT_HELD:]
                 case events.Progress():
-                    # No event tells when a cell's wait is over and it starts: the reports just stop.
-                    lasts = 0.5 if self._call else math.inf
+                    # No event says that a cell has stopped waiting to start, so its progress expires.
+                    lasts = 0.5 if self.call else math.inf
                     self._progress, self._progress_until = plain(event.text), time.monotonic() + lasts
                 case _:
                     self._end_stream()
                     self._show(event)
 
+    def show_recent(self, history: Iterable[events.Event]) -> None:
+        """Show how a resumed session ended: the last events of its last turns."""
+        turns: deque[tuple[str, deque[events.Event]]] = deque(maxlen=_RECENT_TURNS)
+        total = 0
+        for event in history:
+            total += 1
+            if isinstance(event, events.TurnStarted):
+                turns.append((event.task, deque(maxlen=_RECENT_EVENTS)))
+                continue
+            if not turns:
+                turns.append(("", deque(maxlen=_RECENT_EVENTS)))
+            turns[-1][1].append(event)
+        if total > sum(len(steps) + bool(task) for task, steps in turns):
+            self.say("… only the latest steps are shown", "dim italic")
+        for task, steps in turns:
+            if task:
+                self.message(task)
+            while steps and isinstance(steps[0], events.CallFinished):
+                steps.popleft()  # Its call has been left out.
+            for event in steps:
+                self.show(event)
+        self.call, self._bell = None, False
+        self.say("Resumed, with a fresh interpreter. revive() brings back its variables.", "dim")
+
     def _show(self, event: events.Event) -> None:
         match event:
             case events.TurnStarted():
                 self._turn_began = time.monotonic()
+                self.message(event.task)
+                self.doing("Working")
             case events.Steered():
                 self.message(event.text)
             case events.RequestStarted():
@@ -131,16 +163,20 @@ class View:
                     self._end_stream()
                 self._streamed = False
             case events.CallStarted():
-                self._call, whole = event, self._verbose or self.approving
-                if event.tool != "user":  # That one is on the screen already, as the user typed it.
-                    self.block(cells.call(event, self.width, whole=whole))
+                if event.tool == "user":
+                    self.message(typed.from_work(commands.Cell(event.code)))
+                else:
+                    self.block(cells.call(event, self.width, whole=self._verbose or self._approving()))
+                self.call = event
                 self.doing("Running")
             case events.ApprovalRequested():
                 self._bell |= time.monotonic() - self._turn_began >= _LONG_TURN
+            case events.Answered():
+                self.doing("Running")
             case events.CallFinished():
-                whole = self._verbose or bool(self._call and self._call.tool == "user")
+                whole = self._verbose or bool(self.call and self.call.tool == "user")
                 self._finished += cells.result(event, self.width, whole=whole)
-                self._call, self._output = None, ""
+                self.call, self._output = None, ""
                 self.doing("Working")
             case events.ContextReset():
                 self.say(f"{_RESETS[event.reason]} The interpreter is as it was.", "dim")
@@ -185,7 +221,7 @@ class View:
         self._stream, self._latest_thinking, self._streamed_rows = None, [], 0
 
     def _end_turn(self, event: events.TurnFinished) -> None:
-        self._call, self._output, self._streamed = None, "", False
+        self.call, self._output, self._streamed = None, "", False
         if event.error:
             self.say(event.error, "yellow" if event.outcome in ("interrupted", "budget") else "red")
         long = event.seconds >= _LONG_TURN

@@ -14,13 +14,12 @@ from lazarus import __version__
 from lazarus.agent.tools import TOOLS
 from lazarus.data import arguments
 from lazarus.data.messages import Image, ToolCall, ToolResult, Usage, UserMessage
+from lazarus.data.providers import PROVIDERS
 from lazarus.journal import records
 from lazarus.providers.catalogue import Catalogue
 
 Json = dict[str, Any]
 
-# A journal does not hold the address of an `openai-legacy` server, and so not whose prices apply.
-_SELLERS = {"kimi": "moonshotai", "openai": "openai", "anthropic": "anthropic", "google": "google"}
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
@@ -103,8 +102,9 @@ class _Trajectory:
 
     def _add_reply(self, record: records.Answer) -> None:
         reply, usage = record.reply, record.reply.usage
-        seller = _SELLERS.get(self._settings.get("provider", ""), "")
-        cost = _catalogue(seller, record.model).entry().cost(usage)
+        cost = record.cost
+        if cost is None and (provider := PROVIDERS.get(self._settings.get("provider", ""))):
+            cost = _catalogue(provider.prices, record.model).entry().cost(usage)
         self._usage += usage
         self._costs.append(cost)
         # A provider's own ids are unique within one reply only.

@@ -1,15 +1,14 @@
 """A session as a Jupyter notebook (format 4.5). All that a job ever reported is gathered under its cell."""
 
-import re
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lazarus.data import arguments
-from lazarus.data.messages import Image, Reply, ToolCall, UserMessage
-from lazarus.events import JobState
+from lazarus.data.messages import Image, Reply, ToolCall, ToolResult, UserMessage
+from lazarus.data.results import Report
 from lazarus.frontends.wording import code_block, code_span
-from lazarus.journal import records, version1
+from lazarus.journal import records
 
 Json = dict[str, Any]
 
@@ -54,28 +53,33 @@ class _Cell:
         self._ended = False
         self._refusal = ""
 
-    def report(self, text: str, images: Sequence[Image], job: int, state: JobState | None) -> None:
-        status = re.match(rf"(\[job {job} {state} (?:for|after) .*\])(?:\n|$)", text)
-        output = text[status.end() :] if status else "" if text == "(no output)" else text
-        if output:
-            self._print("stdout", output)
+    def add_report(self, report: Report, images: Sequence[Image]) -> None:
+        output = report.output
+        if cut := report.cut:
+            output += (
+                f"\n[{cut.size:,} bytes are left out here. The whole output is in {report.log}]\n{cut.tail}"
+            )
+        if output.strip():
+            self._print("stdout", output.rstrip("\n"))
         self._outputs += [
             {"output_type": "display_data", "data": {image.media_type: image.data}, "metadata": {}}
             for image in images
         ]
-        if state not in ("running", "done") and not self._ended:
-            line = status[1] if status else f"[job {job} {state}]"
+        if report.is_error and not self._ended:
+            detail = f": {report.detail}" if report.detail else ""
+            line = f"[job {report.job} {report.state} after {report.seconds:.1f}s{detail}]"
             self._outputs.append(
-                {"output_type": "error", "ename": state, "evalue": line, "traceback": [line]}
+                {"output_type": "error", "ename": report.state, "evalue": line, "traceback": [line]}
             )
-        self._job, self._ended = job, self._ended or state != "running"
+        self._job = report.job
+        self._ended |= report.state != "running"
 
-    def never_became_a_job(self, why: str) -> None:
+    def end_without_a_job(self, record: records.Result) -> None:
         self._ended = True
-        if why.startswith("[not run"):
-            self._refusal = why
+        if record.refusal:
+            self._refusal = f"[not run: {record.refusal}]"
         else:
-            self._print("stderr", why)
+            self._print("stderr", record.result.text)
 
     def finish(self) -> Json:
         if self._refusal:  # As a code cell, "Run All" would run what may have been refused on purpose.
@@ -126,6 +130,7 @@ class _Notebook:
             case records.Reset():
                 self._write(f"---\n\n**Context reset.** {_RESETS[record.reason]}. The variables stay.")
             case records.Restart():
+                self._users_cell = None
                 self._write("---\n\n**Fresh interpreter.** The variables of the cells above are gone.")
             case records.End() if record.outcome in _ENDINGS:
                 self._write(f"**{_ENDINGS[record.outcome]}**")
@@ -149,28 +154,26 @@ class _Notebook:
         return cell
 
     def _add_result(self, record: records.Result) -> None:
-        message = UserMessage(record.result.text, record.result.images)
         match self._waiting.pop(record.result.call_id, None):
-            case _Cell() as cell if record.job:
-                self._jobs[record.job] = cell
-                self._report(message, record)
+            case _Cell() as cell if record.report:
+                self._jobs[record.report.job] = cell
+                self._add_report(record.report, record.result)
             case _Cell() as cell:
-                cell.never_became_a_job(message.text)
-            case arguments.Job() as given if given.cursor is not None or not record.job:
+                cell.end_without_a_job(record)
+            case arguments.Job() as given if given.cursor is not None or not record.report:
                 pass  # A second reading or a listing says nothing new of any cell.
             case _:
-                self._report(message, record)
+                self._add_report(record.report, record.result)
 
     def _add_note(self, record: records.Note) -> None:
-        message = record.message
-        if self._users_cell and record.job:
-            self._jobs[record.job], self._users_cell = self._users_cell, None
-            message = UserMessage(version1.note_text(message.text), message.images)
-        self._report(message, record)
+        # The first report of an unknown job after the user's cell is that cell's.
+        if self._users_cell and record.report and record.report.job not in self._jobs:
+            self._jobs[record.report.job], self._users_cell = self._users_cell, None
+        self._add_report(record.report, record.message)
 
-    def _report(self, message: UserMessage, record: records.Result | records.Note) -> None:
-        if record.job and (cell := self._jobs.get(record.job)):
-            cell.report(message.text, message.images, record.job, record.state)
+    def _add_report(self, report: Report | None, message: UserMessage | ToolResult) -> None:
+        if report and report.job in self._jobs:
+            self._jobs[report.job].add_report(report, message.images)
         else:
             self._write(f"*Lazarus told the model:*\n\n{code_block(message.text, 'text')}", message.images)
 

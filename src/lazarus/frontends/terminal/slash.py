@@ -1,31 +1,28 @@
-"""What a line of input means: a message, `!command`, or one of the commands here."""
+"""The /commands. To add one, write its function and give it a row in `COMMANDS`."""
 
 import contextlib
-import re
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Literal, NamedTuple
 
+from lazarus import commands
 from lazarus.agent.agent import Agent
 from lazarus.data.errors import UsageError
+from lazarus.data.providers import PROVIDERS
 from lazarus.data.text import one_line
 from lazarus.frontends.opening import resume_command
-from lazarus.frontends.terminal import cells, rows, status, switching
+from lazarus.frontends.terminal import cells, rows, status, switching, typed
+from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.rows import ACCENT, styled
-from lazarus.frontends.terminal.switching import EFFORTS, PROVIDERS
 from lazarus.frontends.wording import count, plan_lines
 
-if TYPE_CHECKING:
-    from lazarus.frontends.terminal.conversation import Conversation
+Timing = Literal["at once", "in order", "when idle"]
+"""When a line runs: during a turn; behind the lines before it, in the agent's queue; or after the turn."""
 
-_COMMAND = re.compile(r"(/[A-Za-z]*|/\?)(?:\s|$)")
-"""A path such as /usr/bin is no command."""
-_SHELL = re.compile(r"!(?!\[)|!\[\[?\s(?![^\]]*\]\()")
-"""![logo](a.png) is Markdown, and ![ -e x ] is a test."""
 _ALIASES = {"/?": "/help", "/exit": "/quit", "/cost": "/usage", "/status": "/usage"}
-_POINTERS = {
+_ADVICE = {
     "/clear": "/new starts a fresh session, and Ctrl-L clears the screen.",
     "/compact": "/handoff resets the context, and keeps the interpreter.",
     "/resume": "Leave, and run `lazarus --continue` or `lazarus --resume ID`. `lazarus sessions` lists them.",
@@ -43,47 +40,35 @@ _KEYS = (
 )
 
 
-class Command(NamedTuple):
-    """An `immediate` command does not wait for a running turn."""
-
-    run: "Callable[[Conversation, str], None]"
+class SlashCommand(NamedTuple):
+    run: Callable[[Conversation, str], None]
     summary: str
     argument: str = ""
-    immediate: bool = False
+    timing: Timing = "when idle"
 
 
-def is_message(text: str) -> bool:
-    return not (_SHELL.match(text) or _COMMAND.match(text))
+def timing(line: str) -> Timing:
+    name, argument = typed.split_slash(line)
+    if not name:
+        return "in order"
+    command = _find(name)
+    return command.timing if command and (command.argument or not argument.strip()) else "when idle"
 
 
-def is_immediate(text: str) -> bool:
-    return (command := _find(text.rstrip().lower())) is not None and command.immediate
-
-
-def is_worth_returning(text: str) -> bool:
-    """Whether a line that was refused is more than a bare command."""
-    return is_message(text) or text.startswith("!") or len(text.split(maxsplit=1)) > 1
-
-
-def handle(conversation: "Conversation", text: str) -> None:
-    if _SHELL.match(text):
-        if not (script := text[1:].strip()):
-            raise UsageError("Put a command after the !, such as !git status.")
-        conversation.follow(
-            conversation.agent.execute(f"%%bash\n{script}" if "\n" in script else f"!{script}")
-        )
-    elif match := _COMMAND.match(text):
-        name, argument = match[1].lower(), text[match.end() :]
-        if (command := _find(name)) is None:
-            raise UsageError(_unknown(name))
-        if argument.strip() and not command.argument:
-            raise UsageError(f"{name} takes nothing after it. To send this as a message, start with a space.")
-        command.run(conversation, argument)
+def run(conversation: Conversation, line: str) -> None:
+    """Run a /command, or send any other line to the agent."""
+    name, argument = typed.split_slash(line)
+    if not name:
+        conversation.start(typed.to_work(line))
+    elif (command := _find(name)) is None:
+        raise UsageError(_unknown(name))
+    elif argument.strip() and not command.argument:
+        raise UsageError(f"{name} takes nothing after it. To send this as a message, start with a space.")
     else:
-        conversation.follow(conversation.agent.run(text))
+        command.run(conversation, argument)
 
 
-def _find(name: str) -> Command | None:
+def _find(name: str) -> SlashCommand | None:
     return COMMANDS.get(_ALIASES.get(name, name))
 
 
@@ -91,39 +76,40 @@ def _unknown(name: str) -> str:
     import difflib
 
     near = [known for known in COMMANDS if known.startswith(name) and name != "/"]
-    # Without the slash, which would make any two short names look alike.
+    # Compare without the slash, which would make any two short names look alike.
     near += [f"/{word}" for word in difflib.get_close_matches(name[1:], [c[1:] for c in COMMANDS], 1, 0.7)]
     advice = (
         f"Did you mean {near[0]}?" if near else "See /help, or start with a space to send it as a message."
     )
-    return f"There is no command {name}. {_POINTERS.get(name, advice)}"
+    return f"There is no command {name}. {_ADVICE.get(name, advice)}"
 
 
-def _listing(conversation: "Conversation", items: Sequence[tuple[str, str]]) -> None:
+def _listing(conversation: Conversation, items: Sequence[tuple[str, str]]) -> None:
     """Names, each with its text beside it, or below it where the name is too long for that."""
     width = conversation.view.width
     column = min(max(len(name) for name, _ in items) + 2, width // 3)
     done: list[str] = []
     for name, text in items:
-        if len(name) >= column:
+        fits = len(name) < column
+        if not fits:
             done += rows.wrap(styled(name, ACCENT), width)
-        done += rows.wrap(styled(text), width, styled((name * (len(name) < column)).ljust(column), ACCENT))
+        done += rows.wrap(styled(text), width, styled((name if fits else "").ljust(column), ACCENT))
     conversation.view.block(done)
 
 
-def _help(conversation: "Conversation", _: str) -> None:
+def _help(conversation: Conversation, _: str) -> None:
     items = [(f"{name} {command.argument}".strip(), command.summary) for name, command in COMMANDS.items()]
     items.insert(1, ("!COMMAND", "run a shell command there"))
     _listing(conversation, [*items, ("", ""), *_KEYS])
 
 
-def _py(conversation: "Conversation", code: str) -> None:
+def _py(conversation: Conversation, code: str) -> None:
     if not code.strip():
         raise UsageError("Put code after /py, such as /py len(rows).")
-    conversation.follow(conversation.agent.execute(textwrap.dedent(code).strip()))
+    conversation.start(commands.Cell(textwrap.dedent(code).strip()))
 
 
-def _vars(conversation: "Conversation", _: str) -> None:
+def _vars(conversation: Conversation, _: str) -> None:
     done: list[str] = []
     for line in conversation.agent.variables().split("\n"):
         text = styled(line)
@@ -132,32 +118,30 @@ def _vars(conversation: "Conversation", _: str) -> None:
     conversation.view.block(done)
 
 
-def _jobs(conversation: "Conversation", _: str) -> None:
+def _jobs(conversation: Conversation, _: str) -> None:
     conversation.view.say("\n".join(conversation.agent.status.jobs) or "No cell has run yet.")
 
 
-def _diff(conversation: "Conversation", _: str) -> None:
+def _diff(conversation: Conversation, _: str) -> None:
     if not (diff := conversation.agent.diff()):
         conversation.view.say("No changes.", "dim")
         return
     lines = [line.removesuffix("\r") for line in diff.rstrip("\n").split("\n")]
-    conversation.view.block(
-        [rows.paint(rows.cut(cells.diff_line(line), 2000)) for line in lines[:_DIFF_LINES]]
-    )
+    texts = [rows.cut(cells.diff_line(line), 2000) for line in lines[:_DIFF_LINES]]
     if len(lines) > _DIFF_LINES:
-        conversation.view.say(f"… {count(len(lines) - _DIFF_LINES, 'more line')}", "dim italic")
+        texts.append(rows.more_lines(len(lines) - _DIFF_LINES))
+    conversation.view.block([rows.paint(text) for text in texts])
 
 
-def _undo(conversation: "Conversation", _: str, *, redo: bool = False) -> None:
+def _undo(conversation: Conversation, _: str, *, redo: bool = False) -> None:
     agent, view = conversation.agent, conversation.view
     plan = agent.plan_undo(redo=redo)
     heading, *rest = plan_lines(plan)
     view.block(rows.wrap(styled(heading), view.width) + cells.files(rest, view.width))
-    if not conversation.confirm(f"{plan.action.capitalize()}?"):
-        view.say("Nothing was changed.", "dim")
-        return
-    overwrite = bool(plan.conflicts) and conversation.confirm("Overwrite the files that were changed since?")
-    if conversation.interrupted:
+    agreed, overwrite = conversation.confirm(f"{plan.action.capitalize()}?"), False
+    if agreed and plan.conflicts:
+        overwrite = conversation.confirm("Overwrite the files that were changed since?")
+    if not agreed or conversation.interrupted:
         view.say("Nothing was changed.", "dim")
         return
     conversation.doing("Restoring")
@@ -166,11 +150,11 @@ def _undo(conversation: "Conversation", _: str, *, redo: bool = False) -> None:
     view.say("Redone." if redo else "Undone. /redo takes this back.", "dim")
 
 
-def _handoff(conversation: "Conversation", _: str) -> None:
-    conversation.follow(conversation.agent.hand_off())
+def _hand_off(conversation: Conversation, _: str) -> None:
+    conversation.start(commands.HandOff())
 
 
-def _model(conversation: "Conversation", argument: str) -> None:
+def _model(conversation: Conversation, argument: str) -> None:
     if chosen := switching.read(argument, conversation.agent.status.provider):
         switching.switch(conversation, chosen)
     now = conversation.agent.status
@@ -179,7 +163,7 @@ def _model(conversation: "Conversation", argument: str) -> None:
     if not chosen:
         ways = [("provider", " ".join(PROVIDERS)), ("model", "any id that the provider has")]
         conversation.view.say("To change any of them: /model PROVIDER MODEL EFFORT", "dim")
-        _listing(conversation, [*ways, ("effort", " ".join(EFFORTS))])
+        _listing(conversation, [*ways, ("effort", " ".join(switching.EFFORTS))])
 
 
 def _directory(root: Path) -> Path:
@@ -190,18 +174,20 @@ def _directory(root: Path) -> Path:
     return root
 
 
-def _new(conversation: "Conversation", _: str) -> None:
-    old = conversation.agent
-    now = old.status
-    # The new one first: if it is refused, the old one goes on.
-    conversation.agent = Agent.open(_directory(now.root), **old.settings)
-    old.close()
-    if command := resume_command(now):
-        conversation.view.say(f"To go back: {command}", "dim")
-    conversation.greet()
+def _new(conversation: Conversation, _: str) -> None:
+    old, settings = conversation.agent.status, conversation.agent.settings
+    new = Agent.open(_directory(old.root), **settings)  # If this is refused, the old session goes on.
+    try:
+        conversation.close_agent()
+        if command := resume_command(old, settings):
+            conversation.view.say(f"To go back: {command}", "dim")
+    finally:
+        conversation.agent = new
+        conversation.greet()
+        conversation.follow()
 
 
-def _skills(conversation: "Conversation", _: str) -> None:
+def _skills(conversation: Conversation, _: str) -> None:
     from lazarus.machine.project.skills import find_skills
 
     skills, warnings = find_skills(_directory(conversation.agent.status.root))
@@ -213,14 +199,13 @@ def _skills(conversation: "Conversation", _: str) -> None:
         conversation.view.say(warning, "yellow")
 
 
-def _usage(conversation: "Conversation", _: str) -> None:
+def _usage(conversation: Conversation, _: str) -> None:
     now = conversation.agent.status
     usage, cost = now.totals.usage, now.totals.cost
-    cache = f"{usage.input_cache_read:,} read, {usage.input_cache_creation:,} written"
     items = [
         ("context", f"{now.context:,} of {now.limit:,} tokens"),
         ("input", f"{usage.input:,} tokens"),
-        ("cache", cache),
+        ("cache", f"{usage.input_cache_read:,} read, {usage.input_cache_creation:,} written"),
         ("output", f"{usage.output:,} tokens"),
         ("calls", f"{now.totals.steps:,}, with {count(now.totals.loops_started, 'reset')}"),
         ("cost", "unknown" if cost is None else status.money(cost)),
@@ -229,22 +214,22 @@ def _usage(conversation: "Conversation", _: str) -> None:
     _listing(conversation, items)
 
 
-def _quit(conversation: "Conversation", _: str) -> None:
+def _quit(conversation: Conversation, _: str) -> None:
     conversation.leave()
 
 
 COMMANDS = {
-    "/py": Command(_py, "run Python in the agent's interpreter", "CODE"),
-    "/vars": Command(_vars, "what the interpreter holds"),
-    "/jobs": Command(_jobs, "recent cells and their state", immediate=True),
-    "/diff": Command(_diff, "what the last turn changed"),
-    "/undo": Command(_undo, "take back the last turn"),
-    "/redo": Command(partial(_undo, redo=True), "take back an undo"),
-    "/handoff": Command(_handoff, "reset the context, and keep the interpreter"),
-    "/model": Command(_model, "change provider, model or effort", "…"),
-    "/new": Command(_new, "start a fresh session"),
-    "/skills": Command(_skills, "the skills that are installed", immediate=True),
-    "/usage": Command(_usage, "tokens and cost", immediate=True),
-    "/help": Command(_help, "commands and keys", immediate=True),
-    "/quit": Command(_quit, "leave", immediate=True),
+    "/py": SlashCommand(_py, "run Python in the agent's interpreter", "CODE", "in order"),
+    "/vars": SlashCommand(_vars, "what the interpreter holds"),
+    "/jobs": SlashCommand(_jobs, "recent cells and their state", timing="at once"),
+    "/diff": SlashCommand(_diff, "what the last turn changed"),
+    "/undo": SlashCommand(_undo, "take back the last turn"),
+    "/redo": SlashCommand(partial(_undo, redo=True), "take back an undo"),
+    "/handoff": SlashCommand(_hand_off, "reset the context, and keep the interpreter"),
+    "/model": SlashCommand(_model, "change provider, model or effort", "…"),
+    "/new": SlashCommand(_new, "start a fresh session"),
+    "/skills": SlashCommand(_skills, "the skills that are installed", timing="at once"),
+    "/usage": SlashCommand(_usage, "tokens and cost", timing="at once"),
+    "/help": SlashCommand(_help, "commands and keys", timing="at once"),
+    "/quit": SlashCommand(_quit, "leave", timing="at once"),
 }
