@@ -1,7 +1,7 @@
 import pytest
 
 from lazarus.data.settings import Settings
-from lazarus.providers import connect, remote
+from lazarus.providers import connect, retry
 from tests.support.model_server import PROVIDERS
 from tests.support.wire_client import Chat
 
@@ -9,7 +9,7 @@ from tests.support.wire_client import Chat
 @pytest.fixture
 def open_chat(model, monkeypatch):
     """Opens a `Chat` with a provider that points at the scripted model, and hardly waits between retries."""
-    monkeypatch.setattr(remote, "FIRST_DELAY", 0.0)
+    monkeypatch.setattr(retry, "FIRST_DELAY", 0.0)
     opened = []
 
     def open_chat(name, history=(), *, env=None, **settings):

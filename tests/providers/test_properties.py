@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from lazarus.data.messages import Image, Reply, Request, ToolCall, ToolResult, UserMessage
 from lazarus.providers import sse
-from lazarus.providers.faults import Fault, ServerError, classify
+from lazarus.providers.errors import AttemptError, ServerError, classify
 from lazarus.providers.sse import EventReader
 from lazarus.providers.wires.anthropic import AnthropicWire
 from lazarus.providers.wires.chat import KimiWire
@@ -79,7 +79,7 @@ def test_bare_json_is_an_event_and_other_stray_text_is_not():
 @pytest.mark.parametrize("chunk", [b"x" * 100, b"data: x\n", b"data:\n", b"{\n"])
 def test_an_endless_line_or_event_is_refused(monkeypatch, chunk):
     monkeypatch.setattr(sse, "EVENT_LIMIT", 1000)
-    with pytest.raises(Fault, match="an event of more than"):
+    with pytest.raises(AttemptError, match="an event of more than"):
         read([chunk] * 1000)
 
 
@@ -89,7 +89,7 @@ def test_a_stream_cut_at_any_byte_gives_no_reply(kind, server):
     stream = b"".join(events_of(wire, server)).rstrip()
     for end in range(0, len(stream), 1 + len(stream) // 1500):
         draft = wire.draft(lambda event: None)
-        with pytest.raises(Fault):
+        with pytest.raises(AttemptError):
             draft.feed(read([stream[:end]]))
             draft.reply()
 
@@ -167,7 +167,7 @@ def test_a_wrong_type_anywhere_in_a_stream_gives_a_storable_reply_or_a_fault(kin
                 for wrong in (None, -1e300, "\ud800", [[7]], {"type": {}}):
                     changed = json.dumps(with_value(parsed, path, wrong)).encode()
                     draft = wire.draft(msgspec.json.encode)
-                    with contextlib.suppress(Fault):
+                    with contextlib.suppress(AttemptError):
                         try:
                             draft.feed([*stream[:at], changed, *stream[at + 1 :]])
                         except ServerError as error:

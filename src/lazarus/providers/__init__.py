@@ -1,6 +1,6 @@
 """Reaching a model. `connect` gives a `Provider`; everything else here is private to the package."""
 
 from lazarus.providers.base import DownloadNeededError, Provider
-from lazarus.providers.choice import connect
+from lazarus.providers.registry import connect
 
 __all__ = ["DownloadNeededError", "Provider", "connect"]

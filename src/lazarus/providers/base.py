@@ -12,11 +12,15 @@ Emit = Callable[[Event], None]
 Cancelled = Callable[[], bool]
 
 POLL = 0.025
-"""Seconds between looks at `cancelled`, in any wait."""
+"""How often every wait checks `cancelled`, in seconds."""
 
 
 class DownloadNeededError(UsageError):
-    """The local model is not on disk, and `allow_download` is not set."""
+    """The local model is not on disk, and `allow_download` is not set. `question` asks a person for it."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{reason} Pass --allow-download to permit that.")
+        self.question = f"{reason} Download it?"
 
 
 class Provider(ABC):
@@ -41,16 +45,16 @@ class Provider(ABC):
     def context_window(self) -> int | None:
         """In tokens, if known. The first call may block for a moment."""
 
-    @abstractmethod
     def cost(self, usage: Usage) -> float | None:
         """The price of one call in USD, if known. The first call may block for a moment."""
+        return None
 
     @abstractmethod
     def close(self) -> None:
-        """Let go of connections and processes."""
+        """Close connections and stop processes."""
 
 
-def check(cancelled: Cancelled) -> None:
+def raise_if_cancelled(cancelled: Cancelled) -> None:
     if cancelled():
         raise InterruptError("Interrupted.")
 
@@ -58,5 +62,5 @@ def check(cancelled: Cancelled) -> None:
 def pause(seconds: float, cancelled: Cancelled) -> None:
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
-        check(cancelled)
+        raise_if_cancelled(cancelled)
         time.sleep(min(left, POLL))

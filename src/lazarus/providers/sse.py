@@ -1,6 +1,6 @@
 """Server-sent events, read over bytes so that only a line feed ends a line."""
 
-from lazarus.providers.faults import Fault
+from lazarus.providers.errors import AttemptError
 
 EVENT_LIMIT = 16 * 2**20
 
@@ -25,7 +25,7 @@ class EventReader:
         self._unfinished += rest
         events = [event for line in lines if (event := self._take(line))]
         if self._size + len(self._unfinished) > EVENT_LIMIT:
-            raise Fault(f"the server sent an event of more than {EVENT_LIMIT >> 20} MiB")
+            raise AttemptError(f"the server sent an event of more than {EVENT_LIMIT >> 20} MiB")
         return events
 
     def finish(self) -> list[bytes]:

@@ -3,7 +3,8 @@ import webbrowser
 import pytest
 from msgspec.structs import replace
 
-from lazarus.providers.chatgpt import calls, credentials, redirect
+from lazarus.providers import retry
+from lazarus.providers.chatgpt import credentials, redirect
 from lazarus.subcommands import auth
 from tests.providers.chatgpt.plan_server import PlanServer
 from tests.support.issuer import Issuer, fetch
@@ -25,7 +26,7 @@ def issuer(home, plan, monkeypatch, capsys):
         monkeypatch.setenv("LAZARUS_CHATGPT_BASE_URL", server.resource)
         monkeypatch.setenv("BROWSER", "true")
         monkeypatch.setattr(webbrowser, "open", lambda url: fetch(server.approve(url)))
-        monkeypatch.setattr(calls, "BACKOFF", (0.001, 0.002))
+        monkeypatch.setattr(retry, "FIRST_DELAY", 0.001)
         monkeypatch.setattr(redirect, "_POLL", 0.002)
         yield server
     printed = "".join(capsys.readouterr())

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from lazarus.data.settings import Settings
-from lazarus.providers import connect, remote
+from lazarus.providers import connect, retry
 from tests.providers.test_conformance import (
     test_a_native_part_that_does_not_fit_its_reply_is_ignored,
     test_a_reply_stripped_of_its_native_part_is_still_sent,
@@ -39,7 +39,7 @@ def name():
 
 @pytest.fixture
 def open_chat(signed_in, monkeypatch):
-    monkeypatch.setattr(remote, "FIRST_DELAY", 0.0)
+    monkeypatch.setattr(retry, "FIRST_DELAY", 0.0)
     with ExitStack() as stack:
 
         def open_chat(name, history=()):

@@ -9,7 +9,7 @@ import pytest
 from lazarus.data import masking
 from lazarus.data.errors import NoCredentialsError, UsageError
 from lazarus.data.settings import Settings
-from lazarus.providers import chatgpt
+from lazarus.providers import chatgpt, connect
 from lazarus.providers.chatgpt import credentials
 from lazarus.subcommands import auth
 
@@ -61,7 +61,7 @@ def test_stored_tokens_are_masked_even_in_a_damaged_file():
 
 def test_connecting_without_a_login_points_to_one():
     with pytest.raises(NoCredentialsError, match="`lazarus auth login --account work`"):
-        chatgpt.connect(Settings(account="work"))
+        connect(Settings(provider="chatgpt", account="work"))
 
 
 def test_xdg_config_home_is_honoured_and_a_linked_file_stays_linked(tmp_path, monkeypatch):
@@ -92,17 +92,21 @@ def test_tokens_of_one_api_are_not_offered_to_another(signed_in, monkeypatch):
     monkeypatch.setenv("LAZARUS_CHATGPT_BASE_URL", "https://other.example.invalid/v1")
     assert not chatgpt.signed_in("default")
     with pytest.raises(UsageError, match="go nowhere else"):
-        chatgpt.connect(Settings())
+        connect(
+            Settings(
+                provider="chatgpt",
+            )
+        )
 
 
 def test_connecting_loads_nothing_heavy_and_sends_nothing(issuer, expired):
     program = """
 import sys
-from lazarus.providers import chatgpt
+from lazarus.providers import chatgpt, connect
 from lazarus.data.settings import Settings
 chatgpt.mask_stored_tokens()
 assert chatgpt.signed_in("default")
-chatgpt.connect(Settings())
+connect(Settings(provider="chatgpt", ))
 assert not {"httpx2", "joserfc", "cryptography", "genai_prices"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -10,7 +10,7 @@ import pytest
 from lazarus.data import masking
 from lazarus.data.errors import LazarusError, NoCredentialsError, UsageError
 from lazarus.data.settings import Settings
-from lazarus.providers import chatgpt
+from lazarus.providers import chatgpt, connect
 from lazarus.providers.chatgpt import credentials, login
 from lazarus.subcommands import auth
 from tests.support.issuer import LOSE_REPLY, SCOPE, fetch
@@ -176,7 +176,11 @@ def test_missing_plan_scope_keeps_the_login_and_the_next_one_asks_for_consent(is
     assert account().tokens is not None
     assert (chatgpt.signed_in("default"), auth.run("status", "default")) == (False, 1)
     with pytest.raises(NoCredentialsError, match="lazarus auth login"):
-        chatgpt.connect(Settings())
+        connect(
+            Settings(
+                provider="chatgpt",
+            )
+        )
     issuer.scope = SCOPE
     auth.run("login", "default")
     assert issuer.requests["authorize"][1]["prompt"] == "consent"

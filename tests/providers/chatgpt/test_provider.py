@@ -7,7 +7,7 @@ from lazarus.data.errors import LazarusError, NoCredentialsError, ProviderError,
 from lazarus.data.messages import Image, Request, Tool, ToolResult, UserMessage
 from lazarus.data.settings import Settings
 from lazarus.events import Notice, Retrying
-from lazarus.providers import chatgpt, remote
+from lazarus.providers import chatgpt, retry
 from lazarus.providers.chatgpt import credentials
 from lazarus.subcommands import auth
 from tests.providers.chatgpt.plan_server import PRIVATE, answer, refuse
@@ -26,7 +26,7 @@ def events():
 
 @pytest.fixture
 def connect(events, monkeypatch):
-    monkeypatch.setattr(remote, "FIRST_DELAY", 0.001)
+    monkeypatch.setattr(retry, "FIRST_DELAY", 0.001)
     with ExitStack() as stack:
 
         def prepared(**settings):
@@ -175,8 +175,8 @@ def test_temporary_failure_gets_two_retries_whose_notices_hold_no_body(
 
 def test_the_two_retries_outlast_a_blip(plan, signed_in, connect, ask, monkeypatch):
     provider, waits = connect(), []
-    monkeypatch.setattr(remote, "FIRST_DELAY", 0.5)
-    monkeypatch.setattr(remote, "pause", lambda seconds, _: waits.append(seconds))
+    monkeypatch.setattr(retry, "FIRST_DELAY", 0.5)
+    monkeypatch.setattr(retry, "pause", lambda seconds, _: waits.append(seconds))
     plan.script(answer(503, {}), answer(503, {}), say("Done."))
     ask(provider)
     assert waits[0] <= 0.5 and 20 < waits[1] <= 30

@@ -3,11 +3,9 @@
 Reading takes no lock, because the file is only ever replaced whole. Changes are made inside `locked`.
 """
 
-import fcntl
 import os
 import re
 import shlex
-import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,9 +16,11 @@ from msgspec import Struct, field
 
 from lazarus.data import masking
 from lazarus.data.errors import LazarusError, NoCredentialsError, UsageError
+from lazarus.data.locks import wait_for_lock
 from lazarus.data.paths import config_dir
+from lazarus.data.providers import PROVIDERS
 from lazarus.data.text import plain
-from lazarus.providers.base import POLL, Cancelled, check
+from lazarus.providers.base import Cancelled, raise_if_cancelled
 
 VERSION = 1
 PLAN_SCOPE = "chatgpt.tokens.use.direct"
@@ -89,7 +89,7 @@ def service() -> Service:
     """OpenAI's addresses, unless the environment names others."""
     return Service(
         _address("LAZARUS_CHATGPT_ISSUER", "https://auth.openai.com"),
-        _address("LAZARUS_CHATGPT_BASE_URL", "https://api.openai.com/v1"),
+        _address(PROVIDERS["chatgpt"].url_variable, PROVIDERS["chatgpt"].default_url),
     )
 
 
@@ -113,15 +113,19 @@ def check_service(label: str, account: Account) -> None:
         )
 
 
+def sign_in_needed(cause: str) -> NoCredentialsError:
+    return NoCredentialsError(cause, cause)
+
+
 def usable(stored: Credentials, label: str) -> tuple[Account, Tokens]:
     """The account under `label`, if it may call models here."""
     check_label(label)
     account = stored.accounts.get(label)
     if account is None or account.tokens is None:
-        raise NoCredentialsError(f"Not signed in to ChatGPT. Run {login_command(label)}.")
+        raise sign_in_needed(f"Not signed in to ChatGPT. Run {login_command(label)}.")
     check_service(label, account)
     if PLAN_SCOPE not in account.tokens.scopes:
-        raise NoCredentialsError(
+        raise sign_in_needed(
             "Signed in to ChatGPT, but without permission to use your plan. "
             f"Run {login_command(label)} and allow it."
         )
@@ -163,16 +167,16 @@ def read() -> Credentials:
 
 
 def write(stored: Credentials) -> None:
-    """Replace the file, durably. The caller holds the lock, which makes the draft's name its own."""
+    """Replace the file, durably. The caller holds the lock, so nobody else uses the temporary name."""
     target = path().resolve()
-    draft = target.with_name(f"{target.name}.new")
+    temporary = target.with_name(f"{target.name}.new")
     try:
-        draft.unlink(missing_ok=True)
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        temporary.unlink(missing_ok=True)
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(msgspec.json.format(msgspec.json.encode(stored)) + b"\n")
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
         folder = os.open(target.parent, os.O_RDONLY)
         with suppress(OSError):  # Not every file system can sync a folder.
             os.fsync(folder)
@@ -183,34 +187,22 @@ def write(stored: Credentials) -> None:
 
 @contextmanager
 def locked(cancelled: Cancelled = lambda: False) -> Generator[Credentials]:
-    """The file as it is once every other process and thread has been shut out."""
+    """Lock the file against other processes and threads, then read it."""
     try:
         config_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = os.open(path().resolve().with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise _unwritable(error) from None
     try:
-        deadline = time.monotonic() + LOCK_PATIENCE
-        while not _take(lock):
-            if time.monotonic() > deadline:
-                raise LazarusError(
-                    f"Another Lazarus keeps {path()} locked. Resume or end it, then try again."
-                )
-            check(cancelled)
-            time.sleep(POLL)
+        try:
+            acquired = wait_for_lock(lock, LOCK_PATIENCE, lambda: raise_if_cancelled(cancelled))
+        except OSError as error:
+            raise _unwritable(error) from None
+        if not acquired:
+            raise LazarusError(f"Another Lazarus keeps {path()} locked. Resume or end it, then try again.")
         yield read()
     finally:
         os.close(lock)
-
-
-def _take(lock: int) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError as error:
-        raise _unwritable(error) from None
-    return True
 
 
 def _unwritable(error: OSError) -> LazarusError:

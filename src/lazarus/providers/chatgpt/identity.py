@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from lazarus.data.errors import LazarusError
 from lazarus.providers.chatgpt.oauth import Issuer
-from lazarus.providers.faults import Fault
+from lazarus.providers.errors import AttemptError
 
 CLOCK_SKEW = 30
 
@@ -20,7 +20,7 @@ class Identity(Struct, frozen=True):
 
 
 class BadTokenError(LazarusError):
-    """The token is wrong for good. Trouble with the issuer's keys is a Fault, and may pass."""
+    """The token is wrong for good. Trouble with the issuer's keys is a AttemptError, and may pass."""
 
 
 def verify(issuer: Issuer, token: str, client_id: str, *, nonce: str | None) -> Identity:
@@ -54,11 +54,11 @@ def _signed_claims(issuer: Issuer, token: str) -> dict[str, Any]:
     try:
         keys = KeySet.import_key_set(published)
     except (JoseError, ValueError, KeyError, TypeError):
-        raise Fault("the issuer's signing keys are unreadable") from None
+        raise AttemptError("the issuer's signing keys are unreadable") from None
     try:
         registry = jws.JWSRegistry(algorithms=["RS256"], strict_check_header=False)
         return jwt.decode(token, keys, registry=registry).claims
     except InvalidKeyIdError:
-        raise Fault("the ID token is signed with a key that the issuer has not published") from None
+        raise AttemptError("the ID token is signed with a key that the issuer has not published") from None
     except (JoseError, ValueError, TypeError):
         raise BadTokenError("the ID token's signature is wrong or missing") from None

@@ -10,11 +10,11 @@ from urllib.parse import quote, urlencode
 from lazarus.data.errors import LazarusError
 from lazarus.providers.base import Emit
 from lazarus.providers.chatgpt import credentials, identity
-from lazarus.providers.chatgpt.calls import safe
 from lazarus.providers.chatgpt.credentials import PLAN_SCOPE, Account, Tokens, login_command
+from lazarus.providers.chatgpt.failures import safe
 from lazarus.providers.chatgpt.oauth import Issuer, Refusal
 from lazarus.providers.chatgpt.redirect import Listener
-from lazarus.providers.faults import Fault
+from lazarus.providers.errors import AttemptError
 
 PATIENCE = 180.0
 _SCOPES = f"openid profile email offline_access resource.invoke {PLAN_SCOPE}"
@@ -52,7 +52,7 @@ def login(label: str, show: Callable[[str], None], emit: Emit, paste_from: int |
             redirect_uri=listener.uri,
         )
         who = identity.verify(issuer, grant.id_token or "", account.client_id, nonce=nonce)
-    except (Fault, identity.BadTokenError) as error:
+    except (AttemptError, identity.BadTokenError) as error:
         refused = isinstance(error, Refusal) and error.code == "invalid_grant"
         hint = " The code may have expired, or the account's plan may not be eligible." if refused else ""
         raise LazarusError(
@@ -102,7 +102,7 @@ def _approved(label: str, answer: dict[str, str] | None) -> dict[str, str]:
 def _register(label: str, issued: Account) -> Account:
     """Saved before the exchange, so that a second try after a failure does not register a second app."""
     if issued.client_id == _UNREGISTERED:
-        raise Fault("ChatGPT issued no client id")
+        raise AttemptError("ChatGPT issued no client id")
     with credentials.locked() as stored:
         account = stored.accounts.setdefault(label, issued)
         if (account.service, account.client_id) != (issued.service, issued.client_id):
@@ -140,6 +140,6 @@ def logout(label: str, emit: Emit) -> str | None:
     try:
         if refresh_token:
             Issuer(account.service.issuer, emit).revoke(account, refresh_token)
-    except Fault as error:
+    except AttemptError as error:
         return str(error)
     return None

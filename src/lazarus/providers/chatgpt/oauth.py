@@ -10,12 +10,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from lazarus.data import masking
-from lazarus.providers.base import Cancelled, Emit, check
-from lazarus.providers.chatgpt import calls
+from lazarus.providers.base import Cancelled, Emit, raise_if_cancelled
+from lazarus.providers.chatgpt import failures
 from lazarus.providers.chatgpt.credentials import Account, Tokens
-from lazarus.providers.endpoint import Endpoint
-from lazarus.providers.faults import Fault, ServerError
-from lazarus.providers.transport import Transport
+from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.http import HttpClient
+from lazarus.providers.retry import retrying
+from lazarus.providers.urls import Url
 
 T = TypeVar("T")
 _Word = Annotated[str, Meta(pattern=r"^[!-~]+\Z")]
@@ -26,7 +27,7 @@ REFRESH_MARGIN = 180
 EXPIRY_MARGIN = 10
 
 
-class Refusal(Fault):
+class Refusal(AttemptError):
     """The issuer has judged the request, and would judge it the same way again."""
 
     def __init__(self, message: str, code: str = "") -> None:
@@ -80,7 +81,7 @@ def never() -> bool:
 
 
 class Issuer:
-    """Every method raises `Fault` once its retries are spent."""
+    """Every method raises `AttemptError` once its retries are spent."""
 
     def __init__(self, url: str, emit: Emit, cancelled: Cancelled = never) -> None:
         self._url = url
@@ -103,7 +104,7 @@ class Issuer:
         """Spend a code or a refresh token. An issuer that is out of reach shows in discovery, beforehand."""
         url = self.endpoints.token_endpoint
         form |= {"client_id": account.client_id, "resource": account.service.api}
-        grant = calls.decode(self._post(url, form, once=True), Grant, retry=False)
+        grant = _decode(self._post(url, form, once=True), Grant, transient=False)
         for token in (grant.access_token, grant.refresh_token, grant.id_token):
             masking.register(token)
         return grant
@@ -113,30 +114,37 @@ class Issuer:
         self._post(self.endpoints.revocation_endpoint, form, once=False)
 
     def _get(self, url: str, shape: type[T]) -> T:
-        return calls.retrying(lambda: calls.decode(self._send(url), shape), self._emit, self._cancelled)
+        return retrying(lambda: _decode(self._send(url), shape), self._emit, self._cancelled)
 
     def _post(self, url: str, form: dict[str, str], *, once: bool) -> bytes:
         body = urlencode(form).encode()
-        return calls.retrying(lambda: self._send(url, body, once=once), self._emit, self._cancelled)
+        return retrying(lambda: self._send(url, body, once=once), self._emit, self._cancelled)
 
     def _send(self, url: str, form: bytes | None = None, *, once: bool = False) -> bytes:
         """What works only `once` is neither abandoned nor repeated while the issuer may have acted on it."""
-        check(self._cancelled)
+        raise_if_cancelled(self._cancelled)
         headers = {"Accept": "application/json", "Content-Type": "application/x-www-form-urlencoded"}
-        # A new connection each time: on a kept one that proves dead, the transport sends the request again.
-        with closing(Transport(Endpoint.parse(self._origin), TIMEOUT)) as transport:
+        # A reused connection could prove dead after a single-use token was sent, so each request has its own.
+        with closing(HttpClient(Url.parse(self._origin), TIMEOUT)) as client:
             try:
                 path = url.removeprefix(self._origin)
-                return calls.exchange(transport, path, headers, form, never if once else self._cancelled)
+                return client.fetch(path, headers, form, never if once else self._cancelled)
             except ServerError as error:
-                raise _judged(error, once) from None
-            except Fault as fault:
-                raise Fault(str(fault), retry=fault.retry and not once) from None
+                raise _classify(error, once) from None
+            except AttemptError as failure:
+                raise AttemptError(str(failure), transient=failure.transient and not once) from None
 
 
-def _judged(error: ServerError, once: bool) -> Fault:
-    code, message = calls.error_code(error), f"the sign-in server answered {calls.summary(error)}"
+def _decode(data: bytes, shape: type[T], *, transient: bool = True) -> T:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except (ValueError, RecursionError):
+        raise AttemptError("the server's reply was cut off or unreadable", transient=transient) from None
+
+
+def _classify(error: ServerError, once: bool) -> AttemptError:
+    code, message = failures.error_code(error), f"the sign-in server answered {failures.summary(error)}"
     if error.status in (408, 429, 503) or code == "temporarily_unavailable":
-        return Fault(message, retry=True)
+        return AttemptError(message, transient=True)
     # A gateway's 500, 502 or 504 says nothing of what the server behind it did.
-    return Fault(message, retry=not once) if error.status >= 500 else Refusal(message, code)
+    return AttemptError(message, transient=not once) if error.status >= 500 else Refusal(message, code)

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from lazarus.data.errors import NoCredentialsError, ProviderError
 from lazarus.events import Event
-from lazarus.providers.base import POLL, Cancelled, Emit, check
+from lazarus.providers.base import POLL, Cancelled, Emit, raise_if_cancelled
 from lazarus.providers.chatgpt import credentials
 from lazarus.providers.chatgpt.credentials import Account, Credentials, Tokens, login_command
 from lazarus.providers.chatgpt.oauth import EXPIRY_MARGIN, Issuer, Refusal
-from lazarus.providers.faults import Fault
+from lazarus.providers.errors import AttemptError
 
 _ENDED = (
     "invalid_grant",
@@ -48,7 +48,7 @@ class _Refresh:
             # Ctrl-C is raised in the main thread only, and Python waits for this one before it exits.
             threading.Thread(target=self._work, name="chatgpt-refresh", daemon=False).start()
             while True:
-                check(cancelled)
+                raise_if_cancelled(cancelled)
                 with suppress(queue.Empty):
                     news = self._news.get(timeout=POLL)
                     if isinstance(news, Credentials):
@@ -74,7 +74,7 @@ class _Refresh:
             tokens = self._verified(stored, issuer, tokens)
             if time.time() >= tokens.refresh_at:
                 self._verified(stored, issuer, self._rotated(stored, issuer, tokens))
-        except Fault as error:
+        except AttemptError as error:
             if isinstance(error, Refusal) and error.code in _ENDED:
                 raise self._end(stored, error.code) from None
             left = account.tokens
@@ -113,15 +113,15 @@ class _Refresh:
     def _end(self, stored: Credentials, cause: str) -> NoCredentialsError:
         stored.accounts[self._label].tokens = None
         credentials.write(stored)
-        return NoCredentialsError(
+        return credentials.sign_in_needed(
             f"The ChatGPT sign-in has ended ({cause}). Run {login_command(self._label)}."
         )
 
-    def _failure(self, error: Fault) -> ProviderError:
+    def _failure(self, error: AttemptError) -> ProviderError:
         if not isinstance(error, Refusal):
             way_out = "Your credentials are kept; try again."
         elif error.code == "invalid_client":
             way_out = "ChatGPT does not know this registration: sign in under a new --account label."
         else:
             way_out = f"If this lasts, run {login_command(self._label)}."
-        return ProviderError(f"Could not renew the ChatGPT sign-in: {error}. {way_out}", error.kind)
+        return error.as_provider_error(f"Could not renew the ChatGPT sign-in: {error}. {way_out}")

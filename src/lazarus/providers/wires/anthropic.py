@@ -8,9 +8,9 @@ from msgspec import Raw, Struct
 from lazarus.data.messages import Image, Request, ToolCall, ToolResult, Usage, UserMessage
 from lazarus.data.text import scrub
 from lazarus.providers.base import Emit
-from lazarus.providers.faults import Fault, ServerError
-from lazarus.providers.loose import Json
-from lazarus.providers.wires.base import Draft, Object, Round, Stop, Wire, base64, refilled
+from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.lenient_json import Json
+from lazarus.providers.wires.base import Draft, Object, Round, Stop, Wire, base64, native_parts
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _STOPS: dict[str, Stop] = {
@@ -85,7 +85,7 @@ def _turns(turn: UserMessage | Round) -> Iterator[tuple[str, list[Object]]]:
 
 
 def _assistant(turn: Round) -> list[Object]:
-    replayed = [_use(call) if call else block.fields for block, call in refilled(turn, "tool_use")]
+    replayed = [_use(call) if call else block.fields for block, call in native_parts(turn, "tool_use")]
     return replayed or [*(_content(turn.text, ()) if turn.text else ()), *map(_use, turn.calls)]
 
 
@@ -125,24 +125,24 @@ class _AnthropicDraft(Draft):
     def take(self, event: Json) -> None:
         match event["type"].text:
             case "message_start":
-                self._count(event["message"]["usage"])
+                self._take_usage(event["message"]["usage"])
             case "content_block_start":
                 self._start(event["index"].count, event["content_block"])
             case "content_block_delta":
                 self._grow(event["index"].count, event["delta"])
             case "message_delta":
                 self._reason = event["delta"]["stop_reason"].text or self._reason
-                self._count(event["usage"])
+                self._take_usage(event["usage"])
             case "message_stop":
                 if self._reason == "schema_enforcement_failed":
-                    raise Fault("the model made a malformed call", costly=True)
+                    raise AttemptError("the model made a malformed call", costly=True)
                 self.ended = True
                 self.stop = _STOPS.get(self._reason, "end") if self._reason else None
             case _:
                 pass
 
     def _start(self, index: int, opening: Json) -> None:
-        self.counted(opening.source.ljust(256))
+        self.count(opening.source.ljust(256))
         block = self._open[index] = _Block(opening, {})
         self._blocks.append(block)
         if block.kind == "thinking":
@@ -152,13 +152,18 @@ class _AnthropicDraft(Draft):
     def _grow(self, index: int, delta: Json) -> None:
         block = self._open.get(index)
         if block is None:
-            raise Fault("the stream continued a block that it never began", retry=True)
+            raise AttemptError("the stream continued a block that it never began", transient=True)
         for field in _GROWING:
             if piece := delta[field].text:
                 block.pieces.setdefault(field, []).append(piece)
-                {"text": self.say, "thinking": self.think}.get(field, self.counted)(piece)
+                if field == "text":
+                    self.say(piece)
+                elif field == "thinking":
+                    self.think(piece)
+                else:
+                    self.count(piece)
 
-    def _count(self, usage: Json) -> None:
+    def _take_usage(self, usage: Json) -> None:
         self.usage = Usage(
             usage["input_tokens"].count or self.usage.input_other,
             usage["cache_read_input_tokens"].count or self.usage.input_cache_read,

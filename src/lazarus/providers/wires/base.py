@@ -14,8 +14,8 @@ from lazarus.data.settings import Effort
 from lazarus.data.text import scrub
 from lazarus.events import TextDelta, ThinkingDelta
 from lazarus.providers.base import Emit
-from lazarus.providers.faults import Fault, ServerError
-from lazarus.providers.loose import Json, storable
+from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.lenient_json import Json, storable
 
 Object = dict[str, Any]
 Stop = Literal["end", "length", "refusal"]
@@ -46,8 +46,9 @@ class Wire(ABC):
     path: str
     valid_id = re.compile(r"[a-zA-Z0-9_-]{1,40}")
 
-    def __init__(self, model: str, origin: str, effort: Effort | None) -> None:
+    def __init__(self, model: str, origin: str, effort: Effort | None, host: str = "") -> None:
         self.model = model
+        self.host = host
         self.origin = origin
         self.effort: Effort | None = effort
         self._stale: set[tuple[str, tuple[ToolCall, ...], Usage]] = set()
@@ -104,27 +105,27 @@ class Wire(ABC):
         latest = Round("", "", Json(), [], [])
         for message in messages:
             if isinstance(message, UserMessage):
-                fitted.append(UserMessage(_filled(message.text), message.images))
+                fitted.append(UserMessage(_not_blank(message.text), message.images))
             elif isinstance(message, Reply):
                 latest = self._round(message, taken)
                 fitted.append(latest)
             else:
                 call_id = latest.calls[len(latest.results)].id
                 latest.results.append(
-                    ToolResult(call_id, _filled(message.text), message.is_error, message.images)
+                    ToolResult(call_id, _not_blank(message.text), message.is_error, message.images)
                 )
         return fitted
 
     def _round(self, reply: Reply, taken: set[str]) -> Round:
         calls = [
             ToolCall(
-                _unique(call.id if self.valid_id.fullmatch(call.id) else "", taken),
+                _unique_id(call.id if self.valid_id.fullmatch(call.id) else "", taken),
                 call.name if _NAME.fullmatch(call.name) else "invalid_name",
                 _valid_arguments(call.arguments),
             )
             for call in reply.calls
         ]
-        text = "" if calls and not reply.text.strip() else _filled(reply.text)
+        text = "" if calls and not reply.text.strip() else _not_blank(reply.text)
         if reply.origin != self.origin or (
             self._stale and (reply.text, reply.calls, reply.usage) in self._stale
         ):
@@ -171,40 +172,42 @@ class Draft(ABC):
                 raise ServerError(event)
             if event.value is None and data.strip():
                 # Skipping it could take a piece out of a call's code.
-                raise Fault("the stream held an event that is not JSON", retry=True)
+                raise AttemptError("the stream held an event that is not JSON", transient=True)
             self.take(event)
         return self.ended
 
     def say(self, text: str) -> None:
-        self._text.add(self.counted(text))
+        self._text.add(self.count(text))
 
     def think(self, text: str) -> None:
-        self._thinking.add(self.counted(text))
+        self._thinking.add(self.count(text))
 
     def new_thought(self) -> None:
         if self._thinking.pieces:
             self.think("\n\n")
 
-    def counted(self, piece: str) -> str:
+    def count(self, piece: str) -> str:
         """Everything that a draft keeps passes through here, so that an endless reply cannot fill memory."""
         self.size += len(piece)
         if self.size > REPLY_LIMIT:
-            raise Fault(f"the reply grew past {REPLY_LIMIT >> 20} MiB")
+            raise AttemptError(f"the reply grew past {REPLY_LIMIT >> 20} MiB")
         return piece
 
     def reply(self) -> Reply:
         if self.stop is None:
-            raise Fault("the stream ended before the reply did", retry=True)
+            raise AttemptError("the stream ended before the reply did", transient=True)
         text, thinking = self._text.finish(), self._thinking.finish()
         if self.stop != "end":
             return Reply(text, thinking, (), self.stop, self.usage, self._origin)
         taken: set[str] = set()
         calls = tuple(
-            ToolCall(_unique(scrub(call.id), taken), scrub(call.name), scrub(call.arguments).strip() or "{}")
+            ToolCall(
+                _unique_id(scrub(call.id), taken), scrub(call.name), scrub(call.arguments).strip() or "{}"
+            )
             for call in self.calls()
         )
         if not calls and not text.strip():
-            raise Fault("the model's reply was empty", costly=True)
+            raise AttemptError("the model's reply was empty", costly=True)
         return Reply(text, thinking, calls, "end", self.usage, self._origin, storable(self.native()))
 
 
@@ -231,7 +234,7 @@ class _Deltas:
         return "".join(self.pieces)
 
 
-def refilled(turn: Round, is_call: str) -> Iterator[tuple[Json, ToolCall | None]]:
+def native_parts(turn: Round, is_call: str) -> Iterator[tuple[Json, ToolCall | None]]:
     """The native parts of a round, each call's stub paired with its call. Nothing, if they don't match up.
 
     A stub is a part whose `type`, or one of whose keys, is `is_call`. Ids and arguments are kept in the
@@ -243,7 +246,7 @@ def refilled(turn: Round, is_call: str) -> Iterator[tuple[Json, ToolCall | None]
         yield from ((part, next(calls) if stub else None) for part, stub in parts)
 
 
-def usage_within(total_input: int, read: int, written: int, output: int) -> Usage:
+def split_usage(total_input: int, read: int, written: int, output: int) -> Usage:
     """For providers whose count of input includes the cached part."""
     return Usage(max(0, total_input - read - written), read, written, output)
 
@@ -256,11 +259,11 @@ def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{base64(image)}"
 
 
-def _filled(text: str) -> str:
+def _not_blank(text: str) -> str:
     return text if text and not text.isspace() else "(empty)"
 
 
-def _unique(wanted: str, taken: set[str]) -> str:
+def _unique_id(wanted: str, taken: set[str]) -> str:
     number = len(taken)
     while not wanted or wanted in taken:
         number += 1

@@ -1,15 +1,17 @@
 """Chat Completions: Kimi, and the many servers that speak it more or less."""
 
+import os
 import re
 from collections.abc import Iterator
 
 from msgspec import Struct
 
 from lazarus.data.messages import Image, Request, Tool, ToolCall, UserMessage
+from lazarus.data.settings import Effort
 from lazarus.providers.base import Emit
-from lazarus.providers.faults import Fault, ServerError
-from lazarus.providers.loose import Json
-from lazarus.providers.wires.base import Draft, Object, Round, Stop, Wire, data_url, usage_within
+from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.lenient_json import Json
+from lazarus.providers.wires.base import Draft, Object, Round, Stop, Wire, data_url, split_usage
 
 _STOPS: dict[str, Stop] = {
     "length": "length",
@@ -28,7 +30,6 @@ class ChatWire(Wire):
     no_reasoning = ""
     """What that field holds when there was none. Some servers take an empty one for a missing one."""
     asks_for_usage = True
-    asks_for_caching = False
     needs_done = False
 
     def options(self, request: Request) -> Object:
@@ -41,7 +42,7 @@ class ChatWire(Wire):
         body: Object = {"model": self.model, "stream": True, **self.options(request)}
         if self.asks_for_usage:
             body["stream_options"] = {"include_usage": True}
-        if self.asks_for_caching:
+        if self.host == "openrouter.ai" and "anthropic/" in self.model:
             body["cache_control"] = {"type": "ephemeral"}
         if request.tools:
             body["tools"] = [{"type": "function", "function": self.function(tool)} for tool in request.tools]
@@ -87,6 +88,14 @@ class ChatWire(Wire):
                 for index, call in enumerate(turn.calls)
             ]
         return message
+
+
+class CompatibleWire(ChatWire):
+    """Any server that the user points to. The user may name its field for reasoning."""
+
+    def __init__(self, model: str, origin: str, effort: Effort | None, host: str = "") -> None:
+        super().__init__(model, origin, effort, host)
+        self.reasoning_key = os.environ.get("OPENAI_REASONING_KEY", "").strip()
 
 
 class KimiWire(ChatWire):
@@ -145,7 +154,7 @@ class _ChatDraft(Draft):
         if usage := event["usage"] or choice["usage"]:
             details = usage["prompt_tokens_details"]
             read = details["cached_tokens"] or usage["cached_tokens"] or usage["prompt_cache_hit_tokens"]
-            self.usage = usage_within(
+            self.usage = split_usage(
                 usage["prompt_tokens"].count,
                 read.count,
                 details["cache_write_tokens"].count,
@@ -155,7 +164,7 @@ class _ChatDraft(Draft):
         if choice["error"]:
             raise ServerError(choice)
         if reason in ("error", "abort", "insufficient_system_resource"):
-            raise Fault("the server gave up in the middle of the reply", retry=True)
+            raise AttemptError("the server gave up in the middle of the reply", transient=True)
         if reason and self._finish in (None, "end"):
             self._finish = "refusal" if self._refused else _STOPS.get(reason, "end")
             self.stop = None if self._needs_done else self._finish
@@ -179,7 +188,7 @@ class _ChatDraft(Draft):
 
     def _take_detail(self, detail: Json) -> None:
         """OpenRouter streams a signed block of reasoning in pieces, and wants it back whole."""
-        self.counted(detail.source)
+        self.count(detail.source)
         last = Json(self._details[-1] if self._details else None)
         field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail["type"].text)
         same = all(last[key].value == detail[key].value for key in ("type", "index"))
@@ -198,13 +207,13 @@ class _ChatDraft(Draft):
         ):
             call = self._open[index] = _Call([], {})
             self._calls.append(call)
-            self.counted(" " * 256)
-        call.id = call.id or self.counted(call_id)
-        call.name = call.name or self.counted(name)
+            self.count(" " * 256)
+        call.id = call.id or self.count(call_id)
+        call.name = call.name or self.count(name)
         if arguments := piece["function"]["arguments"].source:
-            call.arguments.append(self.counted(arguments))
+            call.arguments.append(self.count(arguments))
         if extra := piece["extra_content"]:  # Where Gemini's compatible endpoint puts its signatures.
-            self.counted(extra.source)
+            self.count(extra.source)
             call.extra = {"extra_content": extra.value}
 
     def calls(self) -> list[ToolCall]:

@@ -6,14 +6,13 @@ from urllib.parse import quote
 from msgspec import Raw
 
 from lazarus.data.messages import Image, Request, ToolCall, ToolResult, UserMessage
-from lazarus.data.settings import Effort
 from lazarus.providers.base import Emit
-from lazarus.providers.faults import Fault, ServerError
-from lazarus.providers.loose import Json
-from lazarus.providers.wires.base import Draft, Object, Round, Stop, Wire, base64, refilled, usage_within
+from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.lenient_json import Json
+from lazarus.providers.wires.base import Draft, Object, Round, Stop, Wire, base64, native_parts, split_usage
 
 # What Google accepts in place of a signature, for a call that Gemini did not make.
-_STAND_IN = "skip_thought_signature_validator"
+_PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
 _LEVELS = {"off": "LOW", "low": "LOW", "medium": "MEDIUM"}
 # Every other reason names a filter, but for the faults. FUNCTION_CALL is what some imitations send.
 _STOPS: dict[str, Stop] = {
@@ -22,7 +21,7 @@ _STOPS: dict[str, Stop] = {
     "MAX_TOKENS": "length",
     "CONTINUATION": "length",
 }
-_FAULTS = (
+_FAILURES = (
     "MALFORMED_FUNCTION_CALL",
     "MALFORMED_RESPONSE",
     "MISSING_THOUGHT_SIGNATURE",
@@ -34,10 +33,10 @@ _FAULTS = (
 
 
 class GeminiWire(Wire):
-    def __init__(self, model: str, origin: str, effort: Effort | None) -> None:
-        super().__init__(model, origin, effort)
-        name = quote(model.removeprefix("models/"), safe="", errors="replace")
-        self.path = f"/v1beta/models/{name}:streamGenerateContent?alt=sse"
+    @property
+    def path(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
+        name = quote(self.model.removeprefix("models/"), safe="", errors="replace")
+        return f"/v1beta/models/{name}:streamGenerateContent?alt=sse"
 
     def headers(self, key: str) -> dict[str, str]:
         return {"x-goog-api-key": key}
@@ -83,11 +82,12 @@ def _turns(turn: UserMessage | Round) -> Iterator[tuple[str, list[Object]]]:
 
 def _model_parts(turn: Round) -> list[Object]:
     parts = [
-        part.fields | _call(call) if call else part.fields for part, call in refilled(turn, "functionCall")
+        part.fields | _call(call) if call else part.fields
+        for part, call in native_parts(turn, "functionCall")
     ]
     parts = parts or [*([{"text": turn.text}] if turn.text else []), *map(_call, turn.calls)]
     if first := next((part for part in parts if "functionCall" in part), None):
-        first.setdefault("thoughtSignature", _STAND_IN)
+        first.setdefault("thoughtSignature", _PLACEHOLDER_SIGNATURE)
     return parts
 
 
@@ -121,19 +121,19 @@ class _GeminiDraft(Draft):
         if usage := event["usageMetadata"]:
             output = usage["candidatesTokenCount"].count + usage["thoughtsTokenCount"].count
             cached = usage["cachedContentTokenCount"].count
-            self.usage = usage_within(usage["promptTokenCount"].count, cached, 0, output)
+            self.usage = split_usage(usage["promptTokenCount"].count, cached, 0, output)
         reason = candidate["finishReason"].text
-        if reason in _FAULTS:
-            raise Fault(f"the model stopped with {reason}", costly=True)
+        if reason in _FAILURES:
+            raise AttemptError(f"the model stopped with {reason}", costly=True)
         if reason or event["promptFeedback"]["blockReason"]:
             self.stop = _STOPS.get(reason, "refusal")
 
     def _take_part(self, part: Json) -> None:
         """A signature goes back on the part it came on. Text without one is joined up."""
-        signature, text = self.counted(part["thoughtSignature"].text), part["text"].text
+        signature, text = self.count(part["thoughtSignature"].text), part["text"].text
         signed = {"thoughtSignature": signature} if signature else {}
         if call := part["functionCall"]:
-            self.counted(call.source.ljust(256))
+            self.count(call.source.ljust(256))
             self._calls.append(ToolCall(call["id"].text, call["name"].text, call["args"].source))
             self._keep({"functionCall": {}, **signed})
             return

@@ -7,9 +7,9 @@ from typing import get_args
 from lazarus.data.messages import Image, Request, ToolCall, UserMessage
 from lazarus.data.settings import Effort
 from lazarus.providers.base import Emit
-from lazarus.providers.faults import ServerError
-from lazarus.providers.loose import Json
-from lazarus.providers.wires.base import Draft, Object, Round, Wire, data_url, refilled, usage_within
+from lazarus.providers.errors import ServerError
+from lazarus.providers.lenient_json import Json
+from lazarus.providers.wires.base import Draft, Object, Round, Wire, data_url, native_parts, split_usage
 
 _LEVELS: tuple[Effort, ...] = get_args(Effort)
 
@@ -31,7 +31,7 @@ class ResponsesWire(Wire):
             "prompt_cache_key": request.conversation_id[:64],
         }
         if self.reasons:
-            effort = {"effort": _spelled(self.effort)} if self.effort else {}
+            effort = {"effort": effort_name(self.effort)} if self.effort else {}
             body["reasoning"] = effort | ({"summary": "auto"} if self.summarises else {})
             body["include"] = ["reasoning.encrypted_content"]
         items = [*self.rendered(request, self._items)]
@@ -45,7 +45,7 @@ class ResponsesWire(Wire):
         before = (self.reasons, self.summarises, self.effort)
         parameter, said = error.error["param"].text, error.message
         offered: list[Effort] = [
-            level for level in _LEVELS if f"'{_spelled(level)}'" in said.partition("Supported values")[2]
+            level for level in _LEVELS if f"'{effort_name(level)}'" in said.partition("Supported values")[2]
         ]
         if parameter == "reasoning.summary":
             self.summarises = False
@@ -77,7 +77,7 @@ class ResponsesWire(Wire):
             yield {"type": "function_call_output", "call_id": result.call_id, "output": output}
 
     def _replayed(self, turn: Round) -> Iterator[Object]:
-        for item, call in refilled(turn, "function_call"):
+        for item, call in native_parts(turn, "function_call"):
             if item["type"].text == "reasoning":  # It may come with a status, and is refused with one.
                 yield {key: value for key, value in item.fields.items() if key != "status"}
             else:
@@ -95,7 +95,7 @@ def nearest_effort(wanted: Effort, offered: list[Effort]) -> Effort:
     return min(offered, key=lambda level: abs(_LEVELS.index(level) - _LEVELS.index(wanted)))
 
 
-def _spelled(effort: Effort) -> str:
+def effort_name(effort: Effort) -> str:
     return "none" if effort == "off" else effort
 
 
@@ -131,7 +131,7 @@ class _ResponsesDraft(Draft):
             case "reasoning_summary_text.delta" | "reasoning_text.delta":
                 self.think(event["delta"].text)
             case "function_call_arguments.delta":
-                self.counted(event["delta"].text)
+                self.count(event["delta"].text)
             case "output_item.done":
                 self._keep(event["item"])
             case "completed" | "incomplete" as ending:
@@ -147,7 +147,7 @@ class _ResponsesDraft(Draft):
             self._streamed = self._spoken = True
 
     def _keep(self, item: Json) -> None:
-        self.counted(item.source.ljust(256))
+        self.count(item.source.ljust(256))
         self._items.append(item)
         if item["type"].text == "message":
             if not self._streamed:
@@ -159,7 +159,7 @@ class _ResponsesDraft(Draft):
             for item in response["output"].items:
                 self._keep(item)
         usage, details = response["usage"], response["usage"]["input_tokens_details"]
-        self.usage = usage_within(
+        self.usage = split_usage(
             usage["input_tokens"].count,
             details["cached_tokens"].count,
             details["cache_write_tokens"].count,

@@ -16,7 +16,7 @@ from lazarus.data import arguments
 from lazarus.data.messages import Image, ToolCall, ToolResult, Usage, UserMessage
 from lazarus.data.providers import PROVIDERS
 from lazarus.journal import records
-from lazarus.providers.catalogue import Catalogue
+from lazarus.providers.prices import Catalogue
 
 Json = dict[str, Any]
 

@@ -3,34 +3,35 @@
 import os
 import re
 import time
+from contextlib import closing, suppress
 
 from lazarus.data.errors import ProviderError, UsageError
 from lazarus.data.messages import Request, Usage
+from lazarus.data.providers import ProviderFacts
 from lazarus.data.settings import Settings
 from lazarus.events import Notice, Progress
-from lazarus.providers import llama
 from lazarus.providers.base import Cancelled, DownloadNeededError, Emit, pause
-from lazarus.providers.endpoint import Endpoint
-from lazarus.providers.faults import Fault
-from lazarus.providers.loose import Json
+from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.http import HttpClient
+from lazarus.providers.lenient_json import Json
+from lazarus.providers.local import llama
 from lazarus.providers.remote import RemoteProvider
-from lazarus.providers.transport import Transport
+from lazarus.providers.urls import Url
 from lazarus.providers.wires.base import Object
 from lazarus.providers.wires.chat import ChatWire
 
-DEFAULT_MODEL = "unsloth/Qwen3.5-9B-GGUF:Q4_K_M"
 _REPOSITORY = re.compile(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?", re.ASCII)
 
 
 class LocalProvider(RemoteProvider):
     retries = 2
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, facts: ProviderFacts, settings: Settings) -> None:
         self._program = llama.find_program()
-        model, self._arguments = self._locate(settings.model or DEFAULT_MODEL, settings.allow_download)
+        model, self._arguments = self._locate(facts, settings)
         wire = _LlamaWire(model, f"local/{model}", settings.thinking_effort)
-        super().__init__("local", wire, Endpoint(False, "127.0.0.1", 0), settings.idle_timeout)
-        self._server: llama.Server | None = None
+        super().__init__(facts.name, wire, Url("http", "127.0.0.1", 0), settings.idle_timeout)
+        self._server: llama.LlamaServer | None = None
         self._headers: dict[str, str] = {}
         self._window: int | None = None
 
@@ -42,11 +43,9 @@ class LocalProvider(RemoteProvider):
                 Notice(f"llama-server ended with status {self._server.status}. Starting it again.", "warning")
             )
         self.close()
-        server = self._server = llama.Server(self._program, self._arguments)
+        server = self._server = llama.LlamaServer(self._program, self._arguments)
         self._headers = self.wire.headers(server.key)
-        self.transport = Transport(
-            Endpoint(False, "127.0.0.1", server.port, "/v1"), self.transport.idle_timeout
-        )
+        self.client = HttpClient(Url("http", "127.0.0.1", server.port, "/v1"), self.idle_timeout)
         try:
             properties = self._wait_for(server, emit, cancelled)
         except BaseException:
@@ -77,8 +76,9 @@ class LocalProvider(RemoteProvider):
             self._server.stop()
             self._server = None
 
-    def _locate(self, model: str, allow_download: bool) -> tuple[str, list[str]]:
-        """The model's lasting name, and the arguments that give it to the server."""
+    def _locate(self, facts: ProviderFacts, settings: Settings) -> tuple[str, list[str]]:
+        """The model's name as the session stores it, and the server's arguments that load it."""
+        model = settings.model or facts.default_model
         path = os.path.abspath(os.path.expanduser(model))
         if os.path.isfile(path):
             return path, ["--model", path]
@@ -89,30 +89,24 @@ class LocalProvider(RemoteProvider):
             )
         if llama.is_downloaded(self._program, model):
             return model, ["--hf-repo", model, "--offline"]
-        if not allow_download:
-            size = "about 6 GB" if model == DEFAULT_MODEL else "usually several GB"
-            raise DownloadNeededError(
-                f"The model {model} must be downloaded from Hugging Face ({size}). "
-                "Pass --allow-download to permit that."
-            )
+        if not settings.allow_download:
+            size = "about 6 GB" if model == facts.default_model else "usually several GB"
+            raise DownloadNeededError(f"The model {model} must be downloaded from Hugging Face ({size}).")
         return model, ["--hf-repo", model]
 
-    def _wait_for(self, server: llama.Server, emit: Emit, cancelled: Cancelled) -> Json:
+    def _wait_for(self, server: llama.LlamaServer, emit: Emit, cancelled: Cancelled) -> Json:
         """The server's properties, once it is ready. It begins to listen when any download is over."""
-        probe = Transport(Endpoint(False, "127.0.0.1", server.port), 5)
+        probe = HttpClient(Url("http", "127.0.0.1", server.port), 5)
         downloading = "--hf-repo" in self._arguments and "--offline" not in self._arguments
         started, shown = time.monotonic(), ""
         while server.status is None:
             try:
-                with probe.request("/props", self._headers, None, cancelled) as response:
-                    body = response.read(2**22)
-                if response.status != 503:
-                    return Json.parse(body)
+                with closing(probe), suppress(AttemptError):
+                    return Json.parse(probe.fetch("/props", self._headers, None, cancelled))
+            except ServerError as error:
+                if error.status != 503:  # It answers 503 while it loads the model.
+                    return Json()
                 downloading = False
-            except Fault:
-                pass
-            finally:
-                probe.close()
             if downloading:
                 progress = (
                     f"Downloading {self.model}: {llama.bytes_downloaded(self.model) / 1e9:.1f} GB so far"
@@ -120,11 +114,12 @@ class LocalProvider(RemoteProvider):
             else:
                 progress = f"Loading {os.path.basename(self.model)}: {time.monotonic() - started:.0f} s"
             if progress != shown:
-                emit(Progress(shown := progress))
+                emit(Progress(progress))
+                shown = progress
             pause(0.1, cancelled)
         raise ProviderError(
             f"llama-server could not load {self.model} (status {server.status}). "
-            f"Check the model, free memory, and that llama.cpp is recent. It said:\n{server.last_words()}",
+            f"Check the model, free memory, and that llama.cpp is recent. It said:\n{server.log_excerpt()}",
             "unavailable",
         )
 

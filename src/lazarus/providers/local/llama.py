@@ -1,4 +1,4 @@
-"""llama.cpp's server: its models on disk, and a process of it that ends when we do."""
+"""Finding llama.cpp's server and its downloaded models, and running it as a child process."""
 
 import contextlib
 import os
@@ -10,12 +10,10 @@ import tempfile
 from pathlib import Path
 
 from lazarus.data.errors import UsageError
-from lazarus.data.settings import KEY_VARIABLES
+from lazarus.data.providers import KEY_VARIABLES
 from lazarus.data.text import clip, plain
+from lazarus.data.watchdog import Watchdog
 
-# The watcher's read returns when our end of the pipe closes, as it does however we end. The shell then
-# becomes the server, so its exit status is the server's own.
-_WATCHED = 'exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" </dev/null 3<&-'
 # A model's full window can take more memory than its weights. The user's own value wins.
 _DEFAULTS = {"LLAMA_ARG_CTX_SIZE": "32768", "LLAMA_ARG_N_PARALLEL": "1"}
 
@@ -60,7 +58,7 @@ def bytes_downloaded(model: str) -> int:
         return 0
 
 
-class Server:
+class LlamaServer:
     """Listens on a free loopback port, and answers only to `key`: any web page can reach loopback."""
 
     def __init__(self, program: str, arguments: list[str]) -> None:
@@ -69,31 +67,34 @@ class Server:
             self.port: int = probe.getsockname()[1]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
         address = ["--host", "127.0.0.1", "--port", str(self.port)]
-        self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHED, "sh", program, *arguments, *address, "--jinja"],
-            stdin=subprocess.PIPE,
-            stdout=self._log,
-            stderr=subprocess.STDOUT,
-            env=_environment() | {"LLAMA_API_KEY": self.key},
-            start_new_session=True,  # Out of reach of the terminal's Ctrl-C.
-        )
+        try:
+            self._process = subprocess.Popen(
+                [program, *arguments, *address, "--jinja"],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=subprocess.STDOUT,
+                env=_environment() | {"LLAMA_API_KEY": self.key},
+                start_new_session=True,  # The terminal's Ctrl-C must not reach it.
+            )
+        except OSError as error:
+            self._log.close()
+            raise UsageError(f"Cannot run {program}: {error.strerror}. Install llama.cpp again.") from None
+        self._watchdog = Watchdog(self._process.pid)
 
     @property
     def status(self) -> int | None:
         return self._process.poll()
 
-    def last_words(self) -> str:
-        """The first complaints in the end of its log, or failing those the last lines."""
+    def log_excerpt(self) -> str:
+        """The first errors near the end of the server's log, or the last lines if there are none."""
         log = self._log.fileno()
         end = os.pread(log, 65536, max(0, os.fstat(log).st_size - 65536))
         lines = plain(end.decode(errors="replace")).splitlines()
-        complaints = [line for line in lines if re.search(r" E |error|failed", line)]
-        return clip("\n".join(complaints[:4] or lines[-4:]), 1000)
+        errors = [line for line in lines if re.search(r" E |error|failed", line)]
+        return clip("\n".join(errors[:4] or lines[-4:]), 1000)
 
     def stop(self) -> None:
-        assert self._process.stdin
-        self._process.stdin.close()
-        self._process.kill()
+        self._watchdog.kill_group()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self._log.close()

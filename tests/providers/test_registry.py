@@ -36,16 +36,19 @@ def test_the_first_provider_with_credentials_is_chosen(with_env, variables, chos
 
 
 def test_without_credentials_the_ways_to_a_model_are_listed():
-    with pytest.raises(NoCredentialsError, match=r"(?s)KIMI_API_KEY.*auth login.*--provider local"):
+    with pytest.raises(NoCredentialsError, match=r"(?s)KIMI_API_KEY.*auth login.*--provider local") as raised:
         connect(Settings())
-    with pytest.raises(NoCredentialsError, match="needs a key: set ANTHROPIC_API_KEY"):
+    assert raised.value.cause == ""
+    with pytest.raises(NoCredentialsError, match="needs a key: set ANTHROPIC_API_KEY") as raised:
         connect(Settings(provider="anthropic"))
+    assert raised.value.cause == "The provider anthropic needs a key: set ANTHROPIC_API_KEY."
 
 
 def test_a_compatible_server_needs_a_model_and_off_loopback_a_key(with_env):
     local = {"OPENAI_BASE_URL": "http://localhost:1/v1"}
-    with pytest.raises(UsageError, match="--model"):
+    with pytest.raises(UsageError, match="--model") as raised:
         with_env(local, provider="openai-legacy")
+    assert raised.value.kind == "no_model"
     assert with_env(local, provider="openai-legacy", model="m").model == "m"
     with pytest.raises(NoCredentialsError, match="OPENAI_API_KEY"):
         with_env({"OPENAI_BASE_URL": "http://127.0.0.1.test/v1"}, provider="openai-legacy", model="m")
@@ -78,6 +81,6 @@ from lazarus.providers import connect
 from lazarus.data.settings import Settings
 provider = connect(Settings())
 reply = provider.complete(Request("c", "", (), (UserMessage("Go."),)), lambda event: None, lambda: False)
-print(provider.cost(reply.usage) > 0, {"httpx2", "genai_prices", "truststore", "pydantic"} & set(sys.modules))
+print(provider.cost(reply.usage) > 0, {"httpx2", "genai_prices", "pydantic"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True set()\n"

@@ -8,9 +8,8 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 from lazarus.data.messages import Usage
-from lazarus.providers import catalogue
-from lazarus.providers.catalogue import Catalogue, Entry
-from lazarus.providers.pricing import look_up
+from lazarus.providers import prices
+from lazarus.providers.prices import Catalogue, Entry, look_up
 
 NOW = datetime(2026, 12, 1, 12, tzinfo=UTC)
 USAGE = Usage(1000, 5000, 300, 200)
@@ -34,7 +33,7 @@ def children(monkeypatch):
 
     def answer(command, **_):
         ran.append(command)
-        return catalogue.msgspec.json.encode(look_up(*command[-2:], datetime.now(UTC)))
+        return prices.msgspec.json.encode(look_up(*command[-2:], datetime.now(UTC)))
 
     monkeypatch.setattr(subprocess, "check_output", answer)
     return ran
@@ -88,7 +87,7 @@ def test_the_answer_is_cached_until_it_is_torn_outdated_or_expired(children, hom
     (file,) = (home / ".cache/lazarus/models-1").iterdir()
     file.write_bytes(file.read_bytes()[:20])
     assert (asked_so_far(), asked_so_far()) == (2, 2)
-    monkeypatch.setattr(catalogue, "_edition", lambda: "newer")
+    monkeypatch.setattr(prices, "_data_version", lambda: "newer")
     assert (asked_so_far(), asked_so_far()) == (3, 3)
     file.write_text(file.read_text().replace('"until":null', '"until":1'))
     assert (asked_so_far(), asked_so_far()) == (4, 4)
@@ -100,6 +99,6 @@ def test_a_cache_that_cannot_be_written_costs_only_time(children, home):
 
 
 def test_a_child_that_fails_means_unknown_and_is_not_remembered(home, monkeypatch):
-    monkeypatch.setattr(catalogue.sys, "executable", "/usr/bin/false")
+    monkeypatch.setattr(prices.sys, "executable", "/usr/bin/false")
     assert Catalogue("moonshotai", "kimi-k3").entry() == Entry()
     assert not (home / ".cache").exists()

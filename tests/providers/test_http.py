@@ -17,8 +17,8 @@ import pytest
 
 from lazarus.data.errors import InterruptError, ProviderError, UsageError
 from lazarus.data.messages import Image
-from lazarus.providers import remote
-from lazarus.providers.endpoint import Endpoint
+from lazarus.providers import remote, retry
+from lazarus.providers.urls import Url, proxy_for
 from lazarus.providers.wires import base
 from tests.support.driving import eventually
 from tests.support.model_server import KEY, ModelServer, fail, say, stall
@@ -116,7 +116,7 @@ def test_an_interrupt_hangs_up_on_a_server_that_has_not_answered(open_chat, list
 def test_the_advised_wait_is_kept_to_and_can_be_interrupted(
     model, chat, monkeypatch, headers, body, low, high
 ):
-    monkeypatch.setattr(remote, "FIRST_DELAY", 20)
+    monkeypatch.setattr(retry, "FIRST_DELAY", 20)
     if headers.get("Retry-After") == "a date":
         headers = {"Retry-After": formatdate(time.time() + 110, usegmt=True)}
     model.script(Raw([json.dumps(body).encode()], 429, headers))
@@ -129,12 +129,12 @@ def test_the_advised_wait_is_kept_to_and_can_be_interrupted(
 def test_an_outage_is_waited_out_for_ten_minutes_however_short_the_advised_wait(
     model, chat, monkeypatch, advice
 ):
-    monkeypatch.setattr(remote, "FIRST_DELAY", 0.5)
-    monkeypatch.setattr(remote, "pause", lambda *_: None)
+    monkeypatch.setattr(retry, "FIRST_DELAY", 0.5)
+    monkeypatch.setattr(retry, "pause", lambda *_: None)
     model.default = fail("rate_limit", retry_after=advice)
     with pytest.raises(ProviderError):
         chat.ask()
-    assert 600 < sum(retry.delay for retry in chat.retries) < 900
+    assert 600 < sum(each.delay for each in chat.retries) < 900
 
 
 @pytest.mark.parametrize("ending", [b"", event({"error": {"message": "Overloaded"}})], ids=["cut", "error"])
@@ -193,7 +193,7 @@ def test_an_endless_stream_is_given_up(model, chat, monkeypatch, chunk, message)
 
 
 def test_a_stream_of_nothing_but_keep_alives_is_retried(model, chat, monkeypatch):
-    monkeypatch.setattr(remote, "_PATIENCE", 0)
+    monkeypatch.setattr(remote, "_KEEP_ALIVE_TIMEOUTS", 0)
     model.script(Raw(itertools.repeat(b": ping\n\n")), say("Hello."))
     assert chat.ask().text == "Hello."
     assert "without replying" in chat.retries[0].reason
@@ -265,20 +265,30 @@ def test_a_private_ca_is_refused_until_it_is_named(open_chat, secure, tmp_path):
     assert not chat.retries
 
 
-def test_https_is_tunnelled_through_a_proxy(open_chat, secure, listener, tmp_path):
+def relay(near, port):
+    with socket.create_connection(("127.0.0.1", port)) as far, contextlib.suppress(OSError):
+        while data := (source := select.select([near, far], [], [])[0][0]).recv(65536):
+            (far if source is near else near).sendall(data)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_https_is_tunnelled_through_a_proxy(open_chat, secure, listener, tmp_path, scheme):
     asked = []
 
     def tunnel():
-        with listener.accept()[0] as near, socket.create_connection(("127.0.0.1", secure.port)) as far:
+        near = listener.accept()[0]
+        if scheme == "https":
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(tmp_path / "ca.pem", tmp_path / "key.pem")
+            near = context.wrap_socket(near, server_side=True)
+        with near:
             with near.makefile("rb") as head:
                 asked.extend(iter(head.readline, b"\r\n"))
             near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            with contextlib.suppress(OSError):
-                while data := (source := select.select([near, far], [], [])[0][0]).recv(65536):
-                    (far if source is near else near).sendall(data)
+            relay(near, secure.port)
 
     in_background(tunnel)
-    proxy = {"HTTPS_PROXY": f"http://me:p%40ss@127.0.0.1:{listener.getsockname()[1]}"}
+    proxy = {"HTTPS_PROXY": f"{scheme}://me:p%40ss@127.0.0.1:{listener.getsockname()[1]}"}
     trust = {"SSL_CERT_FILE": str(tmp_path / "ca.pem")}
     assert open_chat("kimi", env=at(443, "https", "model.test") | proxy | trust).ask().text == "Hello."
     assert asked[0].startswith(b"CONNECT model.test:443 ")
@@ -286,6 +296,103 @@ def test_https_is_tunnelled_through_a_proxy(open_chat, secure, listener, tmp_pat
     assert KEY not in str(asked)
     assert secure.requests[0].headers["host"] == "model.test"
     assert "proxy-authorization" not in secure.requests[0].headers
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h"])
+def test_a_socks_proxy_gets_the_login_and_the_unresolved_name(open_chat, secure, listener, tmp_path, scheme):
+    asked = []
+
+    def tunnel():
+        with listener.accept()[0] as near:
+            for answer in (b"\5\2", b"\1\0", b"\5\0\0\1" + bytes(6)):
+                asked.append(near.recv(512))
+                near.sendall(answer)
+            relay(near, secure.port)
+
+    in_background(tunnel)
+    proxy = {"ALL_PROXY": f"{scheme}://me:p%40ss@127.0.0.1:{listener.getsockname()[1]}"}
+    trust = {"SSL_CERT_FILE": str(tmp_path / "ca.pem")}
+    assert open_chat("kimi", env=at(443, "https", "model.test") | proxy | trust).ask().text == "Hello."
+    assert asked[1:] == [b"\1\2me\4p@ss", b"\5\1\0\3\x0amodel.test" + (443).to_bytes(2)]
+
+
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
+def test_an_interrupt_hangs_up_on_a_proxy_that_has_not_answered(open_chat, listener, scheme):
+    proxy = {"HTTPS_PROXY": f"{scheme}://127.0.0.1:{listener.getsockname()[1]}"}
+    chat = open_chat("kimi", env=at(443, "https", "model.test") | proxy)
+    with listener.dup() as same, contextlib.ExitStack() as stack:
+        accepted = []
+        in_background(lambda: accepted.append(stack.enter_context(same.accept()[0])))
+        with pytest.raises(InterruptError):
+            chat.ask(cancelled=lambda: bool(select.select(accepted, [], [], 0)[0]))
+        read_to_the_end(accepted[0])
+
+
+def test_an_interrupt_ends_an_upload_that_the_server_does_not_read(open_chat, listener):
+    chat = open_chat("kimi", env=at(listener.getsockname()[1]))
+    with contextlib.ExitStack() as stack:
+        accepted = []
+        in_background(lambda: accepted.append(stack.enter_context(listener.accept()[0])))
+        with pytest.raises(InterruptError):
+            chat.ask(
+                images=(Image(bytes(24_000_000)),),
+                cancelled=lambda: bool(select.select(accepted, [], [], 0)[0]),
+            )
+        assert 0 < read_to_the_end(accepted[0]) < 24_000_000
+
+
+def read_to_the_end(connection):
+    """Counts the bytes that come before the other side hangs up, and fails if it never does."""
+    connection.settimeout(60)
+    return sum(map(len, iter(lambda: connection.recv(65536), b"")))
+
+
+def test_a_proxy_that_refuses_the_tunnel_is_named_with_its_reason(open_chat, listener):
+    def refuse():
+        for _ in range(3):
+            with listener.accept()[0] as near:
+                near.recv(4096)
+                near.sendall(b"HTTP/1.1 407 Login Needed\r\nContent-Length: 0\r\n\r\n")
+
+    in_background(refuse)
+    proxy = {"HTTPS_PROXY": f"http://127.0.0.1:{listener.getsockname()[1]}"}
+    with pytest.raises(ProviderError, match=r"through the proxy 127.0.0.1:\d+ failed.*407 Login Needed"):
+        open_chat("kimi", env=at(443, "https", "model.test") | proxy).ask()
+
+
+def test_connections_have_tcp_keep_alive(model, chat, monkeypatch):
+    opened, connect = [], socket.create_connection
+    monkeypatch.setattr(
+        socket, "create_connection", lambda *a, **k: opened.append(connect(*a, **k)) or opened[-1]
+    )
+    model.script(say("Hello."))
+    chat.ask()
+    assert opened[0].getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "error", "kind", "transient", "wait"),
+    [
+        (503, {}, {"message": "Down."}, "unavailable", True, None),
+        (429, {"Retry-After": "3600"}, {"message": "Slow down."}, "unavailable", True, 3600),
+        (429, {"Retry-After": "7200"}, {"message": "Tokens per day (TPD) reached."}, "quota", True, 7200),
+        (429, {"Retry-After": "20"}, {"code": "insufficient_quota"}, "quota", False, None),
+        (401, {}, {"message": "Wrong key."}, "auth", False, None),
+        (404, {}, {"message": "No such model."}, "unavailable", False, None),
+    ],
+)
+def test_a_failure_says_whether_waiting_could_help_and_until_when(
+    model, chat, status, headers, error, kind, transient, wait
+):
+    model.default = Raw([json.dumps({"error": error}).encode()], status, headers)
+    started = time.time()
+    with pytest.raises(ProviderError) as raised:
+        chat.ask()
+    assert (raised.value.kind, raised.value.transient) == (kind, transient)
+    if wait is None:
+        assert raised.value.retry_at is None
+    else:
+        assert started <= raised.value.retry_at - wait <= time.time()
 
 
 def test_plain_http_goes_to_a_proxy_with_the_whole_url(model, open_chat):
@@ -308,10 +415,10 @@ def test_plain_http_goes_to_a_proxy_with_the_whole_url(model, open_chat):
 def test_no_proxy_and_loopback_are_exempt_from_the_proxy(monkeypatch, url, exempt, proxied):
     monkeypatch.setenv("ALL_PROXY", "http://proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", exempt)
-    assert Endpoint.parse(url).proxy() == (Endpoint(False, "proxy.test", 3128) if proxied else None)
+    assert proxy_for(Url.parse(url)) == (Url("http", "proxy.test", 3128) if proxied else None)
 
 
 def test_a_kind_of_proxy_that_cannot_be_used_is_refused_and_not_passed_by(monkeypatch):
-    monkeypatch.setenv("ALL_PROXY", "socks5://proxy.test")
+    monkeypatch.setenv("ALL_PROXY", "socks4://proxy.test")
     with pytest.raises(UsageError, match="ALL_PROXY"):
-        Endpoint.parse("https://model.test").proxy()
+        proxy_for(Url.parse("https://model.test"))

@@ -3,16 +3,17 @@
 import re
 import time
 
-from lazarus.data.errors import Failure
+from lazarus.data.errors import Failure, ProviderError
 from lazarus.data.masking import mask
 from lazarus.data.text import plain
-from lazarus.providers.loose import Json
+from lazarus.providers.lenient_json import Json
 
 
-class Fault(Exception):
-    """A failed attempt. The message is a clause, fit to show. `wait` is the server's advice, in seconds.
+class AttemptError(Exception):
+    """One attempt failed. The message is a clause that is safe to show.
 
-    A `costly` attempt used up tokens or minutes, so it is retried fewer times.
+    A `transient` failure may pass with time, and `wait` is the server's advice, in seconds.
+    A `costly` attempt used up tokens or minutes, so it is retried at once, but fewer times.
     """
 
     def __init__(
@@ -20,21 +21,31 @@ class Fault(Exception):
         message: str,
         kind: Failure = "unavailable",
         *,
-        retry: bool = False,
+        transient: bool = False,
         costly: bool = False,
         wait: float | None = None,
         window: int | None = None,
+        status: int | None = None,
     ) -> None:
         super().__init__(message)
         self.kind: Failure = kind
-        self.retry = retry or costly
+        self.transient = transient
         self.costly = costly
+        self.retry = costly or (transient and kind != "quota")  # A quota takes hours to come back.
         self.wait = 0.0 if costly else wait
         self.window = window
+        self.status = status
+        self.attempts = 1
+
+    def as_provider_error(self, message: str) -> ProviderError:
+        retry_at = time.time() + self.wait if self.transient and self.wait else None
+        return ProviderError(
+            message, self.kind, window=self.window, transient=self.transient, retry_at=retry_at
+        )
 
 
 class ServerError(Exception):
-    """An error in the server's own words, not yet judged. `status` is 200 for one inside a stream."""
+    """An error in the server's own words, not yet classified. `status` is 200 for one inside a stream."""
 
     def __init__(self, body: Json, status: int = 200, text: str = "") -> None:
         super().__init__(status)
@@ -42,8 +53,7 @@ class ServerError(Exception):
         self.status = status
         self.text = text
         self.headers: dict[str, str] = {}
-        """Of the response, with names in lower case."""
-        self.costly = False
+        """The response's headers, with names in lower case."""
 
     @property
     def error(self) -> Json:
@@ -57,7 +67,7 @@ class ServerError(Exception):
         return f"{said} {error['metadata']['raw'].text}".strip() or self.text or error.source
 
 
-# Compiled at the first error, not at start-up.
+# These patterns are left as strings, so that they are compiled at the first error and not at start-up.
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|context_window_exceeded|maximum context length"
     r"|exceeds? (the )?(available |model's |maximum )?context|prompt is too long|input is too long"
@@ -70,42 +80,53 @@ _WINDOW = (
     r"|tokens allowed \(?)(\d{3,9})\b"
 )
 _PER_MINUTE = r"request too large for.{0,200}\(tpm\): limit (\d{3,9})\b"
-_QUOTA = (
-    r"insufficient_quota|exceeded_current_quota|credit.balance|spend_limit|usage_limit_exceeded|billing_error"
-    r'|specified (workspace )?api usage limits|insufficient balance|"quotaid": "[^"]*perday|\btpd\b'
+# These allowances renew by themselves, whereas spent credit needs a payment.
+_PERIODIC_QUOTA = (
+    r'usage_limit_exceeded|specified (workspace )?api usage limits|"quotaid": "[^"]*perday|\btpd\b'
+)
+_SPENT_CREDIT = (
+    r"insufficient_quota|exceeded_current_quota|credit.balance|spend_limit|billing_error|insufficient balance"
 )
 _AUTH = r"authentication_error|permission_error|invalid_api_key|api_key_invalid"
 _INVALID = r"invalid_|content_filter|_policy|image_|_image|request_too_large"
 
 
-def classify(error: ServerError) -> Fault:
-    """Judge an error from any provider. The body comes first, since spent quota is a 429 too."""
+def classify(error: ServerError) -> AttemptError:
+    """Classify an error from any provider. The body outranks the status, since spent quota is a 429 too."""
     status = error.status if error.status != 200 else error.error["code"].count or 200
     said = (error.body.source or error.text)[:20_000].lower()
-    message = _shown(error)
+    message = safe_message(error)
+    if error.status != 200:
+        message = f"HTTP {error.status}: {message}".removesuffix(": ")
+    message = message or "the server reported an error"
     if status != 429 and re.search(_OVERFLOW, said):
         window = re.search(_WINDOW, said)
-        return Fault(message, "overflow", window=int(window[1]) if window else None)
+        return AttemptError(message, "overflow", window=int(window[1]) if window else None)
     if allowance := re.search(_PER_MINUTE, said):  # No wait helps a request that is over the limit by itself.
-        return Fault(message, "overflow", window=int(allowance[1]))
-    if status == 402 or re.search(_QUOTA, said):
-        return Fault(message, "quota")
+        return AttemptError(message, "overflow", window=int(allowance[1]))
+    if re.search(_PERIODIC_QUOTA, said):
+        return AttemptError(message, "quota", transient=True, wait=advised_wait(error))
+    if status == 402 or re.search(_SPENT_CREDIT, said):
+        return AttemptError(message, "quota")
     if status in (401, 403) or re.search(_AUTH, said):
-        return Fault(message, "auth")
+        return AttemptError(message, "auth")
     labels = f"{error.error['type'].text} {error.error['code'].text}"
     if status in (400, 413, 415, 422) or (status == 200 and re.search(_INVALID, labels)):
-        return Fault(message, "rejected")
+        return AttemptError(message, "rejected")
     if "image input" in said:  # A 500 from llama.cpp and Ollama, and a 404 from OpenRouter.
-        return Fault(message, "rejected")
+        return AttemptError(message, "rejected")
     if re.search(r"pars(e|ing) tool call", said):  # Those two servers' 500 for a malformed call.
-        return Fault(message, costly=True)
-    passing = status in (200, 408, 409, 429) or status >= 500
-    retry = {"true": True, "false": False}.get(error.headers.get("x-should-retry", ""), passing)
-    return Fault(message, retry=retry, wait=advised_wait(error))
+        return AttemptError(message, costly=True)
+    transient = status in (200, 408, 409, 429) or status >= 500
+    if error.headers.get("x-should-retry") in ("true", "false"):
+        transient = error.headers["x-should-retry"] == "true"
+    return AttemptError(message, transient=transient, wait=advised_wait(error))
 
 
 def advised_wait(error: ServerError) -> float | None:
-    """Seconds, by `retry-after-ms`, `Retry-After` or Gemini's `retryDelay`."""
+    """Seconds, by a ChatGPT plan's `resets_at`, `retry-after-ms`, `Retry-After` or Gemini's `retryDelay`."""
+    if resets_at := error.error["resets_at"].count:
+        return max(0.0, resets_at - time.time())
     after = error.headers.get("retry-after", "")
     delays = [detail["retryDelay"].text.removesuffix("s") for detail in error.error["details"].items]
     delays = [delay for delay in delays if delay != "0"]  # It is rounded down, so 0 does not mean now.
@@ -121,13 +142,11 @@ def advised_wait(error: ServerError) -> float | None:
         return None
 
 
-def _shown(error: ServerError) -> str:
+def safe_message(error: ServerError) -> str:
+    """The server's message on one short line, without markup or secrets."""
     said = error.message[:20_000]
     if said.lstrip().startswith("<"):
         said = re.sub(r"<[^<>]*>", " ", said)
     # Masked before it is clipped, or the cut could leave half a key.
     said = " ".join(mask(plain(said)).split())
-    said = said if len(said) <= 400 else f"{said[:400]}..."
-    if error.status == 200:
-        return said or "the server reported an error"
-    return f"HTTP {error.status}: {said}" if said else f"HTTP {error.status}"
+    return said if len(said) <= 400 else f"{said[:400]}..."

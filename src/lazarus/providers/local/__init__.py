@@ -1,0 +1,1 @@
+"""The `local` provider: a model on this machine, served by llama.cpp."""
