@@ -90,13 +90,13 @@ class Jobs:
         report = self._machine.read(job, limit)
         self._note(results.cell(report), report)
 
-    def run_check(self, command: str, limit: int) -> Report:
+    def run_check(self, command: str, limit: int, timeout: float = 3600) -> Report:
         """Run a command that judges the work. If a cell asked for it, it is shown as part of that call."""
         is_own_call = not self._session.state.ledger.open_call
         if is_own_call:
             self._session.record(records.Call("check", command))
         self._session.sync()
-        job = self._machine.start_command(command, self._session.header.cwd)
+        job = self._machine.start_command(command, self._session.header.cwd, timeout)
         self.watch(job)
         self._machine.wait(job, 60)  # A command that was cancelled is killed within moments.
         report = self._machine.read(job, limit)

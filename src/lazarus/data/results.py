@@ -81,6 +81,8 @@ class Report(Struct, frozen=True, omit_defaults=True):
     edits: tuple[Edit, ...] = ()
     images: tuple[Image, ...] = ()
     """Empty in events and in the journal, where the message for the model holds them."""
+    last_line: str = ""
+    """For a check: the last line of its stdout that is not blank, cut to 200 characters."""
 
     @property
     def is_error(self) -> bool:

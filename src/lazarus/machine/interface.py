@@ -119,7 +119,7 @@ class Machine(Protocol):
         """Start a cell, and return its job's id. No other cell may be running."""
         ...
 
-    def start_command(self, command: str, cwd: str) -> int:
+    def start_command(self, command: str, cwd: str, timeout: float = 3600) -> int:
         """Start a shell command outside the interpreter, where no cell can change how it is run."""
         ...
 

@@ -102,10 +102,10 @@ class LocalMachine:
         self._send(job, snapshots, action="cell", code=code)
         return number
 
-    def start_command(self, command: str, cwd: str) -> int:
+    def start_command(self, command: str, cwd: str, timeout: float = 3600) -> int:
         from lazarus.machine.interpreter.check import start_check
 
-        self._command = start_check(self._launcher, command, Path(cwd), self._files.new_log("check"))
+        self._command = start_check(self._launcher, command, Path(cwd), self._files.new_log("check"), timeout)
         return self._command.id
 
     def wait(self, job: int, seconds: float) -> JobProgress:

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 BASH = shutil.which("bash") or "/bin/bash"
+TIMED_OUT = 124
+"""The status of a command that was ended at its timeout, as with the `timeout` program."""
 chosen_venv: Path | None = None
 """In a worker, the environment that `--python` named."""
 

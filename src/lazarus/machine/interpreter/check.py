@@ -1,34 +1,83 @@
 """Running the user's check command. The host does it, so no cell can tamper with how it is run."""
 
-import contextlib
-import subprocess
+import os
+import select
 import threading
 from pathlib import Path
 
-from lazarus.machine.interpreter.jobs import Job
+from lazarus.data.masking import mask
+from lazarus.data.results import CommandResult
+from lazarus.data.text import plain
+from lazarus.machine.interpreter.jobs import Effects, Job
 from lazarus.machine.interpreter.launch import Launcher
 from lazarus.machine.interpreter.logs import Log
 from lazarus.machine.interpreter.processes import ProcessSession
-from lazarus.worker.environment import describe_exit
+from lazarus.worker.environment import TIMED_OUT, describe_exit, keep_copying
 
-TIMEOUT = 3600
+_CHUNK = 1 << 16
+_LONGEST_LINE = 200
 
 
-def start_check(launcher: Launcher, command: str, cwd: Path, log: Log) -> Job:
-    job = Job(0, command, log, TIMEOUT)
-    with open(log.sink, "wb", 0):
-        processes = launcher.shell(command, cwd, log.sink)
-    threading.Thread(target=_supervise, args=(job, processes), name="check", daemon=True).start()
+def start_check(launcher: Launcher, command: str, cwd: Path, log: Log, timeout: float) -> Job:
+    job = Job(0, command, log, timeout)
+    streams = _Streams(log.sink)
+    try:
+        with open(streams.stdout, "wb", 0), open(streams.stderr, "wb", 0):
+            processes = launcher.shell(command, cwd, streams.stdout, streams.stderr)
+    except BaseException:
+        streams.close()
+        raise
+    threading.Thread(target=_supervise, args=(job, command, processes, streams), daemon=True).start()
     return job
 
 
-def _supervise(job: Job, processes: ProcessSession) -> None:
-    status = None
-    while status is None and not job.reason_to_stop():
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            status = processes.leader.wait(0.05)
+def _supervise(job: Job, command: str, processes: ProcessSession, streams: "_Streams") -> None:
+    while processes.leader.poll() is None and not job.reason_to_stop():
+        streams.copy(0.02)
+    stop = job.reason_to_stop() if processes.leader.returncode is None else None
     processes.end()
-    if status is None:
-        job.finish(*(job.reason_to_stop() or ("cancelled", "")))
-    else:
-        job.finish("failed" if status else "done", describe_exit(status))
+    streams.close()
+    timed_out = stop is not None and stop[0] == "timed out"
+    status = TIMED_OUT if timed_out else processes.leader.returncode
+    job.effects = Effects((CommandResult(command[:_LONGEST_LINE], status, timed_out),))
+    job.last_line = streams.last_line()
+    job.finish(*(stop or ("failed" if status else "done", describe_exit(status))))
+
+
+class _Streams:
+    """Copies a command's stdout and stderr to one log, and remembers how stdout ended."""
+
+    def __init__(self, log: int) -> None:
+        self._log = open(log, "wb")  # noqa: SIM115
+        (self._from_stdout, self.stdout), (self._from_stderr, self.stderr) = os.pipe(), os.pipe()
+        self._end_of_stdout = b""
+        self._open = {self._from_stdout, self._from_stderr}
+        self._poller = select.poll()
+        self._poller.register(self._from_stdout, select.POLLIN)
+        self._poller.register(self._from_stderr, select.POLLIN)
+
+    def copy(self, seconds: float) -> None:
+        for source, _ in self._poller.poll(seconds * 1000):
+            if not (chunk := os.read(source, _CHUNK)):
+                self._poller.unregister(source)
+                self._open.remove(source)
+            self._log.write(chunk)
+            self._log.flush()
+            if source == self._from_stdout:
+                text = self._end_of_stdout + chunk
+                words = text.rstrip()  # However many blank lines follow, the last words are kept.
+                self._end_of_stdout = words[-_CHUNK:] + text[len(words) :][-_CHUNK:]
+
+    def last_line(self) -> str:
+        text = plain(self._end_of_stdout.decode(errors="replace")).strip()
+        line = mask(text.rpartition("\n")[2].strip())
+        return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
+
+    def close(self) -> None:
+        for _ in range(16):  # Read one pipeful at most, since a detached child could write for ever.
+            self.copy(0)
+        for source in self._open:
+            keep_copying(source, self._log.fileno())
+        os.close(self._from_stdout)
+        os.close(self._from_stderr)
+        self._log.close()

@@ -20,7 +20,7 @@ _LATE_REPORTS = 3
 """How often late output is reported. A server that was started with `&` would otherwise add to every step."""
 
 
-class _Effects(msgspec.Struct):
+class Effects(msgspec.Struct):
     commands: tuple[CommandResult, ...] = ()
     edits: tuple[Edit, ...] = ()
 
@@ -32,6 +32,7 @@ class Job:
         self.log = log
         self.state: JobState = "running"
         self.detail = ""
+        self.last_line = ""
         self.images: list[Image] = []
         self.finished = threading.Event()
         self._end_reported = False
@@ -46,7 +47,7 @@ class Job:
         self._read = 0
         self._shown = 0
         self._late_reports = 0
-        self._effects = _Effects()
+        self.effects = Effects()
         log.supervised = True
 
     @property
@@ -100,7 +101,7 @@ class Job:
     def keep_effects(self, done: Message) -> None:
         """Note the commands and edits in the worker's `done` message, which a cell could have garbled."""
         with contextlib.suppress(msgspec.ValidationError):
-            self._effects = msgspec.convert(done, _Effects)
+            self.effects = msgspec.convert(done, Effects)
 
     def summary(self) -> Report:
         ended = self.finished.is_set()
@@ -112,6 +113,7 @@ class Job:
             stopping=self._stop is not None and not ended,
             title=self.title,
             late=self._end_reported,
+            last_line=self.last_line,
         )
 
     def read(self, limit: int) -> Report:
@@ -134,7 +136,7 @@ class Job:
             return report
         self._end_reported = True
         images, self.images = tuple(self.images), []
-        return replace(report, commands=self._effects.commands, edits=self._effects.edits, images=images)
+        return replace(report, commands=self.effects.commands, edits=self.effects.edits, images=images)
 
     def reread(self, start: int, limit: int) -> Report:
         summary, size = self.summary(), self.log.size

@@ -62,11 +62,11 @@ class Launcher:
         # The task is not among the arguments, so that a cell's `pkill -f` cannot match it here.
         boot = [str(_BOOT), str(control), str(calls)]
         command = self._python.command(boot) if self._python else [sys.executable, "-P", *boot]
-        return self._start(command, self.root, self._base_environment(), output, (control, calls))
+        return self._start(command, self.root, self._base_environment(), output, output, (control, calls))
 
-    def shell(self, command: str, cwd: Path, output: int) -> ProcessSession:
+    def shell(self, command: str, cwd: Path, output: int, errors: int) -> ProcessSession:
         environment = for_commands(self._base_environment(), self.root, cwd)
-        return self._start([BASH, "-c", command], cwd, environment, output)
+        return self._start([BASH, "-c", command], cwd, environment, output, errors)
 
     def before_job(self, pid: int) -> None:
         """Bring the sandbox of the worker `pid` up to date. If this raises, the worker must be ended."""
@@ -107,13 +107,21 @@ class Launcher:
         return environment | _NON_INTERACTIVE
 
     def _start(
-        self, command: list[str], cwd: Path, environment: dict[str, str], output: int, fds: Sequence[int] = ()
+        self,
+        command: list[str],
+        cwd: Path,
+        environment: dict[str, str],
+        output: int,
+        errors: int,
+        fds: Sequence[int] = (),
     ) -> ProcessSession:
         if self._python:
             environment = self._python.activated(environment)
         try:
             if self._sandbox:
                 command, cwd = self._sandbox.wrap(command, cwd), Path("/")
-            return ProcessSession(command, cwd=str(cwd), env=environment, output=output, fds=fds)
+            return ProcessSession(
+                command, cwd=str(cwd), env=environment, output=output, errors=errors, fds=fds
+            )
         except OSError as error:
             raise LazarusError(f"Cannot start {command[0]} in {cwd}: {error.strerror}.") from None

@@ -21,6 +21,7 @@ class ProcessSession:
         cwd: str,
         env: Mapping[str, str],
         output: int,
+        errors: int | None = None,
         fds: Sequence[int] = (),
     ) -> None:
         from lazarus.data.watchdog import Watchdog  # Not at the top: the script may not find the package.
@@ -31,7 +32,7 @@ class ProcessSession:
             env=env,
             stdin=subprocess.DEVNULL,
             stdout=output,
-            stderr=output,
+            stderr=output if errors is None else errors,
             pass_fds=fds,
             start_new_session=True,
         )

@@ -15,10 +15,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import host, report, streams
-from ..environment import BASH, describe_exit, for_commands, keep_copying
+from ..environment import BASH, TIMED_OUT, describe_exit, for_commands, keep_copying
 from ..protocol import readable
 
-TIMED_OUT = 124
 _KEPT = 32 << 20
 _LONGEST_ARGUMENT = 100_000
 _ONLY_CHANGES_THE_SHELL = re.compile(r"\s*(cd|export|source)\s[^;&|\n]*")
