@@ -53,7 +53,7 @@ def _open(options: dict[str, Any]) -> Agent:
     try:
         return open_agent(**options)
     except DownloadNeededError as error:
-        if not confirm(f"{plain(str(error))} Download it?"):
+        if not confirm(plain(error.question)):
             raise
     options["allow_download"] = True
     return open_agent(**options)

@@ -37,7 +37,7 @@ def switch(conversation: Conversation, chosen: dict[str, Any]) -> None:
     try:
         agent.switch(**chosen)
     except DownloadNeededError as error:
-        if conversation.confirm(f"{error} Download it?"):
+        if conversation.confirm(error.question):
             agent.switch(**chosen, allow_download=True)
     except NoCredentialsError:
         if chosen.get("provider") not in first_run.KEYED:
