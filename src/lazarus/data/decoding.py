@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-_UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_USUAL_NAMES = {"cp1252": "Windows-1252", "cp932": "Shift-JIS", "cp949": "EUC-KR", "gb18030": "GBK"}
 _ESCAPES_AS_WINDOWS_1252 = {0xDC00 + n: bytes([n]).decode("cp1252", "replace") for n in range(128, 256)}
 
 
@@ -16,8 +16,8 @@ class Decoded(Struct, frozen=True):
     """With LF line ends and no byte order mark."""
     cut: bool
     """Whether the file goes on past the limit."""
-    guessed: bool
-    """Whether some bytes were not Unicode, and were taken for Windows-1252."""
+    guessed: str
+    """If some bytes were not Unicode, the name of the encoding that they were taken for."""
 
 
 class UnreadableError(Exception):
@@ -41,33 +41,50 @@ def read(path: Path, limit: int) -> Decoded:
 
 def decode(data: bytes, *, cut: bool = False) -> Decoded:
     encoding = encoding_of(data)
-    decoder = codecs.getincrementaldecoder(encoding)("surrogateescape" if encoding == "utf-8" else "replace")
-    escaped = decoder.decode(data, final=not cut)
-    # Byte by byte, so that one pasted legacy character doesn't garble a file that is otherwise UTF-8.
-    whole = escaped.translate(_ESCAPES_AS_WINDOWS_1252)
-    text = whole.replace("\ufeff", "").rstrip("\0\x1a")
+    if encoding in ("utf-8", "cp1252"):
+        # Byte by byte, so that one pasted legacy character doesn't garble a file that is otherwise UTF-8.
+        escaped = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(data, final=not cut)
+        text = escaped.translate(_ESCAPES_AS_WINDOWS_1252)
+        encoding = "utf-8" if text == escaped else "cp1252"
+    else:
+        text = codecs.getincrementaldecoder(encoding)("replace").decode(data, final=not cut)
+    text = text.replace("\ufeff", "").rstrip("\0\x1a")
     if "\0" in text:
         raise UnreadableError("it holds NUL bytes, so it is not text")
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    return Decoded(text, cut, guessed=whole != escaped)
+    return Decoded(
+        text, cut, guessed="" if encoding.startswith("utf") else _USUAL_NAMES.get(encoding, encoding)
+    )
 
 
 def encoding_of(data: bytes) -> str:
-    """Which form of Unicode `data` is in. Legacy encodings are not guessed: a short file gives no clue."""
+    """The name of a codec for `data`. It names the byte order, so the text can be written back as it was."""
+    body = data.rstrip(b"\0")  # Trailing NULs are padding.
+    if 0 not in body and _is_mostly_utf_8(body):
+        return "utf-8"
     import chardet
 
-    # Trailing NULs are padding. A window that ends before the data may end in the middle of a character.
-    window = max(1, min(len(data.rstrip(b"\0")), 1020))
+    # The extra byte tells chardet that what it sees may end in the middle of a character.
     found = chardet.detect(
         data + b"\0",
-        max_bytes=window,
-        include_encodings=_UNICODE,
-        no_match_encoding="utf-8",
+        max_bytes=min(len(body), 200_000),
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=["utf-8", "utf-8-sig"],
+        prefer_superset=True,
         compat_names=False,
     )
     encoding = found["encoding"] or "utf-8"
-    if encoding in ("utf-16", "utf-32"):  # With the byte order named, the text can be written back as it was.
-        encoding += "-le" if data.startswith(codecs.BOM_LE) else "-be"
-    elif encoding in ("utf-16-le", "utf-16-be"):  # chardet can swap these two, but the NULs show which.
-        encoding = "utf-16-le" if data[1:window:2].count(0) > data[0:window:2].count(0) else "utf-16-be"
+    if encoding in ("utf-16", "utf-32"):
+        return encoding + ("-le" if data.startswith(codecs.BOM_LE) else "-be")
+    if encoding.startswith("utf-16"):  # chardet can swap the two byte orders, but the NULs show which it is.
+        return "utf-16-le" if body[1::2].count(0) > body[::2].count(0) else "utf-16-be"
+    # A few accents do not tell one single-byte encoding from another, so take the most common.
+    if found["confidence"] < 0.2 and len(body.decode(encoding, "replace")) == len(body):
+        return "cp1252"
     return encoding
+
+
+def _is_mostly_utf_8(data: bytes) -> bool:
+    """Whether there are no more stray bytes than characters that only UTF-8 explains."""
+    text = data.decode("utf-8", "ignore")
+    return len(data) - len(text.encode()) <= len(text) - len(text.encode("ascii", "ignore"))

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from lazarus.data import decoding
 
 
-def encoding_of(start: str) -> str:
-    """The form of Unicode of a file, given its first bytes in base64."""
-    return decoding.encoding_of(base64.b64decode(start))
+def encoding_of(sample: str) -> str:
+    """The encoding of a file, given a sample of its bytes in base64."""
+    return decoding.encoding_of(base64.b64decode(sample))
 
 
 SERVICES: dict[str, Callable[..., object]] = {"encoding_of": encoding_of}

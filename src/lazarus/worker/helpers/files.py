@@ -68,7 +68,7 @@ def _wide_encoding(data: bytes, old: str) -> str | None:
     # They have a NUL or a BOM. Other files don't need the host, so a forked process can edit them too.
     if 0 not in data[:1024] and 0xFF not in data[:2]:
         return None
-    name = host.call("encoding_of", start=base64.b64encode(data[:1024]).decode())["result"]
+    name = host.call("encoding_of", sample=base64.b64encode(data[:1024]).decode())["result"]
     text = data.decode(name, "replace")
     return name if name != "utf-8" and (text.startswith("\ufeff") or _pattern(old).search(text)) else None
 
