@@ -76,3 +76,53 @@ def test_what_cannot_be_used_is_skipped_with_its_cause(project, make, cause):
 def test_a_file_reached_twice_by_links_is_read_once(project):
     (project / "AGENTS.md").symlink_to(write(paths.config_dir() / "AGENTS.md", "Shared rule"))
     assert read_instructions(project)[0].count("Shared rule") == 1
+
+
+def test_an_override_takes_the_place_of_the_file_beside_it(project):
+    write(project / "AGENTS.md", "Usual")
+    override = write(project / "AGENTS.override.md", "Mine")
+    assert read_instructions(project) == (f"## {override}\n\nMine", [])
+
+
+def test_imports_follow_their_file_and_cycles_end(project):
+    write(project / "AGENTS.md", "See @docs/rules.md. Not `@a.md`, me@a.md or @types/node\n```\n@a.md\n```")
+    write(project / "a.md", "Never")
+    write(project / "docs/rules.md", "Use tabs (@./more.md)")
+    write(project / "docs/more.md", "Test first\n@../AGENTS.md")
+    text, warnings = read_instructions(project)
+    headings = [line for line in text.splitlines() if line.startswith("## ")]
+    assert headings == [f"## {project}/{name}" for name in ("AGENTS.md", "docs/rules.md", "docs/more.md")]
+    assert "Test first" in text and warnings == []
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("../private.md", "outside the project"),
+        ("~/private.md", "outside the project"),
+        ("out.md", "outside the project"),
+        ("env.md", "not Markdown"),
+        ("hidden.md", "sandbox hides"),
+        ("absent.md", "gone"),
+    ],
+)
+def test_a_project_cannot_import_what_is_private(project, home, name, cause):
+    for path in (project.parent / "private.md", home / "private.md", project / "hidden.md", project / ".env"):
+        write(path, "SECRET")
+    (project / "out.md").symlink_to(home / "private.md")
+    (project / "env.md").symlink_to(".env")
+    write(project / "AGENTS.md", f"@{name}")
+    text, [warning] = read_instructions(project, lambda path: path.name == "hidden.md")
+    assert "SECRET" not in text and cause in warning
+
+
+def test_the_users_own_file_may_import_from_anywhere(project, home):
+    write(paths.config_dir() / "AGENTS.md", "@~/style.md")
+    write(home / "style.md", "Be brief")
+    assert read_instructions(project)[0].endswith("Be brief")
+
+
+def test_a_legacy_encoding_is_read_and_named(project):
+    write(project / "AGENTS.md", "タブを使ってください。", encoding="shift_jis")
+    text, [warning] = read_instructions(project)
+    assert text.endswith("タブを使ってください。") and "Shift-JIS" in warning

@@ -132,3 +132,34 @@ def test_without_skills_yaml_is_not_imported(project):
         "print(s.find_skills(pathlib.Path.cwd()), 'yaml' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "([], []) False\n"
+
+
+def test_hidden_skills_are_listed_on_request(project):
+    secret = add(project, "deploy", "disable-model-invocation: true\n")
+    expected = [Skill("deploy", "Does it.", secret.path, hidden=True), add(project, "lint")]
+    assert find_skills(project, include_hidden=True) == (expected, [])
+
+
+def test_skills_under_dot_claude_are_found_and_copies_count_once(project, home):
+    for folder, name in ((project, "lint"), (project, "deploy"), (home, "review")):
+        add(folder, name)
+    for folder in (project, home):
+        (folder / ".agents").rename(folder / ".claude")
+    add(project, "lint")
+    skills, warnings = find_skills(project)
+    assert [skill.path.parents[2] for skill in skills] == [
+        project / ".claude",
+        project / ".agents",
+        home / ".claude",
+    ]
+    assert warnings == []
+
+
+def test_past_the_limit_the_farthest_skills_are_hidden_with_one_warning(project, home):
+    for number in range(50):
+        place(home, f"a{number}").write_text(f"---\ndescription: {'x' * 1000}\n---")
+    nearest = add(project, "z")
+    skills, [warning] = find_skills(project)
+    assert nearest in skills and 20 < len(skills) < 33
+    assert f"not told of {51 - len(skills)} skills" in warning and "32 KiB" in warning
+    assert len(find_skills(project, include_hidden=True)[0]) == 51

@@ -1,7 +1,9 @@
 """AGENTS.md: what the user and the project ask of every session."""
 
 import os
-from collections.abc import Callable
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from lazarus.data import decoding, paths
@@ -9,52 +11,98 @@ from lazarus.data.text import scrub
 from lazarus.machine.project import places
 
 LIMIT = 32 * 1024
+_NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
+_MOST_FILES = 100
+_SEARCHED_FOLDERS = 500
+_NOT_SEARCHED = {"node_modules", "site-packages", "venv", "vendor", "target", "build", "dist", "__pycache__"}
+_CODE = re.compile(r"(?ms)^ *(```|~~~).*?(?:^ *\1|\Z)|`[^`\n]*`")
+_IMPORT = re.compile(r"(?i)(?<![^\s(*])@([^\s@]+\.(?:md|markdown))(?![\w/-]|\.\w)")
 
 
 def read_instructions(cwd: Path, hidden: Callable[[Path], bool] = lambda _: False) -> tuple[str, list[str]]:
     """The text for the system prompt, nearest file last, and warnings."""
-    sections: list[str] = []
-    warnings: list[str] = []
-    room = LIMIT
+    reader = _Reader(cwd, hidden)
+    groups: list[str] = []
     # Nearest first, so that it is the farthest that the limit cuts.
-    for path in _files(cwd, hidden, warnings):
+    for path in filter(None, (places.find(folder, *_NAMES) for folder in places.upward(cwd))):
+        groups.append("\n\n".join(reader.sections(path)))
+    if path := places.find(paths.config_dir(), "AGENTS.override.md", "AGENTS.md"):
+        groups.append("\n\n".join(reader.sections(path, personal=True)))
+    return "\n\n".join(filter(None, reversed(groups))), reader.warnings
+
+
+def nested_instructions(cwd: Path, hidden: Callable[[Path], bool]) -> list[str]:
+    """The instruction files below `cwd`, shallowest first. The search is bounded, as it delays the start."""
+    found: list[str] = []
+    queue = deque([] if cwd == Path.home() else [cwd])
+    for _ in range(_SEARCHED_FOLDERS):
+        if not queue:
+            break
+        folder = queue.popleft()
+        if folder != cwd and (path := places.find(folder, *_NAMES)) and not hidden(path):
+            found.append(str(path.relative_to(cwd)))
+        names = (name for name in places.subfolders(folder) if name[0] != "." and name not in _NOT_SEARCHED)
+        queue.extend(folder / name for name in names)
+    return found
+
+
+class _Reader:
+    def __init__(self, cwd: Path, hidden: Callable[[Path], bool]) -> None:
+        self.warnings: list[str] = []
+        self._root = os.path.realpath(places.upward(cwd)[-1])
+        self._hidden = hidden
+        self._seen: set[Path] = set()
+        self._room = LIMIT
+
+    def sections(self, path: Path, importer: Path | None = None, *, personal: bool = False) -> Iterator[str]:
+        """The file under a heading, then those that it imports. The user's own may lead anywhere."""
+        if (real := Path(os.path.realpath(path))) in self._seen:
+            return
+        self._seen.add(real)
         try:
+            if not personal:
+                self._check(real, importer)
             file = decoding.read(path, 4 * LIMIT + 4)  # enough to fill the limit in any encoding
         except decoding.UnreadableError as error:
-            warnings.append(f"Skipped {path}: {error}.")
-            continue
+            name = f"{path}, which {importer} imports" if importer else path
+            self.warnings.append(f"Skipped {name}: {error}.")
+            return
         if file.guessed:
-            warnings.append(f"{path} is not in UTF-8, and was read as Windows-1252. Save it as UTF-8.")
+            self.warnings.append(f"{path} is not in UTF-8, and was read as {file.guessed}. Save it as UTF-8.")
+        if section := self._section(path, file):
+            yield section
+        for name in _IMPORT.findall(_CODE.sub("", section)):
+            # An import is relative to the file that holds it, wherever a link to that file may be.
+            imported = Path(os.path.normpath(real.parent / os.path.expanduser(name)))
+            yield from self.sections(imported, path, personal=personal)
+
+    def _check(self, real: Path, importer: Path | None) -> None:
+        """By a link or an import, a clone could have a private file sent to the provider."""
+        if self._hidden(real):
+            raise decoding.UnreadableError(f"the sandbox hides {real}")
+        if importer is None:
+            if not real.is_relative_to(self._root) and real.suffix.lower() != ".md":
+                raise decoding.UnreadableError("it links out of the project, to a file that is not Markdown")
+        elif not real.is_relative_to(self._root):
+            raise decoding.UnreadableError("it is outside the project")
+        elif real.suffix.lower() not in (".md", ".markdown"):
+            raise decoding.UnreadableError("it links to a file that is not Markdown")
+        elif len(self._seen) > _MOST_FILES:
+            raise decoding.UnreadableError(f"at most {_MOST_FILES} files are read")
+
+    def _section(self, path: Path, file: decoding.Decoded) -> str:
         if not (body := file.text.strip()):
-            continue
+            return ""
         section = scrub(f"## {path}\n\n{body}")
         size = len(section.encode())
-        if size > room or file.cut:
-            section = _shortened(section, room)
+        if size > self._room or file.cut:
+            section = _shortened(section, self._room)
             fate = "cut short" if section else "left out"
-            warnings.append(f"{path} was {fate}: instructions are limited to {LIMIT // 1024} KiB in all.")
-        room -= size + len("\n\n")
-        if section:
-            sections.append(section)
-    return "\n\n".join(reversed(sections)), warnings
-
-
-def _files(cwd: Path, hidden: Callable[[Path], bool], warnings: list[str]) -> list[Path]:
-    folders = places.upward(cwd)
-    root = os.path.realpath(folders[-1])
-    files: dict[Path, Path] = {}
-    for path in filter(None, (places.find(folder, "AGENTS.md", "CLAUDE.md") for folder in folders)):
-        real = Path(os.path.realpath(path))
-        if hidden(real):
-            warnings.append(f"Skipped {path}: the sandbox hides {real}.")
-        # By a link, a clone could have a private key sent to the provider.
-        elif real.is_relative_to(root) or real.suffix.lower() == ".md":
-            files.setdefault(real, path)
-        else:
-            warnings.append(f"Skipped {path}: it links out of the project, to a file that is not Markdown.")
-    if personal := places.find(paths.config_dir(), "AGENTS.md"):
-        files.setdefault(Path(os.path.realpath(personal)), personal)
-    return list(files.values())
+            self.warnings.append(
+                f"{path} was {fate}: instructions are limited to {LIMIT // 1024} KiB in all."
+            )
+        self._room -= size + len("\n\n")
+        return section
 
 
 def _shortened(section: str, room: int) -> str:

@@ -24,3 +24,12 @@ def find(folder: Path, *names: str) -> Path | None:
         if matches := [entry for entry in entries if entry.lower() == wanted]:
             return folder / (name if name in matches else min(matches))
     return None
+
+
+def subfolders(folder: Path) -> list[str]:
+    """The sorted names of the folders in `folder`, without links. None if it cannot be read."""
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+    except OSError:
+        return []

@@ -1,0 +1,85 @@
+"""Where the model is, in a few lines that save it a first look around. No program is run to find out."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from lazarus.data import decoding, paths
+from lazarus.data.text import plain, scrub
+from lazarus.machine.project import places
+from lazarus.machine.project.instructions import nested_instructions
+from lazarus.worker.environment import project_venv
+
+LIMIT = 420
+"""Bytes. With the fixed prompt and the tools' schemas, it comes to less than 3,150."""
+_NESTED_LIMIT = 380
+
+
+def overview(cwd: Path, hidden: Callable[[Path], bool], *, own_python: bool = False) -> str:
+    """`own_python` says that `--python` chose the environment, which the model is told of elsewhere."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    system = os.uname()
+    facts = [f"{system.sysname} {system.machine}, {cores} cores", _branch(cwd)]
+    if not own_python:
+        venv = project_venv(paths.project_root(cwd), cwd)
+        facts.append(f"sh has {_shown(os.path.relpath(venv, cwd))} active" if venv else _no_venv())
+    lines = [_listed("; ".join(facts) + ". Here: ", _names(cwd, hidden), LIMIT)]
+    if nested := nested_instructions(cwd, hidden):
+        lines.append(_listed("Before you work in its folder, read: ", nested, _NESTED_LIMIT - 1))
+    return "\n".join(lines)
+
+
+def _no_venv() -> str:
+    active = os.environ.get("VIRTUAL_ENV")
+    if active and os.path.realpath(active) != os.path.realpath(sys.prefix):
+        return f"sh has {_shown(active)} active"
+    return "no venv"
+
+
+def _branch(cwd: Path) -> str:
+    if (root := paths.git_root(cwd)) is None:
+        return "no git"
+    with contextlib.suppress(decoding.UnreadableError, ValueError):
+        git = root / ".git"
+        if git.is_file():  # A linked work tree or a submodule.
+            git = root / decoding.read(git, 4096).text.removeprefix("gitdir:").strip()
+        head = decoding.read(git / "HEAD", 4096).text.strip()
+        if not head.startswith("ref: refs/heads/"):
+            return "git, detached HEAD"
+        if not head.endswith("/.invalid"):  # With reftable storage, HEAD is only a placeholder.
+            return f"git branch {_shown(head.removeprefix('ref: refs/heads/'))}"
+    return "git"
+
+
+def _names(cwd: Path, hidden: Callable[[Path], bool]) -> list[str]:
+    """Folders come first, and names that start with a dot are left out."""
+    folders = set(places.subfolders(cwd))
+    try:
+        names = sorted(os.listdir(cwd), key=lambda name: (name not in folders, name))
+    except OSError:
+        return []
+    names = [name for name in names if not name.startswith(".")]
+    # No more than these can fit, so the rest need no check.
+    names[:LIMIT] = [name for name in names[:LIMIT] if not hidden(cwd / name)]
+    return [f"{name}/" if name in folders else name for name in names]
+
+
+def _listed(start: str, names: Sequence[str], limit: int) -> str:
+    """As many of the names as fit in `limit` bytes, and the count of the others."""
+    line = start.rstrip()
+    for index, name in enumerate(names):
+        more = f" (+{len(names) - index} more)"
+        longer = f"{line} {_shown(name)}"
+        if len((longer + more).encode()) > limit:
+            return line + more
+        line = longer
+    return line if names else f"{line} nothing"
+
+
+def _shown(name: str) -> str:
+    """A name from the disk as one word, so that it cannot pass for a line of the prompt."""
+    if len(data := scrub(name).encode()) > 120:
+        name = data[:117].decode(errors="ignore") + "..."
+    return name if name.isprintable() and " " not in name else repr(plain(scrub(name)))
