@@ -24,6 +24,8 @@ class Project(Struct, frozen=True):
     instructions: str
     skills: list[Skill]
     warnings: list[str]
+    overview: str
+    """The system, the branch, the environment of commands and the top-level names."""
 
 
 class Snapshots(Struct, frozen=True):

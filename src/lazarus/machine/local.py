@@ -28,6 +28,7 @@ from lazarus.machine.interpreter.launch import Launcher
 from lazarus.machine.interpreter.output import excerpt
 from lazarus.machine.interpreter.supervisor import Worker
 from lazarus.machine.project.instructions import read_instructions
+from lazarus.machine.project.overview import overview
 from lazarus.machine.project.skills import find_skills
 from lazarus.machine.services import SERVICES
 from lazarus.mcp import McpServices
@@ -51,6 +52,7 @@ class LocalMachine:
         self._files = JobFiles(folder)
         self._folder = folder
         self._session_id = session_id
+        self._own_python = bool(settings.python)
         self._cwd = cwd
         self._checkpoints: Checkpoints | None = None
         self._worker: Worker | None = None
@@ -73,7 +75,8 @@ class LocalMachine:
         found, skill_warnings = find_skills(Path(cwd), self._launcher.hides)
         instructions, warnings = read_instructions(Path(cwd), self._launcher.hides)
         skills = [Skill(skill.name, skill.description, str(skill.path)) for skill in found]
-        return Project(instructions, skills, skill_warnings + warnings)
+        about = overview(Path(cwd), self._launcher.hides, own_python=self._own_python)
+        return Project(instructions, skills, skill_warnings + warnings, about)
 
     def limits(self) -> str:
         return self._launcher.limits()
