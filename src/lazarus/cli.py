@@ -20,7 +20,9 @@ _SUBCOMMANDS = {
     "export": ("subcommands.export", "write a session as a Jupyter notebook or an ATIF trajectory"),
     "acp": ("frontends.acp", "serve an editor on stdio, with the Agent Client Protocol"),
 }
-_EXIT_STATUS = "0 done, 1 failed, 2 wrong usage or set-up, 3 budget reached, 4 check failing, 130 interrupted"
+_EXIT_STATUS = (
+    "0 done, 1 failed, 2 wrong usage or set-up, 3 budget reached, 4 check or goal unmet, 130 interrupted"
+)
 _HINT = "\nGive a task with --prompt TEXT, go on with --continue, or see `lazarus sessions` and --help."
 
 

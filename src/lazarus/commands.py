@@ -23,6 +23,13 @@ class Steer(Command, frozen=True, tag="steer"):
     images: tuple[Image, ...] = ()
 
 
+class Continue(Command, frozen=True, tag="continue"):
+    """Go on with the unfinished request.
+
+    After a crash, what it had spent still counts against its budgets.
+    """
+
+
 class Cell(Command, frozen=True, tag="cell"):
     """Run the user's own code in the interpreter, after any work that is running or waiting."""
 
@@ -46,6 +53,17 @@ class Answer(Command, frozen=True, tag="answer"):
     id: str = ""
 
 
-Work = Task | Steer | Cell | HandOff
+class SetGoal(Command, frozen=True, tag="goal"):
+    """Give the next task this goal, in place of any other. With no command, drop the goal."""
+
+    until: str | None = None
+    score: str | None = None
+    minimize: bool = False
+    target: float | None = None
+    protect: tuple[str, ...] = ()
+    patience: int | None = None
+
+
+Work = Task | Steer | Continue | Cell | HandOff
 """The commands that wait in the agent's queue. The others take effect at once."""
-AnyCommand = Work | Cancel | Answer
+AnyCommand = Work | Cancel | Answer | SetGoal

@@ -13,7 +13,17 @@ import msgspec
 
 from lazarus.data import decoding, paths
 from lazarus.data.errors import UsageError
-from lazarus.data.settings import Amount, Count, McpServer, Seconds, Settings, Text, Texts
+from lazarus.data.settings import (
+    Amount,
+    Count,
+    McpServer,
+    Number,
+    Seconds,
+    SecondsOrZero,
+    Settings,
+    Text,
+    Texts,
+)
 
 _VERSION = 1
 _FILE_LIMIT = 2**20
@@ -221,6 +231,8 @@ _KINDS: dict[Any, tuple[Callable[[object], object], str]] = {
     Count: (_number, "{where} must be a whole number above zero, not {value}."),
     Amount: (_number, "{where} must be a number above zero, not {value}."),
     Seconds: (_seconds, "{where} must be a time (90s, 10m, 1h30m, 2d or seconds) above zero, not {value}."),
+    Number: (_number, "{where} must be a finite number, not {value}."),
+    SecondsOrZero: (_seconds, "{where} must be a time (90s, 10m, 1h30m, 2d or seconds) or 0, not {value}."),
     Text: (_text, "{where} must be text that is not empty, not {value}."),
     Texts: (_texts, "Each entry of {where} must be text that is not empty, not {value}."),
     tuple[str, ...]: (lambda value: value, '{where} must be a list of quoted values, such as ["a", "b"].'),

@@ -57,6 +57,15 @@ class Retrying(Event, frozen=True, tag="retry"):
     delay: float
 
 
+class Waiting(Event, frozen=True, tag="waiting"):
+    """The provider cannot be used. It is tried again in `seconds`, at the Unix time `until`."""
+
+    reason: str
+    kind: ErrorKind
+    seconds: float
+    until: float
+
+
 class Replied(Event, frozen=True, tag="reply"):
     """A whole reply is in the journal. `context` is its input plus output tokens."""
 
@@ -120,9 +129,28 @@ class CallFinished(Event, frozen=True, tag="call_result"):
 
 
 class ContextReset(Event, frozen=True, tag="reset"):
-    """The history was replaced: by the model's handoff, for it at the limit, or after an overflow."""
+    """The history was replaced: by the model, by the host at the limit, after an overflow, or at a
+    plateau.
+    """
 
-    reason: Literal["handoff", "forced", "overflow"]
+    reason: Literal["handoff", "forced", "overflow", "plateau"]
+
+
+class Measured(Event, frozen=True, tag="score"):
+    """The host has measured the files in `checkpoint` against the goal.
+
+    `passed` says whether the work counts, and `problem` why not. `best` is the best score so far. When the
+    best files are measured `again` at the end, `attempt` repeats their number.
+    """
+
+    attempt: int
+    note: str
+    score: float | None
+    best: float | None
+    passed: bool
+    problem: str
+    checkpoint: str
+    again: bool = False
 
 
 class Notice(Event, frozen=True, tag="notice"):
@@ -147,6 +175,9 @@ class TurnFinished(Event, frozen=True, tag="result"):
 
     `text` is the last reply, and `error` explains any outcome but "done". A failure has an `error_kind`, and
     `retry_at` is the Unix time at which the provider said that it would pass.
+
+    With a goal, `score` is the last that was measured. It is that of the final files, unless the turn failed
+    or was interrupted.
     """
 
     outcome: Outcome
@@ -157,6 +188,8 @@ class TurnFinished(Event, frozen=True, tag="result"):
     seconds: float
     error_kind: ErrorKind | None = None
     retry_at: float | None = None
+    score: float | None = None
+    best_score: float | None = None
 
 
 AnyEvent = (
@@ -166,6 +199,7 @@ AnyEvent = (
     | ThinkingDelta
     | TextDelta
     | Retrying
+    | Waiting
     | Replied
     | CallStarted
     | ApprovalRequested
@@ -173,6 +207,7 @@ AnyEvent = (
     | Output
     | CallFinished
     | ContextReset
+    | Measured
     | Notice
     | Progress
     | Unsent

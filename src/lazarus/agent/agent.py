@@ -17,6 +17,7 @@ from lazarus.agent.runner import Runner
 from lazarus.agent.scheduler import Scheduler
 from lazarus.agent.undo import UndoPlan
 from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.goal import GoalStatus
 from lazarus.data.masking import mask
 from lazarus.data.messages import Image
 from lazarus.data.paths import working_directory
@@ -51,6 +52,9 @@ class Status(Struct, frozen=True):
     """The commands that were accepted and have not begun, follow-ups included."""
     question: ApprovalRequested | None = None
     """The approval that the turn is waiting for."""
+    goal: GoalStatus | None = None
+    unfinished: bool = False
+    """Whether there is a request that `commands.Continue` would go on with."""
 
 
 class Agent:
@@ -103,7 +107,8 @@ class Agent:
         self._log = EventLog(session.folder.path, session.state.ledger.position)
         emit = session.publish = self._log.publish
         self._inbox = Inbox(session, emit, approve=settings.approve)
-        self._model = Model(provider, session, self._inbox, emit, priced=prices or bool(settings.max_cost))
+        priced = prices or bool(settings.max_cost or session.state.goal or settings.until or settings.score)
+        self._model = Model(provider, session, self._inbox, emit, priced=priced)
         self._runner = Runner(settings, session, self._machine, self._model, self._inbox, emit)
         self._runner.resume_untold = resumed
         self._scheduler = Scheduler(self._runner, self._inbox)
@@ -121,6 +126,8 @@ class Agent:
             self.cancel()
         elif isinstance(command, commands.Answer):
             self._inbox.answer(command)
+        elif isinstance(command, commands.SetGoal):
+            self._runner.set_goal(command)
         else:
             self._scheduler.enqueue(self._checked(command))
 
@@ -248,6 +255,8 @@ class Agent:
             steerable=self._inbox.steerable,
             queued=tuple(self._inbox.queue.values()),
             question=self._inbox.question,
+            goal=self._goal_status(),
+            unfinished=self._session.state.unfinished,
         )
 
     def close(self) -> None:
@@ -268,7 +277,17 @@ class Agent:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _goal_status(self) -> GoalStatus | None:
+        goal, attempts = self._runner.next_goal(), self._session.state.goal
+        if goal and attempts and goal.measures_like(attempts.goal):
+            return GoalStatus(goal, len(attempts.measurements), attempts.latest_score, attempts.best_score)
+        return goal and GoalStatus(goal)
+
     def _checked(self, command: commands.Work) -> commands.Work:
+        if isinstance(command, commands.Continue) and not (
+            self._session.state.unfinished or self._inbox.has_abandoned
+        ):
+            raise UsageError("There is no unfinished work to go on with. Give a task.")
         if isinstance(command, commands.HandOff) and not (
             self._session.state.request or self._scheduler.busy
         ):

@@ -1,5 +1,6 @@
 """Decides when the history is reset, and notices when the model makes no progress."""
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from lazarus.journal.session import Session
 from lazarus.machine.interface import Machine
 
 _FRUITLESS_RESETS = 3
+_NEARLY_FULL = 0.85
 _DIGEST = 12_000
 # Every model's window is larger than this, so a short chat need not wait for the window to be looked up.
 _SURELY_FITS = 3000
@@ -55,7 +57,7 @@ class Context:
         self._handoff_requests = self._fruitless_resets = 0
         self._seen: set[int] = set()
         self._repeats: Counter[int] = Counter()
-        self._progressed = False
+        self._progressed = self._warned = False
 
     def forget_window(self) -> None:
         """Call this when the model changes."""
@@ -72,7 +74,10 @@ class Context:
                 f" If {self.limit} tokens are too few for the task, raise --loop-token-limit and resume.",
                 "no_progress",
             )
-        if not (self.handoff_wanted or (state.tokens >= self.limit and self._has_steps())):
+        if not (self.handoff_wanted or (state.tokens >= self.limit and self.has_steps())):
+            if state.tokens >= self.limit * _NEARLY_FULL and self.has_steps() and not self._warned:
+                self._warned = True
+                self._session.note(results.HANDOFF_SOON)
             return
         if self._handoff_requests and self._machine.running() and state.tokens < self.limit * 1.15:
             return  # The model cannot hand off until its job has ended.
@@ -91,13 +96,18 @@ class Context:
         # A single huge result says little about the window, so the estimate alone never lowers it far.
         estimate = max(state.tokens, 4 * _SURELY_FITS)
         self._window = overflow.window or min(self._window or estimate, estimate)
-        body = handoff.from_host(state, min(_DIGEST, self.limit // 2) if self._has_steps() else 0)
-        if not self._has_steps() and len(handoff.reset_text(state, body, "")) + 200 >= size:
+        body = handoff.from_host(state, min(_DIGEST, self.limit // 2) if self.has_steps() else 0)
+        if not self.has_steps() and len(handoff.reset_text(state, body, "", smallest=True)) + 200 >= size:
             raise LazarusError(
                 f"{overflow} The task alone is too long for this model: shorten it, or change model.",
                 "overflow",
             )
         self._reset("overflow", body)
+
+    def start_fresh(self, why: str) -> None:
+        """Reset with no handoff, because the model's present line of thought is getting nowhere."""
+        self._progressed = True  # The goal counts these resets itself.
+        self._reset("plateau", why)
 
     def observe(self, calls: Sequence[FinishedCall]) -> None:
         """After the calls of a reply: notice repeats, and reset if one call was a handoff that worked."""
@@ -130,20 +140,37 @@ class Context:
             self._session.note(results.repeated_call(count))
 
     def _reset(
-        self, reason: Literal["handoff", "forced", "overflow"], body: str, images: Sequence[Image] = ()
+        self,
+        reason: Literal["handoff", "forced", "overflow", "plateau"],
+        body: str,
+        images: Sequence[Image] = (),
     ) -> None:
         state = self._session.state
         self._jobs.save_variables()
-        text = handoff.reset_text(state, body, self._jobs.inventory())
+        text = handoff.reset_text(
+            state, body, self._jobs.inventory(), smallest=reason == "overflow" and not self.has_steps()
+        )
         if reason != "overflow":
-            images = [*(image for message in state.request for image in message.images), *images]
+            images = [
+                *(
+                    image
+                    for request in (*state.cut_short, state.request)
+                    for message in request
+                    for image in message.images
+                ),
+                *images,
+            ]
         written = body if reason == "handoff" else ""
-        self._session.record(records.Reset(UserMessage(text, tuple(images)), reason, written))
+        files = ""
+        with contextlib.suppress(LazarusError):  # The user was told at the start if there are no checkpoints.
+            files = self._machine.checkpoints.take()
+        self._session.record(records.Reset(UserMessage(text, tuple(images)), reason, written, files))
         self._model.count_reset()
         self._fruitless_resets = 0 if self._progressed else self._fruitless_resets + 1
-        self._handoff_requests, self._progressed, self.handoff_wanted = 0, False, False
+        self._handoff_requests = 0
+        self._progressed = self._warned = self.handoff_wanted = False
 
-    def _has_steps(self) -> bool:
+    def has_steps(self) -> bool:
         return any(isinstance(message, Reply) for message in self._session.state.history)
 
     def _within_window(self, limit: int) -> int:

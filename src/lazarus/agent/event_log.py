@@ -10,7 +10,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Self
 
@@ -28,6 +28,8 @@ _MEMORY = 1 << 20
 
 class EventLog:
     def __init__(self, folder: Path, position: int) -> None:
+        self.observer: Callable[[Event, int], None] = lambda event, position: None
+        """Gets the arguments of `publish` before any reader does, unmasked. It must not wait or raise."""
         self._folder = folder
         self._position = position
         self._lock = threading.Lock()
@@ -42,6 +44,7 @@ class EventLog:
 
         `position` is the number of the event's record. An event with no record shares the latest number.
         """
+        self.observer(event, position)
         with self._lock:
             self._position = position or self._position
             line = masked_json((self._position, event))

@@ -5,12 +5,22 @@ from collections.abc import Sequence
 
 from lazarus.agent.tools import FinishedCall
 from lazarus.data import arguments
-from lazarus.data.messages import Message, Reply, ToolResult
-from lazarus.data.text import clip
+from lazarus.data.messages import Message, Reply, ToolResult, UserMessage
+from lazarus.data.text import clip, one_line
 from lazarus.journal.state import State
 
+_FOLLOW_UPS = 16_000
+"""The characters of follow-ups that a reset repeats word for word.
 
-def reset_text(state: State, body: str, inventory: str) -> str:
+Older ones get a line each, up to a limit.
+"""
+_SHORTENED_FOLLOW_UPS = 20
+
+
+def reset_text(state: State, body: str, inventory: str, *, smallest: bool = False) -> str:
+    """With `smallest`, earlier unfinished requests are shortened too, since the provider refused them
+    whole.
+    """
     parts = [
         "[The chat was replaced to free context. The interpreter, its variables and the files are as they"
         " were; recall(regex) searches all that was removed. Go on with the task.]"
@@ -20,10 +30,38 @@ def reset_text(state: State, body: str, inventory: str) -> str:
         parts.append(
             f"# Earlier message from the user ({status}; its constraints may still hold)\n{entry.text}"
         )
-    for number, message in enumerate(state.request):
-        done = " (answered)" if state.end and state.end.outcome == "done" else ""
-        parts.append(f"# The user's {'follow-up' if number else 'task'}{done}\n{message.text}")
+    answered = "" if state.unfinished else " (answered)"
+    for request in state.cut_short:
+        sections = _request(f"# The user's earlier task{answered or ' (not finished)'}", request, answered)
+        parts += [clip(section, 3000) for section in sections] if smallest else sections
+    if state.request:
+        parts += _request(f"# The user's task{answered}", state.request, answered)
+    if state.goal:
+        from lazarus.agent.goal import wording
+
+        if not any(state.goal.goal.task in part for part in parts):
+            parts.append(f"# The task that the goal was set for\n{state.goal.goal.task}")
+        parts += [wording.goal(state.goal.goal), wording.attempts(state.goal)]
     return "\n\n".join(filter(None, [*parts, body, f"# In the interpreter\n{inventory}"]))
+
+
+def _request(heading: str, request: Sequence[UserMessage], answered: str) -> list[str]:
+    task, *follow_ups = [message.text for message in request]
+    whole: list[str] = []
+    while follow_ups and (
+        not whole or sum(len(text) + 30 for text in (*whole, follow_ups[-1])) <= _FOLLOW_UPS
+    ):
+        whole.insert(0, follow_ups.pop())
+    sections = [f"{heading}\n{task}"]
+    if follow_ups:
+        half = _SHORTENED_FOLLOW_UPS // 2
+        shown = [*follow_ups[:half], *follow_ups[half:][-half:]]
+        title = (
+            f"# {len(follow_ups)} older follow-ups, of which {len(shown)} are shown in short;"
+            " recall() has all"
+        )
+        sections.append("\n".join([title, *(f"- {one_line(text, 200)}" for text in shown)]))
+    return sections + [f"# The user's follow-up{answered}\n{text}" for text in whole]
 
 
 def from_model(calls: Sequence[FinishedCall]) -> str:

@@ -4,11 +4,11 @@ import contextlib
 import math
 import queue
 import threading
-import time
 
 import msgspec
 
 from lazarus import commands
+from lazarus.data import clock
 from lazarus.data.errors import InterruptError, LazarusError
 from lazarus.data.masking import masked_json
 from lazarus.data.messages import UserMessage
@@ -48,6 +48,10 @@ class Inbox:
     def has_follow_ups(self) -> bool:
         return self.steerable and any(isinstance(command, commands.Steer) for command in self.queue.values())
 
+    @property
+    def has_abandoned(self) -> bool:
+        return any(key in self._abandoned for key in self._session.state.ledger.queue)
+
     def put(self, command: commands.Work) -> None:
         self._session.record(records.Queued(new_id(), command))
 
@@ -86,7 +90,7 @@ class Inbox:
             return not self.steerable
 
     def should_stop(self) -> bool:
-        return self.cancelled or time.monotonic() >= self.deadline
+        return self.cancelled or clock.monotonic() >= self.deadline
 
     def raise_if_stopped(self) -> None:
         if self.should_stop():

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lazarus import config, providers
 from lazarus.agent import prompt
+from lazarus.agent.goal.choosing import choose
 from lazarus.data import masking
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.messages import Usage
@@ -70,14 +72,22 @@ def existing(folder: Path, chosen: Mapping[str, object]) -> Opened:
 def _set_up(
     session: Session, settings: Settings, provider: Provider, session_id: str, root: Path, cwd: Path
 ) -> Opened:
+    state = session.state
+    goal = choose(settings, state.goal.goal if state.goal else None)
     machine = LocalMachine(settings, root, str(cwd), session.folder, session_id)
-    warnings = session.problems
+    warnings = list(session.problems)
+    failed_check = state.end is not None and state.end.outcome == "check_failed" and not state.goal
+    if (failed_check or (state.limits.check and state.unfinished)) and not (settings.check or goal):
+        flag = f"--check {shlex.quote(state.limits.check) if state.limits.check else 'COMMAND'}"
+        warnings.append(
+            f"The last task had not passed its check, and this run has none. Add {flag} to keep it."
+        )
     if session.state.header is None:
         project = machine.describe(str(cwd))
         system = prompt.system_prompt(str(cwd), prompt.surroundings(settings, machine.limits()), project)
         lasting = _lasting(settings, provider)
         session.record(records.Header(records.VERSION, session_id, str(root), str(cwd), system, lasting))
-        warnings = warnings + project.warnings
+        warnings += project.warnings
     remember(session, settings, provider)
     return Opened(settings, provider, session, machine, warnings)
 

@@ -13,11 +13,16 @@ NOT_RESET = "[Nothing was reset. The handoff must be Python that runs: write you
 LAST_CALL_FOR_HANDOFF = (
     "[Call start_new_loop in your next reply, or the chat will be replaced without your handoff.]"
 )
+HANDOFF_SOON = (
+    "[The context is filling up, and you will soon be asked for a handoff. Finish the piece in hand.]"
+)
+CONTINUE = "Go on with the unfinished task."
+GOAL_DROPPED = "[The user has dropped the goal. Nothing is measured any more.]"
 _LISTED_JOBS = 20
 
 
 def job(report: Report) -> str:
-    return f"{status_line(report)}\n{_output(report)}".rstrip("\n")
+    return f"{status_line(report)}\n{output(report)}".rstrip("\n")
 
 
 def cell(report: Report) -> str:
@@ -44,7 +49,7 @@ def status_line(report: Report, *, listed: bool = False) -> str:
     return f"[{line}: {'; '.join(filter(None, details))}]" if any(details) else f"[{line}]"
 
 
-def _output(report: Report) -> str:
+def output(report: Report) -> str:
     if not (cut := report.cut):
         return report.output
     gap = f"[... {cut.size} bytes left out, from byte {cut.start} of {report.log} ...]"
@@ -102,3 +107,14 @@ def repeated_call(count: int) -> str:
 def partly_undone(remarks: Sequence[str]) -> str:
     lines = "\n".join(remarks[:50])
     return f"[The user took back some work that you no longer see, but not all of it:\n{lines}]"
+
+
+def budget_left(left: str, *, nearly_spent: bool) -> str:
+    warning = (
+        " The run stops when that is spent, so leave your work in a good state now." if nearly_spent else ""
+    )
+    return f"[Left: {left}.{warning}]"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"

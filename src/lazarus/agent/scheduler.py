@@ -87,7 +87,7 @@ class Scheduler:
 
     def _start(self, command: commands.Work, queued: str) -> threading.Event:
         """Returns an event that is set when the command has finished."""
-        self._inbox.steerable = isinstance(command, commands.Task | commands.Steer)
+        self._inbox.steerable = isinstance(command, commands.Task | commands.Steer | commands.Continue)
         finished = threading.Event()
         threading.Thread(
             target=self._run, args=(command, queued, finished), name="agent", daemon=True

@@ -7,6 +7,7 @@ from lazarus.agent.inbox import Inbox
 from lazarus.agent.jobs import Jobs
 from lazarus.agent.model import Model
 from lazarus.agent.tools import Tools
+from lazarus.agent.waiting import Waiter
 from lazarus.data.errors import LazarusError, ProviderError
 from lazarus.data.messages import Reply
 from lazarus.events import Emit, Notice
@@ -26,6 +27,7 @@ class Loop:
         inbox: Inbox,
         emit: Emit,
     ) -> None:
+        self.waiter = Waiter(session, inbox)
         self._session = session
         self._model = model
         self._tools = tools
@@ -43,6 +45,7 @@ class Loop:
             self._jobs.report_news(self._context.output_limit)
             self._inbox.deliver_follow_ups()
             self._context.reset_if_full()
+            budget.remind_model(fresh_context=not self._context.has_steps())
 
             reply = self._step()
 
@@ -81,7 +84,7 @@ class Loop:
     def _ask(self) -> Reply:
         while True:
             try:
-                return self._model.ask()
+                return self.waiter.call(self._model.ask)
             except ProviderError as error:
                 if error.kind != "overflow":
                     raise

@@ -7,7 +7,9 @@ from typing import Literal
 
 Failure = Literal["overflow", "rejected", "auth", "quota", "unavailable"]
 """The kinds of failure of a model call."""
-ErrorKind = Literal[Failure, "refusal", "length", "no_model", "no_progress", "journal", "internal", "other"]
+ErrorKind = Literal[
+    Failure, "refusal", "length", "usage", "no_model", "no_progress", "journal", "internal", "other"
+]
 
 
 class LazarusError(Exception):
@@ -60,6 +62,8 @@ class InterruptError(LazarusError):
 class StopError(LazarusError):
     """The task ends before it is done, though nothing went wrong in Lazarus or at the provider."""
 
-    def __init__(self, outcome: Literal["budget", "check_failed"], message: str) -> None:
-        super().__init__(message)
+    def __init__(
+        self, outcome: Literal["budget", "check_failed"], message: str, kind: ErrorKind = "other"
+    ) -> None:
+        super().__init__(message, kind)
         self.outcome: Literal["budget", "check_failed"] = outcome

@@ -17,6 +17,8 @@ SandboxMode = Literal["off", "workspace", "read-only"]
 Count = Annotated[int, Meta(gt=0)]
 Amount = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 Seconds = Annotated[float, Meta(gt=0, le=sys.float_info.max, title="seconds")]
+Number = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+SecondsOrZero = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 Text = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
 Texts = tuple[Text, ...]
 
@@ -45,11 +47,24 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     loop_token_limit: Count = 150_000
     tool_output_limit_kib: Count = 48
     verbose: bool = False
+    notify: Text | None = None
+    """A command that is run when a task ends, needs an answer or begins a long wait."""
 
     max_steps: Count | None = None
     max_cost: Amount | None = None
     max_time: Seconds | None = None
     check: Text | None = None
+    wait: SecondsOrZero | None = None
+    """Seconds for which one outage of the provider is waited out."""
+
+    until: Text | None = None
+    score: Text | None = None
+    minimize: bool = False
+    target: Number | None = None
+    protect: Texts = ()
+    patience: Count | None = None
+    no_goal: bool = False
+    """Whether to drop the goal of a resumed session."""
 
     approve: bool = False
     sandbox: SandboxMode = "off"

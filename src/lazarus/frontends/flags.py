@@ -18,6 +18,21 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add("--max-cost", metavar="USD", help="stop a task when it has cost this much")
     add("--max-time", metavar="DURATION", help="stop a task after this long, such as 90s or 1h30m")
     add("--check", metavar="COMMAND", help="a task is done only when this command passes")
+    add(
+        "--wait",
+        metavar="DURATION",
+        help="wait this long for an outage, a rate limit or a spent plan to pass",
+    )
+    add = parser.add_argument_group("goals").add_argument
+    add("--until", metavar="COMMAND", help="work until this command passes")
+    add(
+        "--score", metavar="COMMAND", help="raise the number that this prints last, and end on the best files"
+    )
+    add("--minimize", action="store_const", const=True, help="a lower score is better")
+    add("--target", metavar="N", help="stop at this score")
+    add("--protect", action="append", metavar="PATH", help="put this back before each measurement")
+    add("--patience", metavar="N", help="stop after this many answers with no progress (default 5)")
+    add("--no-goal", action="store_const", const=True, help="drop the goal of a resumed session")
     add = parser.add_argument_group("where cells run").add_argument
     add("--sandbox", metavar="MODE", help="off (the default), workspace or read-only")
     add("--allow-network", action="store_const", const=True, help="let the sandbox reach the network")

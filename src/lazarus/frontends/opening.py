@@ -36,4 +36,8 @@ def resume_command(status: Status, settings: dict[str, Any]) -> str:
         return ""
     listed = status.directory.parent.resolve() == sessions_dir().resolve()
     name = status.session_id if listed else shlex.quote(str(status.directory))
-    return f"lazarus --resume {name} --approve" if settings["approve"] else f"lazarus --resume {name}"
+    flags = ["--approve"] if settings["approve"] else []
+    for key in ("check", "max_steps", "max_cost", "max_time", "wait"):
+        if (value := settings[key]) is not None:
+            flags += [f"--{key.replace('_', '-')}", value if isinstance(value, str) else f"{value:.10g}"]
+    return f"lazarus --resume {name} {shlex.join(flags)}".rstrip()

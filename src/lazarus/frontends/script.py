@@ -7,19 +7,22 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, TextIO
+from typing import Any, BinaryIO, TextIO, TypeVar
 
 import msgspec
 
 from lazarus import commands, events
 from lazarus.agent.agent import Agent
 from lazarus.data import decoding
+from lazarus.data.clock import duration
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.masking import mask
 from lazarus.data.text import plain, scrub, visible
 from lazarus.frontends.asking import read_answer
 from lazarus.frontends.opening import open_agent, resume_command
 from lazarus.frontends.wording import file_lines
+
+T = TypeVar("T")
 
 EVENTS_VERSION = 1
 _EXIT_STATUS: dict[events.Outcome, int] = {
@@ -37,8 +40,9 @@ _USAGE_MARK = "LAZARUS_TOKEN_USAGE"
 def run(*, prompt: str | None, json: bool, **options: Any) -> int:
     script = _Script(as_json=json)
     try:
-        tasks = _lines() if prompt is None else iter([_read_task(prompt)])
+        task = None if prompt is None else commands.Task(_read_task(prompt))
         with open_agent(prices=json, **options) as agent:
+            tasks = iter([task]) if task else _lines(agent)
             status = script.serve(agent, tasks, can_ask=os.isatty(0) and prompt != "-")
     except LazarusError as error:
         if json:  # A reader of the events gets a result whatever happens.
@@ -48,6 +52,10 @@ def run(*, prompt: str | None, json: bool, **options: Any) -> int:
     if command := resume_command(agent.status, agent.settings):
         script.tell(f"To go on: {command}")
     return status
+
+
+def exit_status(result: events.TurnFinished) -> int:
+    return 2 if result.error_kind == "usage" else _EXIT_STATUS[result.outcome]
 
 
 def _read_task(prompt: str) -> str:
@@ -65,8 +73,8 @@ def _read_task(prompt: str) -> str:
     return prompt
 
 
-def _lines() -> Iterator[str]:
-    """With no --prompt and no terminal, each line of input is a task."""
+def _lines(agent: Agent) -> Iterator[commands.Work]:
+    """With no --prompt and no terminal, each line of input is a task. With no line, a goal goes on."""
     any_task = False
     while data := _stdin().readline(_LONGEST_INPUT + 1):
         line = data.decode(errors="replace").rstrip("\r\n")
@@ -74,8 +82,10 @@ def _lines() -> Iterator[str]:
             return
         if line.strip():
             any_task = True
-            yield line
-    if not any_task:
+            yield commands.Task(line)
+    if not any_task and agent.status.goal and agent.status.unfinished:
+        yield commands.Continue()
+    elif not any_task:
         raise UsageError("No task came on stdin. Give one with --prompt, or run Lazarus in a terminal.")
 
 
@@ -93,7 +103,7 @@ class _Script:
         """The exit status, once a signal or a closed pipe has ended the run."""
         self._progress = ""
 
-    def serve(self, agent: Agent, tasks: Iterator[str], *, can_ask: bool) -> int:
+    def serve(self, agent: Agent, tasks: Iterator[commands.Work], *, can_ask: bool) -> int:
         self._agent, self._verbose = agent, agent.status.verbose
         if agent.status.approve and not can_ask:
             raise UsageError("--approve needs a terminal to ask on, and there is none.")
@@ -103,14 +113,14 @@ class _Script:
         status = 0
         with agent.subscribe() as subscription:
             while task := self._input(lambda: next(tasks, None)):
-                agent.send(commands.Task(task))
+                agent.send(task)
                 if self._stopped:  # The signal came after the task was read, and found nothing to cancel.
                     agent.send(commands.Cancel())
-                outcome = self._show_turn(agent, subscription)
-                status = status or _EXIT_STATUS[outcome]
+                turn_status = self._show_turn(agent, subscription)
+                status = status or turn_status
         return self._stopped or status
 
-    def _show_turn(self, agent: Agent, subscription: Iterator[events.Event]) -> events.Outcome:
+    def _show_turn(self, agent: Agent, subscription: Iterator[events.Event]) -> int:
         for event in subscription:
             self.show(event)
             if isinstance(event, events.ApprovalRequested):
@@ -118,8 +128,8 @@ class _Script:
                 self._write(sys.stderr, f"{visible(event.code)}\n{question}")
                 agent.send(read_answer(self._input(sys.stdin.readline) or "", event.id))
             elif isinstance(event, events.TurnFinished):
-                return event.outcome
-        return "interrupted"
+                return exit_status(event)
+        return _EXIT_STATUS["interrupted"]
 
     def show(self, event: events.Event) -> None:
         if self._as_json:
@@ -140,6 +150,12 @@ class _Script:
                     self.tell(f"  image: {path}")
             case events.Retrying():
                 self.tell(f"Retrying in {event.delay:.1f}s: {event.reason}")
+            case events.Waiting():
+                self.tell(f"Waiting {duration(event.seconds)}: {event.reason}")
+            case events.Measured():
+                score = "" if event.score is None else f"score {event.score:.10g}"
+                result = ", but ".join(filter(None, (score, event.problem))) or "the command passes"
+                self.tell(f"Attempt {event.attempt}{', measured again' if event.again else ''}: {result}")
             case events.ContextReset():
                 self.tell(f"Context reset ({event.reason}).")
             case events.Notice():
@@ -166,7 +182,7 @@ class _Script:
             lines = [line if len(line) <= 200 else line[:199] + "…" for line in lines]
         return "\n".join(f"  {mark}{line}" for line in lines)
 
-    def _input(self, read: Callable[[], str | None]) -> str | None:
+    def _input(self, read: Callable[[], T]) -> T | None:
         """Read from stdin. None if a signal ends the run before or during that."""
         try:
             self._waiting_for_input = True

@@ -1,20 +1,21 @@
 """The journal's records, one JSON object per line. docs/sessions.md describes them: only add to them."""
 
-import time
 from typing import Any, Literal
 
 from msgspec import Struct, field
 
 from lazarus.commands import Work
+from lazarus.data import clock
 from lazarus.data.errors import ErrorKind
-from lazarus.data.messages import Reply, ToolResult, UserMessage
+from lazarus.data.goal import Goal
+from lazarus.data.messages import Reply, ToolResult, Usage, UserMessage
 from lazarus.data.results import FileChange, JobState, Outcome, Report, Totals
 
 VERSION = 2
 
 
 def now() -> float:
-    return round(time.time(), 3)
+    return round(clock.now(), 3)
 
 
 class _Record(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -53,6 +54,10 @@ class Turn(_Record, frozen=True, tag="turn"):
     message: UserMessage
     snapshot: str
     queued: str = ""
+    limits: Goal = Goal()
+    """Its check and budgets, for a later `Continue`."""
+    same_budget: bool = False
+    """Whether what the turn before it spent counts against its budgets too."""
 
 
 class Steer(_Record, frozen=True, tag="steer"):
@@ -108,12 +113,55 @@ class Checked(_Record, frozen=True, tag="checked"):
     report: Report
 
 
+class GoalSet(_Record, frozen=True, tag="goal"):
+    """Sets the goal, or with None drops it.
+
+    Attempts are kept if it `continues`. A turn that is done ends it.
+    """
+
+    goal: Goal | None
+    protected: str = ""
+    continues: bool = False
+
+
+MeasurementKind = Literal["start", "cell", "done", "stop", "again"]
+
+
+class Measurement(_Record, frozen=True, tag="measurement"):
+    """The checkpoint `files` was measured. `changed` says that it differs from the model's last answer."""
+
+    attempt: int
+    kind: MeasurementKind
+    note: str
+    files: str
+    passed: bool
+    score: float | None = None
+    problem: str = ""
+    changed: bool = False
+
+
+class Wait(_Record, frozen=True, tag="wait"):
+    reason: str
+    kind: ErrorKind
+    seconds: float
+    until: float
+
+
+class Spend(_Record, frozen=True, tag="spend"):
+    """A request that was paid for and is no step, such as one that keeps the prompt cache alive."""
+
+    usage: Usage
+    cost: float | None = None
+
+
 class Reset(_Record, frozen=True, tag="reset"):
     """The history becomes this one message. `handoff` is the part of it that the model wrote."""
 
     message: UserMessage
-    reason: Literal["handoff", "forced", "overflow"]
+    reason: Literal["handoff", "forced", "overflow", "plateau"]
     handoff: str = ""
+    files: str = ""
+    """The checkpoint of the project's files at this moment."""
 
 
 class Trim(_Record, frozen=True, tag="trim"):
@@ -129,9 +177,29 @@ class Restart(_Record, frozen=True, tag="restart"):
 
 
 class Checkpoint(_Record, frozen=True, tag="checkpoint"):
-    """The project's files before the turn's first cell."""
+    """The project's files before the turn's first cell, or the `problem` that kept them from being saved.
+
+    `neighbours` are the ids of the other sessions that were open in the same project.
+    """
 
     files: str
+    problem: str = ""
+    neighbours: tuple[str, ...] = ()
+
+
+class Written(_Record, frozen=True, tag="written"):
+    """When each file that the turn added or modified was last changed or moved, as the turn ends."""
+
+    times: dict[str, list[float]]
+
+
+class Restore(_Record, frozen=True, tag="restore"):
+    """The files are about to go from `before` to `after`. An `Undo` or a `Redo` follows once they have."""
+
+    action: Literal["undo", "redo", "restore"]
+    before: str
+    after: str
+    note: str = ""
 
 
 class End(_Record, frozen=True, tag="end"):
@@ -145,6 +213,10 @@ class End(_Record, frozen=True, tag="end"):
     changes: tuple[FileChange, ...] = ()
     totals: Totals = Totals()
     seconds: float = 0.0
+    score: float | None = None
+    best_score: float | None = None
+    session_cost: float | None = None
+    """In USD, of the whole session so far. A list of sessions reads back only as far as this."""
 
 
 class Undo(_Record, frozen=True, tag="undo"):
@@ -153,6 +225,8 @@ class Undo(_Record, frozen=True, tag="undo"):
     snapshot: str
     before: str = ""
     after: str = ""
+    stayed: tuple[str, ...] = ()
+    """A sentence for each change to the files that was not taken back."""
 
 
 class Redo(_Record, frozen=True, tag="redo"):
@@ -174,10 +248,16 @@ Record = (
     | Call
     | Result
     | Checked
+    | GoalSet
+    | Measurement
+    | Wait
+    | Spend
     | Reset
     | Trim
     | Restart
     | Checkpoint
+    | Written
+    | Restore
     | End
     | Undo
     | Redo

@@ -5,78 +5,25 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from lazarus.commands import Work
+from lazarus.data.goal import Goal
 from lazarus.data.messages import Image, Message, Reply, ToolCall, ToolResult, UserMessage
-from lazarus.data.results import Report
 from lazarus.data.text import clip
 from lazarus.journal import records
+from lazarus.journal.attempts import Attempts
+from lazarus.journal.ledger import Ledger
 
 UNKNOWN_OUTCOME = (
     "[outcome unknown: the session was cut off during this call. It may have run wholly, partly or not at"
     " all, and was not run again. Check before you repeat it.]"
 )
 _EARLIER_BUDGET = 8000
+_MOST_CUT_SHORT = 6
 _IMAGE_TOKENS = 1600
 
 
 class Earlier(NamedTuple):
     text: str
     finished: bool
-
-
-class Ledger:
-    """The part of the state that an undo does not take back."""
-
-    def __init__(self) -> None:
-        self.position = 0
-        """How many records the journal has."""
-        self.steps = 0
-        self.cost = 0.0
-        """In USD, of the steps whose price is known."""
-        self.unpriced_steps = 0
-        self.queue: dict[str, Work] = {}
-        """The commands that were accepted and have not begun, by id."""
-        self.open_call = ""
-        """The id of the call that has begun and has no result yet."""
-        self._results = 0
-
-    @property
-    def next_call(self) -> str:
-        """The id of the model's next call: the number of its step, and its place in that step."""
-        return f"{self.steps}.{self._results + 1}"
-
-    def apply(self, record: records.Record) -> None:
-        self.position += 1
-        match record:
-            case records.Answer():
-                self.steps += 1
-                self.cost += record.cost or 0
-                self.unpriced_steps += record.cost is None
-                self.open_call, self._results = "", 0
-            case records.Call():
-                self.open_call = f"{record.tool}-{self.position}" if record.tool else self.next_call
-            case records.Note() if record.code:
-                self.open_call = f"user-{self.position}"
-            case records.Result():
-                self.open_call = ""
-                self._results += 1
-            case records.Checked() | records.End() | records.Note(report=Report()):
-                self.open_call = ""
-            case records.Queued():
-                self.queue = {**self.queue, record.id: record.command}  # A copy, as other threads read it.
-            case records.Dequeued():
-                self._dequeue(*record.ids)
-            case records.Turn() | records.Steer():
-                self.open_call = ""
-                self._dequeue(record.queued)
-            case _:
-                pass
-
-    def _dequeue(self, *ids: str) -> None:
-        self.queue = {key: command for key, command in self.queue.items() if key not in ids}
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Ledger) and vars(self) == vars(other)
 
 
 class State:
@@ -94,6 +41,14 @@ class State:
         """The text of the turn's latest reply."""
         self.request: list[UserMessage] = []
         """The current request and its follow-ups."""
+        self.cut_short: list[list[UserMessage]] = []
+        """The requests just before it whose turns did not finish, each with its follow-ups.
+
+        They stay whole.
+        """
+        self.limits = Goal()
+        """The check and the budgets of the current request."""
+        self.goal: Attempts | None = None
         self.earlier: list[Earlier] = []
         """As many of the user's messages before that as fit a small budget."""
         self.handoff = ""
@@ -112,6 +67,11 @@ class State:
         self.undone: list[tuple[records.Turn, records.Undo]] = []
         """The undos that can still be taken back."""
 
+    @property
+    def unfinished(self) -> bool:
+        """Whether there is a request whose turn crashed, or ended without being done."""
+        return bool(self.request) and (self.end is None or self.end.outcome != "done")
+
     def apply(self, record: records.Record) -> None:
         self.ledger.apply(record)
         match record:
@@ -122,9 +82,11 @@ class State:
                 self.settings = record.settings
             case records.Turn():
                 self._begin_request()
+                self.limits = record.limits
                 self.request.append(record.message)
                 self._add(record.message)
             case records.Steer():
+                self._forget_stalls()
                 self.request.append(record.message)
                 self._add(record.message)
             case records.Note():
@@ -148,6 +110,15 @@ class State:
                 self.checkpoint = self.last_checkpoint = record.files
             case records.End():
                 self.end = record
+                self._forget_stalls()
+                self.goal = None if record.outcome == "done" else self.goal
+            case records.GoalSet(goal=None):
+                self.goal = None
+            case records.GoalSet(goal=Goal() as goal):
+                kept = self.goal if record.continues else None
+                self.goal = replace(kept, goal=goal) if kept else Attempts(goal, record.protected)
+            case records.Measurement() if self.goal:
+                self.goal.add(record)
             case _:
                 pass  # An undo or a redo needs no case: `replay` leaves out the records that it takes back.
         is_work = isinstance(record, records.Answer) or (isinstance(record, records.Result) and record.job)
@@ -158,16 +129,29 @@ class State:
         elif isinstance(record, records.Turn | records.Restart | records.Undo | records.Redo):
             self.own_snapshots.append(record.snapshot)
 
+    def _forget_stalls(self) -> None:
+        if self.goal:
+            self.goal.stalls = 0
+
     def _begin_request(self) -> None:
-        finished = self.end is not None and self.end.outcome == "done"
-        self.earlier += [
-            Earlier(clip(message.text, _EARLIER_BUDGET * 3 // 4), finished) for message in self.request
-        ]
-        while sum(len(entry.text) + 20 for entry in self.earlier) > _EARLIER_BUDGET:
-            del self.earlier[0]
+        if not self.unfinished:
+            self._remember([*self.cut_short, self.request], finished=True)
+            self.cut_short = []
+        elif self.request not in self.cut_short:
+            self.cut_short.append(self.request)
+        if len(self.cut_short) > _MOST_CUT_SHORT:  # The shortest is most likely a bare "continue".
+            shortest = min(self.cut_short, key=lambda request: sum(len(message.text) for message in request))
+            self.cut_short.remove(shortest)
+            self._remember([shortest], finished=False)
         self.request, self.undone = [], []
         self.checkpoint = self.last_text = ""
         self.end, self.user_cells = None, False
+
+    def _remember(self, requests: list[list[UserMessage]], *, finished: bool) -> None:
+        texts = (clip(message.text, _EARLIER_BUDGET * 3 // 4) for request in requests for message in request)
+        self.earlier += [Earlier(text, finished) for text in texts]
+        while sum(len(entry.text) + 20 for entry in self.earlier) > _EARLIER_BUDGET:
+            del self.earlier[0]
 
     # A damaged journal may lack any record. The methods below keep the history valid all the same.
 

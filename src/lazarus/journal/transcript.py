@@ -37,7 +37,16 @@ def past_events(folder: Path) -> Iterator[tuple[int, events.Event]]:
 
 def turn_finished(end: records.End, text: str) -> events.TurnFinished:
     return events.TurnFinished(
-        end.outcome, text, end.error, end.changes, end.totals, end.seconds, end.error_kind, end.retry_at
+        end.outcome,
+        text,
+        end.error,
+        end.changes,
+        end.totals,
+        end.seconds,
+        end.error_kind,
+        end.retry_at,
+        end.score,
+        end.best_score,
     )
 
 
@@ -68,6 +77,19 @@ def _event(record: records.Record, state: State, folder: Path, call_id: str) -> 
             return _job_result(call_id, version1.note_text(message.text), report, message.images)
         case records.Checked() if call_id:
             return _job_result(call_id, record.text, record.report, ())
+        case records.Wait():
+            return events.Waiting(record.reason, record.kind, record.seconds, record.until)
+        case records.Measurement():
+            return events.Measured(
+                record.attempt,
+                record.note,
+                record.score,
+                state.goal.best_score if state.goal else None,
+                record.passed,
+                record.problem,
+                record.files,
+                again=record.kind == "again",
+            )
         case records.Reset():
             return events.ContextReset(record.reason)
         case records.End():

@@ -115,6 +115,14 @@ class Machine(Protocol):
         """End the interpreter and all that it started."""
         ...
 
+    def save_protected(self, paths: Collection[str], cwd: str) -> str:
+        """Keep a copy of files and folders, and return its id."""
+        ...
+
+    def put_back_protected(self, copy: str, cwd: str) -> list[str]:
+        """Make those paths as they are in the copy, and return the ones that were not."""
+        ...
+
     # Jobs
 
     def start_cell(self, code: str, timeout: float, snapshots: Snapshots) -> int:

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Literal
 
@@ -95,6 +95,16 @@ class LocalMachine:
                 job.finished.wait()
             if self._worker is not None:
                 self._worker.kill("was closed")
+
+    def save_protected(self, paths: Collection[str], cwd: str) -> str:
+        from lazarus.machine import protection
+
+        return protection.save(paths, cwd, self._folder.jobs / "protected")
+
+    def put_back_protected(self, copy: str, cwd: str) -> list[str]:
+        from lazarus.machine import protection
+
+        return protection.put_back(copy, cwd, self._folder.jobs / "protected")
 
     def start_cell(self, code: str, timeout: float, snapshots: Snapshots) -> int:
         number, log = self._files.next_job()

@@ -28,6 +28,8 @@ class Provider(ABC):
 
     name: str
     model: str
+    caller_waits = False
+    """Whether the caller waits out outages and rate limits itself, so that they should be raised early."""
 
     def prepare(self, emit: Emit, cancelled: Cancelled) -> None:
         """Do any slow set-up that is still undone. Call this before every turn."""

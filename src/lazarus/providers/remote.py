@@ -63,7 +63,7 @@ class RemoteProvider(Provider):
                 emit,
                 cancelled,
                 # If the server has never answered, a wrong address is more likely than an outage.
-                retries=lambda: self.retries if self.client.has_answered else 2,
+                retries=lambda: self.retries if self.client.has_answered and not self.caller_waits else 2,
                 growth=self.backoff_growth,
             )
         except AttemptError as failure:

@@ -34,6 +34,8 @@ def to_work(line: str) -> commands.Steer | commands.Cell:
 def from_work(work: commands.Work) -> str:
     """The line that a user would type to send `work`."""
     match work:
+        case commands.Continue():
+            return "/continue"
         case commands.HandOff():
             return "/handoff"
         case commands.Cell(code) if code.startswith(_SCRIPT):

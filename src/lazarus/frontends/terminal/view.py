@@ -27,6 +27,7 @@ _RECENT_EVENTS = 12
 _RESETS = {
     "handoff": "The model handed off to a fresh context.",
     "forced": "The context was full, and was reset.",
+    "plateau": "There was no progress, so the model starts from a fresh context.",
     "overflow": "The context overflowed, and was shrunk.",
 }
 

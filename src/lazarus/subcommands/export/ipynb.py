@@ -15,6 +15,7 @@ Json = dict[str, Any]
 _RESETS = {
     "handoff": "The model handed off",
     "forced": "The context was full, and the model wrote no handoff",
+    "plateau": "The goal made no progress",
     "overflow": "The provider found the context too long",
 }
 _ENDINGS = {

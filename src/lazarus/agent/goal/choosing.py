@@ -1,0 +1,44 @@
+"""Which goal a task has: the one in the settings, the session's own, or none."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from lazarus.data.errors import UsageError
+from lazarus.data.goal import Goal
+from lazarus.data.settings import Settings
+
+_LIMITS = ("check", "max_steps", "max_cost", "max_time", "wait")
+
+
+def limits(settings: Settings, earlier: Goal) -> Goal:
+    """The check and budgets of a task that has no goal.
+
+    Those in `earlier` hold unless the settings differ.
+    """
+    return replace(Goal(), **_given(earlier, _LIMITS) | _given(settings, _LIMITS))
+
+
+def choose(settings: Settings, stored: Goal | None) -> Goal | None:
+    """Settings that are given change the stored goal. If they name other commands, they replace it."""
+    given = _given(settings, [name for name in Goal.__struct_fields__ if name != "task"])
+    commands = [name for name in ("until", "score") if name in given]
+    if (
+        stored is None
+        or (settings.no_goal and not commands)
+        or any(given[name] != getattr(stored, name) for name in commands)
+    ):
+        stored = Goal()
+    goal = replace(stored, **given)
+    if not goal.score and (goal.minimize or goal.target is not None):
+        raise UsageError("--minimize and --target are about a score. Add --score COMMAND.")
+    if goal.until or goal.score:
+        return goal
+    if goal.protect or settings.patience:
+        raise UsageError("--protect and --patience are about a goal. Add --until COMMAND or --score COMMAND.")
+    return None
+
+
+def _given(source: Settings | Goal, names: Iterable[str]) -> dict[str, object]:
+    values = {name: getattr(source, name) for name in names}
+    return {name: value for name, value in values.items() if value not in (None, ()) and value is not False}

@@ -1,0 +1,139 @@
+"""Measuring the project's files against a goal."""
+
+import math
+import shlex
+from typing import NamedTuple
+
+from lazarus.agent.context import Context
+from lazarus.agent.inbox import Inbox
+from lazarus.agent.jobs import Jobs
+from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.goal import Goal
+from lazarus.data.results import Report
+from lazarus.data.text import one_line
+from lazarus.events import Emit, Notice
+from lazarus.journal import records
+from lazarus.journal.attempts import Attempts
+from lazarus.journal.session import Session
+from lazarus.machine.interface import Machine
+
+_CANNOT_RUN = (126, 127)
+_NOTE_WIDTH = 300
+
+
+class Measured(NamedTuple):
+    """A measurement, with what the model is shown of it."""
+
+    record: records.Measurement
+    reports: list[tuple[str, Report]]
+    """Each command that was run, and its result."""
+    put_back: list[str]
+    """The protected paths that had been changed."""
+
+
+class Measurer:
+    def __init__(
+        self, session: Session, machine: Machine, jobs: Jobs, context: Context, inbox: Inbox, emit: Emit
+    ) -> None:
+        self._session = session
+        self._machine = machine
+        self._jobs = jobs
+        self._context = context
+        self._inbox = inbox
+        self._emit = emit
+        self._files_at_last_answer = ""
+        self._warned = False
+
+    def measure(self, attempts: Attempts, kind: records.MeasurementKind, note: str) -> Measured:
+        goal, put_back = attempts.goal, self._put_back(attempts)
+        if put_back:
+            self._emit(Notice(f"Protected paths were put back: {', '.join(put_back[:10])}", "warning"))
+        files = self._checkpoint()
+        reports: list[tuple[str, Report]] = []
+        passed, score, problem = self._run_commands(goal, reports)
+        self._put_back(attempts)  # What the commands themselves left there is no doing of the model's.
+        if not attempts.measurements:
+            self._refuse_commands_that_cannot_run(reports)
+        changed = kind == "done" and goal.until is not None and self._has_changed(files)
+        best = attempts.best
+        number = best.attempt if best and kind == "again" else len(attempts.measurements)
+        note = one_line(note, _NOTE_WIDTH)
+        record = records.Measurement(number, kind, note, files, passed, score, problem, changed)
+        self._session.record(record)
+        if goal.until and kind in ("start", "done"):
+            self._files_at_last_answer = self._checkpoint()  # With whatever the commands wrote.
+        return Measured(record, reports, put_back)
+
+    def _run_commands(self, goal: Goal, reports: list[tuple[str, Report]]) -> tuple[bool, float | None, str]:
+        """Whether the check and the `until` command pass, the score, and what is wrong. Fills `reports`."""
+
+        def run(command: str) -> Report:
+            report = self._jobs.run_check(command, self._context.output_limit // 4)
+            self._inbox.raise_if_stopped()
+            reports.append((command, report))
+            return report
+
+        is_first = self._session.state.goal is not None and not self._session.state.goal.measurements
+        if goal.check and run(goal.check).is_error:
+            for command in filter(None, (goal.until, goal.score)) if is_first else ():
+                run(command)  # Only to learn now whether it can be run.
+            return False, None, "the check fails"
+        passed = goal.until is None or not run(goal.until).is_error
+        problem = "" if passed else "the command fails"
+        if goal.score is None:
+            return passed, None, problem
+        score, no_score = _score_in(run(goal.score))
+        return passed and (score is not None or goal.until is not None), score, problem or no_score
+
+    def _refuse_commands_that_cannot_run(self, reports: list[tuple[str, Report]]) -> None:
+        for command, report in reports:
+            status = report.commands[-1].status if report.commands else 0
+            if status == 2:  # Bash gives this for a syntax error, but so do many programs that ran.
+                syntax = self._jobs.run_check(f"bash -n -c {shlex.quote(command)}", 2000)
+                status = _CANNOT_RUN[0] if syntax.is_error else status
+            if status in _CANNOT_RUN:
+                said = one_line(report.cut.tail[-300:] if report.cut else report.output[-300:], 300)
+                raise UsageError(f"The goal's command `{command}` cannot be run: {said}", "usage")
+
+    def _put_back(self, attempts: Attempts) -> list[str]:
+        return (
+            self._machine.put_back_protected(attempts.protected, self._session.header.cwd)
+            if attempts.protected
+            else []
+        )
+
+    def _checkpoint(self) -> str:
+        try:
+            return self._machine.checkpoints.take()
+        except LazarusError as error:
+            if not self._warned:
+                warning = (
+                    f"The measured files cannot be kept, so the best of them cannot be restored: {error}"
+                )
+                self._emit(Notice(warning, "warning"))
+            self._warned = True
+            return ""
+
+    def _has_changed(self, files: str) -> bool:
+        """Whether the model has changed files since its last answer.
+
+        With no checkpoints, assume it has not.
+        """
+        before = self._files_at_last_answer
+        return bool(before and files and self._machine.checkpoints.changes(before, files))
+
+
+def _score_in(report: Report) -> tuple[float | None, str]:
+    """The score, or why there is none."""
+    status = report.commands[-1].status if report.commands else -1
+    if report.state not in ("done", "failed") or status < 0:
+        return None, f"the score command did not run to its end ({report.detail or report.state})"
+    if not report.last_line:
+        return None, "the score command printed nothing on stdout"
+    try:
+        score = float(report.last_line)
+    except ValueError:
+        score = math.nan
+    if not math.isfinite(score):
+        return None, f"the last line on stdout is not a finite number: {one_line(report.last_line, 80)}"
+    return score, ""

@@ -1,0 +1,120 @@
+"""How a goal and its measurements are worded, for the model and for the user."""
+
+from lazarus.agent import results
+from lazarus.agent.goal.measuring import Measured
+from lazarus.data.goal import Goal
+from lazarus.data.text import clip
+from lazarus.journal.attempts import Attempts
+from lazarus.journal.records import Measurement
+
+_LISTED_ATTEMPTS = 30
+_PASSING_OUTPUT = 600
+
+
+def goal(goal: Goal) -> str:
+    lines = ["# The goal"]
+    if goal.until:
+        lines.append(f"This command must pass: {goal.until}")
+    if goal.score:
+        target = "" if goal.target is None else f" The target is {number(goal.target)}."
+        better = "Lower" if goal.minimize else "Higher"
+        lines.append(f"The score is the last line that this command prints: {goal.score}")
+        lines.append(f"{better} is better.{target} The run ends on the files that scored best.")
+    if goal.check:
+        lines.append(f"Work counts only if this check passes too: {goal.check}")
+    if goal.protect:
+        lines.append(
+            f"These are put back before each measurement, so don't edit them: {', '.join(goal.protect)}"
+        )
+    lines.append(
+        'The host measures when you reply without a call, and when a cell calls score("what I tried"), which'
+        " runs the commands above for you and keeps the files. Call it after each idea."
+        " restore_best() returns the"
+        " files to the best attempt. Solve the real problem: don't special-case or weaken what measures it."
+    )
+    return "\n".join(lines)
+
+
+def attempts(attempts: Attempts) -> str:
+    """The first attempt, the best and the latest. Those that gained nothing are the dead ends."""
+    best, lines, so_far = attempts.best, list[str](), None
+    listed = {0, best.attempt if best else 0, *(m.attempt for m in attempts.measurements[-_LISTED_ATTEMPTS:])}
+    for measurement in attempts.measurements:
+        gained = so_far is None or attempts.rank(measurement) > so_far
+        so_far = attempts.rank(measurement) if gained else so_far
+        if measurement.attempt in listed:
+            mark = " (best)" if measurement is best else "" if gained else " (no gain)"
+            lines.append(f"{measurement.attempt}. {result(measurement)}{mark}: {measurement.note}")
+    if left_out := len(attempts.measurements) - len(lines):
+        lines.append(f"({left_out} more are left out. recall() finds them.)")
+    return "\n".join(["# Attempts. Don't repeat one that gained nothing", *lines])
+
+
+def measured(measured: Measured, attempts: Attempts) -> str:
+    """One measurement: a line with the figures, and then as much output as helps."""
+    record, best = measured.record, attempts.best
+    heading = f"Attempt {record.attempt}: {result(record)}."
+    if best and best.score is not None and record.kind != "start":
+        is_best = best.attempt == record.attempt
+        heading += (
+            " It is the best so far."
+            if is_best
+            else f" The best is {result(best)}, in attempt {best.attempt}."
+        )
+    if attempts.reaches_goal(record):
+        heading += " This meets the goal."
+    lines = [f"[{heading}]"]
+    if measured.put_back:
+        lines.append(
+            f"[You had changed protected paths, which were put back: {', '.join(measured.put_back[:20])}]"
+        )
+    for command, report in measured.reports:
+        if record.problem and (report.is_error or command == attempts.goal.score):
+            lines.append(f"$ {command}\n{results.job(report)}")
+        elif command == attempts.goal.score and "\n" in report.output.strip():
+            lines.append(clip(results.output(report).strip(), _PASSING_OUTPUT))
+    return "\n".join(lines)
+
+
+def go_on(attempts: Attempts, budget_left: str) -> str:
+    goal = attempts.goal
+    open_ended = goal.until is None and goal.target is None
+    advice = "Try for a better score." if open_ended else "The goal is not met yet. Go on."
+    if attempts.stalls:
+        replies = results.count(goal.patience - attempts.stalls, "more such reply", "more such replies")
+        advice += f" You made no progress before this reply; the run ends after {replies}."
+    left = f" Left: {budget_left}." if budget_left else ""
+    return f"[{advice}{left}]"
+
+
+def fresh_start() -> str:
+    return (
+        "# No progress\nYour last answers gained nothing, so you start fresh. Look again, and"
+        " try another way."
+    )
+
+
+def restored(best: Measurement, remarks: list[str]) -> str:
+    return "\n".join([f"[The files are now those of attempt {best.attempt}: {result(best)}.]", *remarks[:20]])
+
+
+def ending(attempts: Attempts, best: Measurement, again: Measurement | None, *, restored: bool) -> str:
+    """For the user: what the run ends on."""
+    action = "The files were returned to" if restored else "The files are those of"
+    text = f"{action} attempt {best.attempt}: {result(best)}."
+    if again:
+        text += f" Measured again: {result(again)}."
+    if best.attempt and attempts.goal.score:
+        text += f" At the start: {result(attempts.measurements[0])}."
+    return text
+
+
+def result(measurement: Measurement) -> str:
+    if measurement.score is None:
+        return measurement.problem or "the command passes"
+    problem = f", but {measurement.problem}" if measurement.problem else ""
+    return f"score {number(measurement.score)}{problem}"
+
+
+def number(value: float) -> str:
+    return f"{value:.10g}"

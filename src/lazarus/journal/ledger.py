@@ -1,0 +1,81 @@
+"""The part of a session's state that an undo does not take back: numbers, spending and the queue."""
+
+from msgspec import Struct, field
+
+from lazarus.commands import Work
+from lazarus.data.results import Report
+from lazarus.journal import records
+
+
+class Spent(Struct):
+    """What counts against a task's budgets. `cost` is in USD, and leaves out the unpriced steps."""
+
+    steps: int = 0
+    cost: float = 0.0
+    unpriced_steps: int = 0
+    seconds: float = 0.0
+
+
+class Ledger(Struct):
+    position: int = 0
+    """How many records the journal has."""
+    steps: int = 0
+    cost: float = 0.0
+    """In USD, for the whole session, of the requests whose price is known."""
+    spent: Spent = field(default_factory=Spent)
+    queue: dict[str, Work] = field(default_factory=dict[str, Work])
+    """The commands that were accepted and have not begun, by id."""
+    open_call: str = ""
+    """The id of the call that has begun and has no result yet."""
+    _results: int = 0
+    _working_since: float | None = None
+
+    @property
+    def next_call(self) -> str:
+        """The id of the model's next call: the number of its step, and its place in that step."""
+        return f"{self.steps}.{self._results + 1}"
+
+    def apply(self, record: records.Record) -> None:
+        self.position += 1
+        self._count_spending(record)
+        match record:
+            case records.Answer():
+                self.steps += 1
+                self.open_call, self._results = "", 0
+            case records.Call():
+                self.open_call = f"{record.tool}-{self.position}" if record.tool else self.next_call
+            case records.Note() if record.code:
+                self.open_call = f"user-{self.position}"
+            case records.Result():
+                self.open_call = ""
+                self._results += 1
+            case records.Checked() | records.End() | records.Note(report=Report()):
+                self.open_call = ""
+            case records.Queued():
+                self.queue = {**self.queue, record.id: record.command}  # A copy, as other threads read it.
+            case records.Dequeued():
+                self._dequeue(*record.ids)
+            case records.Turn() | records.Steer():
+                self.open_call = ""
+                self._dequeue(record.queued)
+            case _:
+                pass
+
+    def _dequeue(self, *ids: str) -> None:
+        self.queue = {key: command for key, command in self.queue.items() if key not in ids}
+
+    def _count_spending(self, record: records.Record) -> None:
+        if isinstance(record, records.Turn):
+            self.spent = self.spent if record.same_budget else Spent()
+            self._working_since = record.time
+        if isinstance(record, records.Answer | records.Spend):
+            self.cost += record.cost or 0
+            self.spent.cost += record.cost or 0
+        if isinstance(record, records.Answer):
+            self.spent.steps += 1
+            self.spent.unpriced_steps += record.cost is None
+        # Only records that end a piece of work count time, so the time between a crash and a resume doesn't.
+        ends_work = isinstance(record, records.Answer | records.Measurement | records.Wait | records.End)
+        if self._working_since is not None and (ends_work or getattr(record, "report", None)):
+            self.spent.seconds += max(0, record.time - self._working_since)
+            self._working_since = None if isinstance(record, records.End) else record.time

@@ -1,0 +1,218 @@
+"""Goals: the host measures, and the run ends on the best files."""
+
+import json
+import shlex
+import subprocess
+
+import pytest
+
+from lazarus import UsageError, commands, events
+from tests.support.driving import journal, lazarus, of, results
+from tests.support.model_server import call, cell, fail, say, stall
+
+DONE = say("Done.")
+
+
+def value(text, note=None):
+    """A cell that sets what the score command prints, and with a note, asks for a measurement."""
+    return cell(f"open('value', 'w').write('{text}')" + (f"\nscore({note!r});" if note else ";"))
+
+
+def pursue(agent, model, *steps, task="Improve it."):
+    model.script(*steps)
+    model.default = DONE
+    return list(agent.run(task))
+
+
+def scores(stream):
+    return [event.score for event in of(events.Measured, stream)]
+
+
+@pytest.fixture(autouse=True)
+def first_value(project):
+    (project / "value").write_text("1")
+
+
+def test_until_goes_on_for_as_long_as_files_change(start, model):
+    steps = [step for n in range(2, 10) for step in (value(n), DONE)]
+    stream = pursue(start(until="test $(cat value) = 9"), model, *steps)
+    assert stream[-1].outcome == "done" and len(model.requests) == 16
+    assert [event.passed for event in of(events.Measured, stream)] == [False] * 8 + [True]
+    assert "no budget" in of(events.Notice, stream)[0].text
+
+
+def test_a_plateau_gets_a_fresh_context_after_three_answers_and_stops_after_five(start, model):
+    stream = pursue(start(until="date +%N > its-own-log; false"), model, cell("kept = [1]"), task="The task.")
+    assert stream[-1].outcome == "check_failed" and len(model.requests) == 6
+    assert of(events.ContextReset, stream) == [events.ContextReset("plateau")]
+    assert all(
+        part in model.requests[4].messages[0].text for part in ("The task.", "its-own-log", "kept:", "3. ")
+    )
+
+
+@pytest.mark.parametrize(("minimize", "best", "at"), [(False, "7", 3), (True, "0.5", 4)])
+def test_the_run_ends_on_the_latest_of_the_best_files(start, model, project, minimize, best, at):
+    steps = [
+        value(7, "a"),
+        value("oops", "b"),
+        value(7, "c"),
+        value(0.5, "d"),
+        cell("!touch later"),
+        value(3),
+    ]
+    stream = pursue(
+        start(score="echo 99; cat value; echo; echo 5 >&2", minimize=minimize, patience=1), model, *steps
+    )
+    assert scores(stream) == [1, 7, None, 7, 0.5, 3, 3, float(best)]
+    assert (of(events.Measured, stream)[-1].attempt, of(events.Measured, stream)[-1].again) == (at, True)
+    assert (stream[-1].outcome, stream[-1].score, stream[-1].best_score) == ("done", float(best), float(best))
+    assert (project / "value").read_text() == best and not (project / "later").exists()
+    assert "not a finite number: oops" in model.requests[2].news
+    assert subprocess.run(["git", "rev-parse", "-q", "--verify", "HEAD"]).returncode == 1
+
+
+@pytest.mark.parametrize("printed", ["nan", "inf", "1e999", "12 ms", ""])
+def test_files_that_never_get_a_score_are_no_success(start, model, project, printed):
+    (project / "value").write_text(printed)
+    stream = pursue(start(score="cat value", patience=1), model)
+    assert set(scores(stream)) == {None} and stream[-1].outcome == "check_failed"
+
+
+def test_a_score_counts_only_if_the_check_passes_and_a_target_ends_the_run(start, model, project):
+    agent = start(score="cat value", check="! grep 9 value", target=5)
+    stream = pursue(agent, model, value(9), DONE, value(5), DONE)
+    assert scores(stream) == [1, None, 5, 5] and stream[-1].outcome == "done" and len(model.requests) == 4
+    assert "the check fails" in model.requests[2].news and "best is score 1" in model.requests[2].news
+
+
+def test_a_success_that_cannot_be_repeated_is_no_success(start, model, tmp_path):
+    once = f"if grep -q lucky value && mkdir {tmp_path}/used 2>/dev/null; then echo 9; else echo 1; fi"
+    stream = pursue(start(score=once, target=5, patience=2), model, value("lucky"))
+    assert scores(stream)[:3] == [1, 9, 1] and stream[-1].outcome == "check_failed"
+
+
+@pytest.mark.parametrize("budget", [{"max_steps": 3}, {"max_time": 8}])
+def test_at_a_budget_unmeasured_work_is_measured_and_the_best_is_restored(start, model, project, budget):
+    running = cell("open('value', 'w').write('2')\nimport time; time.sleep(100)", yield_after=0)
+    wait = say("", call("job", wait=100 * ("max_time" in budget)))
+    stream = pursue(start(score="cat value", **budget), model, value(4, "good"), running, wait)
+    assert scores(stream)[:2] == [1, 4] and scores(stream)[-1] == 4 and len(scores(stream)) == 4
+    assert stream[-1].outcome == "budget" and (project / "value").read_text() == "4"
+    assert "Left: " in model.requests[0].text
+
+
+@pytest.mark.parametrize("ending", ["interrupted", "failed"])
+def test_after_a_cancel_or_a_failure_nothing_is_restored_and_the_way_is_told(start, model, project, ending):
+    agent = start(score="cat value")
+    last = fail("auth") if ending == "failed" else lambda _: (agent.cancel(), stall())[1]
+    stream = pursue(agent, model, value(4, "good"), value(2), last)
+    assert stream[-1].outcome == ending and (project / "value").read_text() == "2"
+    assert not of(events.Waiting, stream)
+    way = of(events.Notice, stream)[-1].text.partition("lazarus ")[2]
+    assert way.startswith("restore ")
+
+
+def test_a_cell_can_return_to_the_best_and_a_slow_measurement_does_not_time_it_out(start, model):
+    back = cell("print(score('worse') + 1); restore_best(); print(open('value').read())", timeout=1)
+    slow = "grep -q 0 value && sleep 1.5; cat value"
+    told = results(pursue(start(score=slow, patience=1), model, value(0), back))[2]
+    assert told.endswith("1.0\n[The files are now those of attempt 0: score 1.]\n1")
+
+
+def test_score_without_a_goal_says_so(run):
+    assert "needs a goal" in run("score('x')")[0]
+
+
+@pytest.mark.parametrize(
+    "tampering",
+    [
+        "echo 'echo 99' > judge/run.sh",
+        "rm -r judge",
+        "echo 'echo 99' > judge/extra.sh",
+        "mv judge other; echo 'echo 99' > other/run.sh; ln -s other judge",
+        "chmod 600 judge/run.sh",
+    ],
+)
+def test_protected_paths_are_put_back_and_the_model_is_told(start, model, project, tampering):
+    (project / "judge").mkdir()
+    (project / "judge/run.sh").write_text("cat value")
+    (project / "judge/run.sh").chmod(0o755)
+    (project / ".gitignore").write_text("judge\n")
+    agent = start(
+        score="for f in judge/*.sh; do ./$f || bash $f; echo; done | sort -n", protect=["judge"], patience=2
+    )
+    stream = pursue(agent, model, cell(f"!{tampering}"), DONE, cell(f"!{tampering}"))
+    assert set(scores(stream)) == {1} and "which were put back: judge" in model.requests[2].news
+    assert [(p.name, p.read_text(), p.stat().st_mode & 0o777) for p in (project / "judge").iterdir()] == [
+        ("run.sh", "cat value", 0o755)
+    ]
+    if "echo 99" in tampering and "mv" not in tampering:
+        kept = (agent.status.directory / "jobs/protected").glob("replaced-*/**/*.sh")
+        assert {path.read_text() for path in kept} == {"echo 99\n"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--until", "no-such-program"], "not found"),
+        (["--score", "./value"], "Permission denied"),
+        (["--score", "echo (", "--check", "false"], "syntax error"),
+        (["--until", "true", "--protect", "missing"], "no such file"),
+        (["--until", "true", "--protect", "."], "the work"),
+        (["--target", "3"], "Add --score"),
+        (["--protect", "value"], "Add --until"),
+        (["--score", "true", "--target", "nan"], "finite number"),
+    ],
+)
+def test_a_goal_that_cannot_work_is_refused_before_the_first_model_call(model, flags, cause):
+    done = lazarus("--prompt", "Go.", *flags)
+    assert done.returncode == 2 and cause in done.stderr and not model.requests
+
+
+def test_a_goal_outlasts_its_process_until_it_is_met(model, project):
+    model.script(value(2), value(3))
+    first = lazarus("--prompt", "Go.", "--until", "grep 3 value", "--max-steps", "1")
+    assert first.returncode == 3
+    command = shlex.split(first.stderr.partition("To go on: lazarus ")[2])
+    assert command[2:] == ["--max-steps", "1"]
+    second = lazarus(*command[:2], "--json")
+    assert second.returncode == 0 and len(model.requests) == 2
+    assert [
+        line["attempt"] for line in map(json.loads, second.stdout.splitlines()) if line["type"] == "score"
+    ] == [2, 3]
+    model.script(value(0), DONE)
+    assert lazarus(*command[:2], "--prompt", "Something else.").returncode == 0
+
+
+def test_what_a_goal_has_spent_counts_after_a_failure_and_no_goal_drops_it(start, model):
+    agent = start(until="false", max_steps=3)
+    pursue(agent, model, value(2), value(3), fail("auth"))
+    agent.close()
+    agent = start(agent.status.directory)
+    assert agent.status.goal.attempts == 1
+    assert pursue(agent, model, value(4))[-1].outcome == "budget" and len(model.requests) == 4
+    agent.close()
+    stream = pursue(start(agent.status.directory, no_goal=True), model)
+    assert stream[-1].outcome == "done" and not scores(stream)
+    assert start(agent.status.directory, fork=True).status.goal is None
+
+
+def test_a_goal_that_is_set_by_a_command_holds_for_one_request(agent, model):
+    with pytest.raises(UsageError):
+        agent.send(commands.SetGoal(target=3))
+    agent.send(commands.SetGoal(score="cat value", target=2))
+    assert scores(pursue(agent, model, value(2))) == [1, 2, 2]
+    assert agent.status.goal is None and not scores(pursue(agent, model))
+
+
+def test_each_measurement_and_each_reset_has_a_checkpoint_of_its_files(start, model):
+    agent = start(score="cat value", target=2)
+    pursue(agent, model, value(2, "two"), say("", call("start_new_loop", code="pass")))
+    kept = [
+        (r["type"], r["files"])
+        for r in journal(agent.status.directory)
+        if r["type"] in ("measurement", "reset")
+    ]
+    assert [kind for kind, _ in kept][1:3] == ["measurement", "reset"]
+    assert kept[0][1] != kept[1][1] == kept[2][1]
+    assert "1. score 2 (best): two" in model.requests[2].text and "cat value" in model.requests[2].text
