@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from lazarus import UsageError, events
+from lazarus import LazarusError, UsageError, events
 from tests.support.driving import eventually, journal, lazarus, of, play, results
 from tests.support.model_server import call, cell, fail, say
 
@@ -131,13 +131,15 @@ def test_the_command_undoes_a_closed_session(start, model, project, file):
     assert subprocess.check_output(["git", "status", "--porcelain"], text=True) == "?? file\n"
 
 
-def test_outside_a_repository_it_is_said_once_and_the_rest_still_works(start, model, tmp_path):
-    (folder := tmp_path / "plain").mkdir()
-    agent = start(cwd=folder)
+def test_a_home_folder_has_no_checkpoints_which_undo_and_diff_say_each_time(start, model, home):
+    agent = start(cwd=home)
     stream = play(agent, model, "x = 1") + play(agent, model, "x = 2")
     assert ["No file checkpoints" in notice.text for notice in of(events.Notice, stream)] == [True]
-    undo(agent)
-    assert "x: 1" in agent.variables()
+    for variables in ("x: 1", "no variables"):
+        with pytest.raises(LazarusError, match=r"no checkpoint.*home"):
+            agent.diff()
+        assert "no checkpoint" in agent.plan_undo().remark and "no checkpoint" in undo(agent)[0]
+        assert variables in agent.variables()
 
 
 def test_undoing_a_turn_that_changed_no_variable_keeps_the_very_objects(agent, model):

@@ -17,6 +17,7 @@ import pytest
 
 from lazarus.data import paths
 from lazarus.events import FileChange
+from lazarus.journal.folder import SessionFolder
 from lazarus.machine.checkpoints import (
     CheckpointError,
     Checkpoints,
@@ -112,10 +113,8 @@ def test_later_edits_and_deletions_are_told_from_earlier_ones(checkpoints):
     wait_for(lambda: write("late") or os.stat("late").st_ctime > moment)
     os.utime("late", (0, 0))
     os.remove("folder/deleted")
-    assert checkpoints.changed_after(["early", "late", "folder/deleted"], moment) == [
-        "late",
-        "folder/deleted",
-    ]
+    times = checkpoints.change_times(["early", "late", "folder/deleted"], checkpoints.take())
+    assert [path for path in times if max(times[path]) > moment] == ["late", "folder/deleted"]
 
 
 def test_an_empty_project_has_a_checkpoint(checkpoints):
@@ -359,7 +358,7 @@ def test_nested_repositories_and_submodules_are_covered(checkpoints):
 
 def test_our_own_folders_are_never_rolled_back(project, monkeypatch):
     monkeypatch.setenv("HOME", str(project))
-    checkpoints = Checkpoints(project, "one", exclude=[project / "session"])
+    checkpoints = Checkpoints(project, "one", SessionFolder(project / "session"))
     before = checkpoints.take()
     for name in ("session/journal.jsonl", ".config/lazarus/chatgpt.json", "work"):
         write(name)
@@ -453,7 +452,7 @@ def test_a_project_past_a_limit_is_refused_before_anything_is_stored(checkpoints
 
 
 def test_each_failure_has_its_reason(checkpoints, home, monkeypatch):
-    with pytest.raises(CheckpointError, match="not in a git repository"):
+    with pytest.raises(CheckpointError, match="home or root folder"):
         Checkpoints(home, "one").take()
     known = checkpoints.take()
     for unknown in ("0" * 40, "--output=x"):
@@ -600,11 +599,11 @@ def test_a_version_1_store_opens_and_a_newer_one_is_refused(checkpoints, project
         "secret": (0o100600, b"\xff\0"),
     }
     assert os.path.exists(".env")
-    (place / "version").write_text("2\n")
+    (place / "version").write_text("3\n")
     for use in (
         checkpoints.take,
         lambda: checkpoints.diff(checkpoint, checkpoint),
         lambda: forget(project, []),
     ):
-        with pytest.raises(CheckpointError, match=r"format version '2'.*upgrade"):
+        with pytest.raises(CheckpointError, match=r"format version '3'.*upgrade"):
             use()

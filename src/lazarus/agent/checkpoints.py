@@ -7,6 +7,7 @@ from lazarus.data.errors import LazarusError
 from lazarus.data.results import FileChange
 from lazarus.events import Emit, Notice, Progress
 from lazarus.journal import records
+from lazarus.journal.activity import is_open
 from lazarus.journal.session import Session
 from lazarus.machine.interface import Machine
 
@@ -19,7 +20,8 @@ class TurnCheckpoints:
         self._emit = emit
         self._thread: threading.Thread | None = None
         self._taken: str | LazarusError = ""
-        self._problems_told: set[str] = set()
+        self._neighbours: tuple[str, ...] = ()
+        self._told: set[Notice] = set()
 
     def begin(self) -> None:
         """Start the first checkpoint in the background. It is usually ready before the model answers."""
@@ -37,10 +39,14 @@ class TurnCheckpoints:
             self._thread.join(TICK)
         self._thread = None
         if isinstance(self._taken, str):
-            self._session.record(records.Checkpoint(self._taken))
-        elif (problem := str(self._taken).rstrip(".")) not in self._problems_told:
-            self._problems_told.add(problem)
-            self._emit(Notice(f"No file checkpoints, so undo will not restore files: {problem}."))
+            self._session.record(records.Checkpoint(self._taken, neighbours=self._neighbours))
+        else:
+            problem = str(self._taken).rstrip(".")
+            self._session.record(records.Checkpoint("", problem))
+            self._tell_once(Notice(f"No file checkpoints, so undo will not restore files: {problem}."))
+        for other in self._neighbours:
+            caveat = "Undo treats the files that it may have written as conflicts."
+            self._tell_once(Notice(f"Session {other} is open in this project too. {caveat}", "warning"))
 
     def end(self) -> tuple[str, tuple[FileChange, ...]]:
         """Take the checkpoint after the turn. Returns its id, and what the turn changed."""
@@ -52,15 +58,26 @@ class TurnCheckpoints:
         if not before:
             return "", ()
         try:
-            after = self._machine.checkpoints.take()
-            return after, tuple(self._machine.checkpoints.changes(before, after))
+            store = self._machine.checkpoints
+            after = store.take(before)
+            changes = tuple(store.changes(before, after))
+            if written := [change.path for change in changes if change.kind != "deleted"]:
+                self._session.record(records.Written(store.change_times(written, before)))
+            return after, changes
         except LazarusError as error:
             self._emit(Notice(f"The changed files cannot be listed: {error}", "warning"))
             return after, ()
 
+    def _tell_once(self, notice: Notice) -> None:
+        if notice not in self._told:
+            self._told.add(notice)
+            self._emit(notice)
+
     def _take(self) -> None:
         self._taken = LazarusError("the checkpoint failed")
         try:
-            self._taken = self._machine.checkpoints.take()
+            store = self._machine.checkpoints
+            self._neighbours = tuple(name for name, folder in store.neighbours().items() if is_open(folder))
+            self._taken = store.take()
         except LazarusError as error:
             self._taken = error

@@ -1,5 +1,11 @@
-"""Taking back a turn, or an undo. It needs no model and no worker, so it works on a closed session too."""
+"""Taking back a turn or an undo, and returning the files to a checkpoint.
 
+None of it needs a model or a worker, so it works on a closed session too. A `Restore` record reaches the
+disk before any file changes. Until the `Undo` record follows it the turn still stands, and the next plan
+is made as if no file had been touched.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -8,18 +14,21 @@ from msgspec.structs import replace
 from lazarus.agent import results
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.results import FileChange
-from lazarus.data.text import scrub
+from lazarus.data.text import one_line, scrub, visible
 from lazarus.journal import records
 from lazarus.journal.folder import new_id
+from lazarus.journal.replay import Undos
 from lazarus.journal.session import Session
-from lazarus.machine.interface import Checkpoints
+from lazarus.machine.checkpointing import Checkpoints
+
+_MOST_NAMED = 20
 
 
 class UndoPlan(Struct, frozen=True):
     """What an undo, or a redo, would do.
 
     `task` is the turn's request. `files` are the changes that would be made. `conflicts` are those of their
-    paths that have been changed since by someone else, or may have been. `remark` is any caveat.
+    paths that someone else has changed, or may have. `remark` has a line for each caveat.
     """
 
     action: Literal["undo", "redo"]
@@ -30,70 +39,168 @@ class UndoPlan(Struct, frozen=True):
     _target: str = ""
     _now: str = ""
     _epoch: str = ""
+    _stays: tuple[str, ...] = ()
+    """The lines of `remark` that the model must hear of too."""
 
 
-def plan(session: Session, store: Checkpoints, *, redo: bool) -> UndoPlan:
+def plan(session: Session, store: Checkpoints, *, redo: bool, running: Sequence[str] = ()) -> UndoPlan:
+    """`running` are the commands that cells have started and that have not ended."""
     state = session.state
     if not (state.undone if redo else state.request):
         raise UsageError("There is no undo to take back." if redo else "There is no turn to undo.")
-    if redo:
-        turn, undo = state.undone[-1]
-        draft, target, left = UndoPlan("redo", turn.message.text), undo.before, undo.after
-    else:
-        mine = "What your own cells have done to the variables since goes too. Files that they wrote stay."
-        draft = UndoPlan("undo", state.request[0].text, remark=mine if state.user_cells else "")
-        target, left = state.checkpoint, state.end.files if state.end else ""
-    draft = replace(draft, _epoch=state.own_snapshots[-1])
+    task = state.undone[-1][0].message.text if redo else state.request[0].text
+    draft = UndoPlan("redo" if redo else "undo", task, _epoch=state.own_snapshots[-1])
+    undos = Undos.of(session.folder.path)
+    if undos.unfinished and undos.unfinished.action != draft.action:
+        raise UsageError(f"The last {undos.unfinished.action} did not finish. Run it again first.")
     try:
-        return (
-            _with_files(draft, session, store, target, left)
-            if target
-            else _remarking(draft, "No files change.")
+        draft = (
+            _redo_files(draft, session, store, undos) if redo else _undo_files(draft, session, store, undos)
         )
     except LazarusError as error:
-        return _remarking(draft, f"No files change: {error}")
+        raise LazarusError(
+            f"The files cannot be restored, so nothing was done: {_sentence(error)}"
+        ) from error
+    if state.user_cells and not redo:
+        mine = "What your own cells have done to the variables since goes too. Files that they wrote stay."
+        draft = _remarking(draft, mine)
+    return _remarking(draft, *(f"Still running: {one_line(command, 200)}" for command in running))
 
 
-def _with_files(draft: UndoPlan, session: Session, store: Checkpoints, target: str, left: str) -> UndoPlan:
-    """Add the changes that lead to `target`. `left` is the checkpoint at the turn's end, if there is one."""
-    files = store.changes(now := store.take(), target)
-    if left:
-        ours = {change.path for change in store.changes(target, left)}
-        theirs = {change.path for change in store.changes(left, now)}
+def _undo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Undos) -> UndoPlan:
+    from lazarus.agent import conflicts
+    from lazarus.journal.activity import activities
+
+    name = undos.turns[-1][1].snapshot if undos.turns else ""
+    turn = next((each for each in activities(session.folder.path) if name and each.turn == name), None)
+    if turn is None or not turn.before:
+        problem = (turn and turn.problem) or _why_none(store)
+        line = f"Files stay as they are, as the turn has no checkpoint: {problem or 'none was taken'}."
+        if turn and not turn.ran_code:
+            return _remarking(draft, line if problem else "No files change.")
+        return _staying(draft, line)
+    now, agreed = _present(store, undos.unfinished, turn.before, turn.after)
+    files = store.changes(now, turn.before)
+    if turn.after:
+        ours = conflicts.changed(store, turn.before, turn.after) | store.left_out(turn.after, _paths(files))
         files = [change for change in files if change.path in ours]
-    else:
-        theirs = store.changed_after([change.path for change in files], session.state.active_until)
-        if theirs:
-            draft = _remarking(
-                draft, "The turn was cut off, so its last changes cannot be told from later ones."
-            )
-    conflicts = tuple(change.path for change in files if change.path in theirs)
-    return replace(draft, files=tuple(files), conflicts=conflicts, _target=target, _now=now)
+    found = conflicts.of_turn(store, turn, _paths(files), now, session.state.active_until)
+    return with_files(draft, store, files, found, now=now, target=turn.before, agreed=agreed)
 
 
-def _remarking(draft: UndoPlan, remark: str) -> UndoPlan:
-    return replace(draft, remark=f"{draft.remark} {remark}".strip())
+def _redo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Undos) -> UndoPlan:
+    from lazarus.agent.conflicts import CHANGED_SINCE, changed
+
+    undo = session.state.undone[-1][1]
+    if not undo.before:
+        return _remarking(draft, "No files change, as the undo changed none.")
+    now, agreed = _present(store, undos.unfinished, undo.before, undo.after)
+    ours = changed(store, undo.after, undo.before)
+    files = [change for change in store.changes(now, undo.before) if change.path in ours]
+    found = {CHANGED_SINCE: changed(store, undo.after, now)}
+    return with_files(draft, store, files, found, now=now, target=undo.before, agreed=agreed)
+
+
+def _present(store: Checkpoints, unfinished: records.Restore | None, *covering: str) -> tuple[str, set[str]]:
+    """The files as if the `unfinished` attempt had not begun, and the paths that it was to change."""
+    from lazarus.agent.conflicts import changed
+
+    if unfinished is None:
+        return store.take(*covering), set()
+    now = store.take(*covering, unfinished.before)
+    intended = changed(store, unfinished.before, unfinished.after)
+    now = store.combine(now, unfinished.before, intended - changed(store, now, unfinished.after))
+    return now, intended - changed(store, unfinished.before, now)
+
+
+def with_files(
+    draft: UndoPlan,
+    store: Checkpoints,
+    files: Sequence[FileChange],
+    conflicts: dict[str, set[str]],
+    *,
+    now: str,
+    target: str,
+    agreed: Collection[str] = (),
+) -> UndoPlan:
+    """Add `files` to the plan, with all that must be said of them. The paths in `agreed` are no conflicts."""
+    if agreed:
+        draft = _remarking(draft, f"The last {draft.action} did not finish. This finishes it.")
+    no_copy = store.left_out(target, _paths(files)) | store.left_out(now, _paths(files))
+    if no_copy:
+        draft = _staying(draft, f"These stay, being too large or unreadable: {_listed(sorted(no_copy))}.")
+        files = [change for change in files if change.path not in no_copy]
+    git = store.git_changes(target, now)
+    if git.moves:
+        draft = _staying(draft, f"Git's own state stays as it is: {_listed(git.moves)}.")
+    if git.switched_from:
+        mixed = f"Restoring files would mix two branches. Check out {visible(git.switched_from)} first."
+        conflicts = {mixed: set(_paths(files))}
+    open_to_doubt = set(_paths(files)).difference(agreed)
+    draft = _remarking(draft, *(why for why, paths in conflicts.items() if paths & open_to_doubt))
+    in_doubt = sorted({path for paths in conflicts.values() for path in paths & open_to_doubt})
+    return replace(draft, files=tuple(files), conflicts=tuple(in_doubt), _target=target, _now=now)
 
 
 def carry_out(session: Session, store: Checkpoints, plan: UndoPlan, *, overwrite: bool) -> list[str]:
     """Restore the files and record it. Returns what could not be, or was not, taken back."""
-    target, now, epoch = plan._target, plan._now, plan._epoch  # pyright: ignore[reportPrivateUsage]
-    if epoch != session.state.own_snapshots[-1]:
+    if plan._epoch != session.state.own_snapshots[-1]:  # pyright: ignore[reportPrivateUsage]
         raise UsageError("The session has moved on since this plan was made. Make a new one.")
-    kept = () if overwrite else plan.conflicts
-    remarks = [f"{scrub(path)} was left as it is: it may hold later changes." for path in kept]
-    after = ""
-    if target:
-        # Files first. If this is cut short, the turn still stands, and another undo finishes the job.
-        remarks += store.restore(target, now, {change.path for change in plan.files}.difference(kept))
-        after = store.take()
-    session.record(
-        records.Undo(new_id(), now, after) if plan.action == "undo" else records.Redo(new_id(), now)
-    )
+    # This note lies in the part of the journal that is taken back once the work is finished.
+    warning = f"[The user's {plan.action} did not finish, so some files may not be as you left them.]"
+    intent, left = change_files(session, store, plan, plan.action, overwrite=overwrite, tell=warning)
+    remarks = [*left, *plan._stays]  # pyright: ignore[reportPrivateUsage]
+    if plan.action == "undo":
+        session.record(records.Undo(new_id(), intent.before, intent.after, tuple(remarks)))
+    else:
+        session.record(records.Redo(new_id(), intent.before))
     return remarks
 
 
+def change_files(
+    session: Session,
+    store: Checkpoints,
+    plan: UndoPlan,
+    action: Literal["undo", "redo", "restore"],
+    *,
+    overwrite: bool,
+    tell: str = "",
+    note: str = "",
+) -> tuple[records.Restore, list[str]]:
+    """Record the intent, `tell` the model, and restore. Returns a sentence for each file that was left."""
+    target, now = plan._target, plan._now  # pyright: ignore[reportPrivateUsage]
+    kept = () if overwrite else plan.conflicts
+    left = [f"{scrub(path)} was left as it is: it may hold other work." for path in kept]
+    paths = set(_paths(plan.files)).difference(kept)
+    if not paths:
+        return records.Restore(action, now, now), left
+    try:
+        intent = records.Restore(action, now, store.combine(now, target, paths), note)
+        session.record(intent)
+        if tell:
+            session.note(tell)
+        session.sync()
+        return intent, left + [scrub(line) for line in store.restore(target, now, paths)]
+    except LazarusError as error:
+        advice = "Nothing is lost. Mend that, and run it again."
+        raise LazarusError(f"The {action} did not finish: {_sentence(error)} {advice}", error.kind) from error
+
+
+def restore_files(session: Session, store: Checkpoints, target: str, note: str) -> list[str]:
+    """Make the whole tree what `target` holds. Returns a sentence for each file that had to be left.
+
+    `lazarus restore` lists the files that this replaces, under `note`.
+    """
+    now = store.take(target)
+    whole = UndoPlan("undo", note, tuple(store.changes(now, target)), _target=target, _now=now)
+    return change_files(session, store, whole, "restore", overwrite=True, note=note)[1]
+
+
 def tell_model(session: Session, remarks: list[str]) -> None:
+    """An undo also takes back the note of the undo before it, so what stayed then is told again."""
+    if session.state.undone and session.state.undone[-1][1].snapshot == session.state.own_snapshots[-1]:
+        earlier = [line for _, undo in session.state.undone[:-1] for line in undo.stayed]
+        remarks = list(dict.fromkeys([*remarks, *earlier]))
     if remarks:
         session.note(results.partly_undone(remarks))
         session.sync()
@@ -101,6 +208,45 @@ def tell_model(session: Session, remarks: list[str]) -> None:
 
 def diff(session: Session, store: Checkpoints) -> str:
     """From before the latest turn that ran a cell to the files as they are now."""
-    if not session.state.last_checkpoint:
-        return ""
-    return scrub(store.diff(session.state.last_checkpoint, store.take()))
+    from lazarus.journal.activity import activities
+
+    try:
+        if before := session.state.last_checkpoint:
+            return scrub(store.diff(before, store.take(before, lasting=False)))
+        turns = [each for each in activities(session.folder.path) if each.turn and each.ran_code]
+        if turns and not turns[-1].before:
+            raise LazarusError(turns[-1].problem or _why_none(store) or "none was taken")
+        store.take(lasting=False)
+    except LazarusError as error:
+        raise LazarusError(f"There is no checkpoint to compare the files with: {_sentence(error)}") from error
+    return ""
+
+
+def _why_none(store: Checkpoints) -> str:
+    """Why no checkpoint can be taken now. Empty if one can."""
+    try:
+        store.take(lasting=False)
+    except LazarusError as error:
+        return str(error).rstrip(".")
+    return ""
+
+
+def _paths(files: Iterable[FileChange]) -> list[str]:
+    return [change.path for change in files]
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = "; ".join(one_line(visible(name), 200) for name in names[:_MOST_NAMED])
+    return f"{shown}; and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else shown
+
+
+def _sentence(error: LazarusError) -> str:
+    return f"{str(error).rstrip('.')}."
+
+
+def _remarking(draft: UndoPlan, *lines: str) -> UndoPlan:
+    return replace(draft, remark="\n".join([*draft.remark.splitlines(), *lines]))
+
+
+def _staying(draft: UndoPlan, line: str) -> UndoPlan:
+    return replace(_remarking(draft, line), _stays=(*draft._stays, line))  # pyright: ignore[reportPrivateUsage]

@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import re
 import shutil
 import time
 from pathlib import Path
 from typing import NamedTuple
 
 from lazarus.data.errors import UsageError
-from lazarus.data.paths import state_dir
+from lazarus.data.paths import git_root, state_dir
 
 
 def sessions_dir() -> Path:
@@ -48,6 +49,11 @@ class SessionFolder(NamedTuple):
     def subfolders(self) -> tuple[Path, Path]:
         return self.jobs, self.snapshots
 
+    @property
+    def own_paths(self) -> tuple[Path, ...]:
+        """All that is the session's, in a folder that may hold the user's files too."""
+        return self.journal, self.journal.with_suffix(".torn"), *self.subfolders
+
     def claim(self) -> None:
         """Make the folder for a new session, or refuse one in which it would overwrite something."""
         try:
@@ -66,12 +72,28 @@ class SessionFolder(NamedTuple):
     def repair(self) -> None:
         """Make the parts that are missing. A cell can delete any of them, as `git clean -x` does."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not os.listdir(self.path):
+        names = set(os.listdir(self.path)) - {path.name for path in self.own_paths}
+        ignore_file = self.path / ".gitignore"
+        if not names:
             self.path.chmod(0o700)
-            # Inside a project, this keeps the session out of its commits.
-            (self.path / ".gitignore").write_text("*\n")
+            ignore_file.write_text("*\n")  # Inside a project, this keeps the session out of its commits.
+        elif not (ignore_file.is_file() and ignore_file.read_bytes() == b"*\n"):
+            self._exclude_from_git()
         for subfolder in self.subfolders:
             subfolder.mkdir(mode=0o700, exist_ok=True)
+
+    def _exclude_from_git(self) -> None:
+        """The folder holds the user's files too, so name ours in the repository's private ignore file."""
+        if not (root := git_root(self.path)) or self.path.is_relative_to(state_dir()):
+            return
+        names = (os.fsencode(path.relative_to(root)) for path in self.own_paths)
+        patterns = [b"/" + re.sub(rb"[][*?\\]", rb"\\\g<0>", name).replace(b"\n", b"?") for name in names]
+        with contextlib.suppress(OSError):
+            (root / ".git/info").mkdir(exist_ok=True)
+            descriptor = os.open(root / ".git/info/exclude", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+            with open(descriptor, "r+b", buffering=0) as file:
+                if patterns[0] not in file.readall().splitlines():
+                    file.write(b"\n".join([b"", *patterns, b""]))
 
     def clear(self) -> None:
         """Remove what a session put here, and nothing of the user's."""

@@ -50,6 +50,10 @@ class Undos:
         self.spans: list[range] = []
         self.open: list[tuple[int, records.Turn, records.Undo]] = []
         """The undos that a redo can still take back, each with its turn and that turn's index."""
+        self.turns: list[tuple[int, records.Turn]] = []
+        """The turns that stand, each after its index."""
+        self.unfinished: records.Restore | None = None
+        """The undo or redo that was cut short while it changed files, if nothing has been done since."""
 
     @classmethod
     def of(cls, folder: Path) -> "Undos":
@@ -59,8 +63,12 @@ class Undos:
         return undos
 
     def watch(self, stream: Iterable[records.Record]) -> Iterator[records.Record]:
-        turns: list[tuple[int, records.Turn]] = []
+        turns = self.turns
         for index, record in enumerate(stream):
+            if isinstance(record, records.Restore) and record.action != "restore":
+                self.unfinished = record
+            elif isinstance(record, records.Turn | records.Restore | records.Undo | records.Redo):
+                self.unfinished = None
             if isinstance(record, records.Turn):
                 turns.append((index, replace(record, message=UserMessage(record.message.text[:200]))))
                 self.open.clear()

@@ -9,7 +9,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from lazarus.data.results import FileChange, Report
+from lazarus.data.results import Report
+from lazarus.machine.checkpointing import Checkpoints
 
 
 class Skill(Struct, frozen=True):
@@ -64,32 +65,6 @@ class JobProgress(Struct, frozen=True):
     ended: bool
     output: str
     request: CellRequest | None = None
-
-
-class Checkpoints(Protocol):
-    """Saved states of the project's files. Each method raises `LazarusError` if it cannot do its work."""
-
-    def take(self) -> str:
-        """Save the files as they are now, and return the checkpoint's id."""
-        ...
-
-    def abort(self) -> None:
-        """From another thread, make a `take` that is under way fail soon."""
-        ...
-
-    def changes(self, before: str, after: str) -> list[FileChange]: ...
-
-    def diff(self, before: str, after: str) -> str: ...
-
-    def changed_after(self, paths: Collection[str], moment: float) -> list[str]: ...
-
-    def restore(self, target: str, now: str, paths: Collection[str]) -> list[str]:
-        """Make `paths` as they were at `target`. Returns a sentence for each that had to be left."""
-        ...
-
-    def adopt(self, other_session_id: str) -> None:
-        """Keep another session's checkpoints for as long as this session's."""
-        ...
 
 
 class Machine(Protocol):

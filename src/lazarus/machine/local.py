@@ -12,10 +12,10 @@ from lazarus.data.errors import LazarusError
 from lazarus.data.results import Report
 from lazarus.data.settings import Settings
 from lazarus.journal.folder import SessionFolder
+from lazarus.machine.checkpointing import Checkpoints, local_checkpoints
 from lazarus.machine.interface import (
     CellRequest,
     CellResponse,
-    Checkpoints,
     JobProgress,
     Project,
     Revivable,
@@ -34,13 +34,6 @@ from lazarus.machine.services import SERVICES
 from lazarus.mcp import McpServices
 
 _REMEMBERED_JOBS = 100
-
-
-def local_checkpoints(root: Path, folder: SessionFolder, session_id: str) -> Checkpoints:
-    """The checkpoints alone, for work on a closed session, which needs no interpreter."""
-    from lazarus.machine import checkpoints
-
-    return checkpoints.Checkpoints(root, session_id, exclude=[folder.journal, *folder.subfolders])
 
 
 class LocalMachine:

@@ -11,7 +11,7 @@ from lazarus.frontends.asking import confirm
 from lazarus.frontends.wording import plan_lines
 from lazarus.journal import listing
 from lazarus.journal.session import Session
-from lazarus.machine.local import local_checkpoints
+from lazarus.machine.checkpointing import local_checkpoints
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

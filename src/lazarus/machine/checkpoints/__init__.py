@@ -11,8 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lazarus.data.paths import own_dirs
-from lazarus.events import FileChange
-from lazarus.machine.checkpoints import comparing, restoring, saving, scanning
+from lazarus.data.results import FileChange
+from lazarus.journal.folder import SessionFolder
+from lazarus.machine.checkpointing import GitChanges
+from lazarus.machine.checkpoints import branches, comparing, files, restoring, saving, scanning
 from lazarus.machine.checkpoints.git import CheckpointError
 from lazarus.machine.checkpoints.store import Store
 
@@ -20,66 +22,89 @@ __all__ = ["CheckpointError", "Checkpoints", "forget"]
 
 
 class Checkpoints:
-    """One session's checkpoints of the git work tree at `root`. Any method may raise `CheckpointError`.
+    """One session's checkpoints of the project at `root`. `checkpointing.py` documents the methods."""
 
-    `exclude` names folders to treat as ignored, such as a session folder inside the project.
-    """
-
-    def __init__(self, root: Path, session_id: str, exclude: Collection[Path] = ()) -> None:
+    def __init__(self, root: Path, session_id: str, folder: SessionFolder | None = None) -> None:
         self._root = root
         self._session_id = session_id
-        self._exclude = exclude
+        self._folder = folder
         self._stop = threading.Event()
 
-    def take(self) -> str:
-        """Save the files as they are now, and return the checkpoint's id."""
-        stop = self._stop
-        # A home folder can be a repository, and undo must never roll back a journal or a token.
-        exclude = (*self._exclude, *own_dirs())
+    def take(self, *covering: str, lasting: bool = True) -> str:
         with _as_checkpoint_error():
-            scan = scanning.Scan(self._root, exclude, stop)
-            store = Store(self._root, stop)
+            store = Store(self._root, self._stop)
+            also = {path for checkpoint in set(covering) - {""} for path in store.paths(checkpoint)}
+            scan = scanning.Scan(store, self._excluded(), also)
             with store.locked():
                 checkpoint = saving.save(store, scan)
-                store.keep(self._session_id, [checkpoint])
+                store.keep(self._session_id, [checkpoint], lasting=lasting)
+                if self._folder:
+                    store.register(self._session_id, self._folder.path)
                 store.repack_if_needed()
         return checkpoint
 
     def abort(self) -> None:
-        """From another thread, make any running `take` fail promptly. Later calls are not affected."""
         stop, self._stop = self._stop, threading.Event()
         stop.set()
 
+    def combine(self, base: str, source: str, paths: Collection[str]) -> str:
+        if not paths:
+            return base
+        store = Store(self._root)
+        with _as_checkpoint_error(), store.locked():
+            checkpoint = saving.combine(store, base, source, set(map(os.fsencode, paths)))
+            store.keep(self._session_id, [checkpoint])
+        return checkpoint
+
     def changes(self, before: str, after: str) -> list[FileChange]:
-        """The files that differ, sorted by path. A file that either checkpoint ignored is left out."""
         with _as_checkpoint_error():
             return comparing.changes(Store(self._root), before, after)
 
-    def changed_after(self, paths: Collection[str], moment: float) -> list[str]:
-        """Those of `paths` that changed on disk after `moment`, which is in seconds since the epoch."""
-        with _as_checkpoint_error():
-            return [path for path in paths if _last_change(self._root / path) > moment]
-
     def diff(self, before: str, after: str) -> str:
-        """`changes` as a unified diff of bounded size."""
         with _as_checkpoint_error():
             return comparing.diff(Store(self._root), before, after)
 
-    def restore(self, target: str, now: str, paths: Collection[str]) -> list[str]:
-        """Put `paths` back as they were at `target`. A file is overwritten or removed only if `now` holds it.
-
-        Returns a message for each path that could not be restored.
-        """
+    def git_changes(self, before: str, after: str) -> GitChanges:
         with _as_checkpoint_error():
-            return restoring.restore(Store(self._root), target, now, paths)
+            store = Store(self._root)
+            old, new = store.metadata(before).branches, store.metadata(after).branches
+            return branches.compare(store.root, old, new) if old and new else GitChanges()
+
+    def left_out(self, checkpoint: str, paths: Collection[str]) -> set[str]:
+        with _as_checkpoint_error():
+            metadata = Store(self._root).metadata(checkpoint)
+        return {path for path in paths if metadata.has_no_copy(os.fsencode(path))}
+
+    def change_times(self, paths: Collection[str], since: str) -> dict[str, list[float]]:
+        with _as_checkpoint_error():
+            store = Store(self._root)
+            known = store.metadata(since).folders
+            return {path: files.change_times(store.root, os.fsencode(path), known) for path in paths}
+
+    def restore(self, target: str, now: str, paths: Collection[str]) -> list[str]:
+        store = Store(self._root)
+        with _as_checkpoint_error(), store.locked():  # So that no session saves a half-restored tree.
+            return restoring.restore(store, target, now, paths)
 
     def adopt(self, other_session_id: str) -> None:
-        """Keep another session's checkpoints for as long as this session's."""
         with _as_checkpoint_error():
             store = Store(self._root)
             if store.kept(other_session_id):
                 with store.locked():
                     store.keep(self._session_id, store.kept(other_session_id))
+
+    def neighbours(self) -> dict[str, Path]:
+        with _as_checkpoint_error():
+            folders = Store(self._root).session_folders()
+        return {name: folder for name, folder in folders.items() if name != self._session_id}
+
+    def _excluded(self) -> list[Path]:
+        """A home folder can be a repository, and undo must never roll back a journal or a token."""
+        root = os.path.realpath(self._root)
+        sessions = [SessionFolder(path) for path in self.neighbours().values() if path.is_relative_to(root)]
+        if self._folder:
+            sessions.append(self._folder)
+        return [*own_dirs(), *(path for session in sessions for path in session.own_paths)]
 
 
 def forget(root: Path, session_ids: Collection[str]) -> None:
@@ -89,11 +114,6 @@ def forget(root: Path, session_ids: Collection[str]) -> None:
         if store.path.exists():
             with store.locked():
                 store.forget(session_ids)
-
-
-def _last_change(path: Path) -> float:
-    """The ctime, which no program can set back. If the file was deleted, use its nearest existing parent."""
-    return next(os.lstat(place).st_ctime for place in (path, *path.parents) if os.path.lexists(place))
 
 
 @contextmanager

@@ -3,10 +3,11 @@
 import errno
 import os
 import stat
-from collections.abc import Generator, Mapping
+from collections.abc import Container, Generator, Mapping
 from contextlib import contextmanager, suppress
 
 from lazarus.machine.checkpoints import scanning
+from lazarus.machine.checkpoints.store import parents
 
 LINK = stat.S_IFLNK
 """The mode of every symbolic link. A regular file's mode is S_IFREG with its permission bits."""
@@ -51,6 +52,20 @@ def read(folder: int, name: bytes) -> tuple[int, bytes]:
         return status.st_mode, data
     finally:
         os.close(descriptor)
+
+
+def change_times(root: bytes, path: bytes, known_folders: Container[bytes]) -> list[float]:
+    """These are ctimes, which no program can set back. For a deleted file, its nearest existing parent's.
+
+    Moving a folder changes its own ctime, but neither its mtime nor the times of the files in it.
+    """
+    times: list[float] = []
+    for place in (path, *parents(path)):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = os.lstat(os.path.join(root, place))
+            if not times or place not in known_folders or status.st_ctime_ns != status.st_mtime_ns:
+                times.append(status.st_ctime)
+    return times or [os.lstat(root).st_ctime]
 
 
 def inherit_owner(folder: int, name: bytes, owner: os.stat_result) -> None:

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from lazarus.machine.checkpoints import files
 from lazarus.machine.checkpoints.git import CheckpointError
-from lazarus.machine.checkpoints.store import Metadata, Store, parents
+from lazarus.machine.checkpoints.store import TEMPORARY, Metadata, Store, parents
 
 _BATCH_BYTES = 8 * 2**20
 _NOT_A_FOLDER = (errno.ENOTDIR, errno.ELOOP)
@@ -25,40 +25,47 @@ class _Version(Struct, frozen=True):
 
 def restore(store: Store, target: str, now: str, paths: Collection[str]) -> list[str]:
     chosen = set(map(os.fsencode, paths))
-    metadata = store.metadata(target)
-    wanted = _versions(store, target, metadata, chosen)
-    saved = _versions(store, now, store.metadata(now), chosen)
+    metadata, present = store.metadata(target), store.metadata(now)
+    wanted = versions(store, target, metadata, chosen)
+    saved = versions(store, now, present, chosen)
+    leftovers = [path for path in present.ignored if os.path.basename(path) == TEMPORARY]
+    for parent in {os.path.dirname(path) for path in (*chosen, *leftovers)}:
+        with suppress(OSError), files.open_folder(store.root, parent) as folder:
+            os.unlink(TEMPORARY, dir_fd=folder)
     problems: dict[bytes, str] = {}
     # Removals first, since they may make room for a file or a folder of the same name.
     for path in sorted(chosen - wanted.keys()):
         if any(part.lower() in (b"", b".", b"..", b".git") for part in path.split(b"/")):
             problems[path] = "it is not one of the project's files"
-        elif path in metadata.unsaved or metadata.ignores(path):
+        elif metadata.has_no_copy(path):
             problems[path] = "it was ignored, too large or unreadable, so the checkpoint has no copy"
         else:
             try:
                 _remove(store.root, path, saved.get(path), metadata)
             except OSError as error:
-                if error.errno not in (errno.ENOENT, *_NOT_A_FOLDER):  # Otherwise it is gone already.
-                    problems[path] = _reason(error)
+                if error.errno not in _NOT_A_FOLDER:  # Otherwise it is gone already.
+                    problems[path] = _reason(path, error)
     for path, data in _contents(store, wanted):
         try:
             _replace(store.root, path, wanted[path], data, saved.get(path), metadata)
         except OSError as error:
-            problems[path] = _reason(error)
+            problems[path] = _reason(path, error)
     return [f"Left {os.fsdecode(path)}: {reason}." for path, reason in sorted(problems.items())]
 
 
-def _reason(error: OSError) -> str:
+def _reason(path: bytes, error: OSError) -> str:
+    """Why `path` had to be left. Raises if the cause is a failure, such as a full disk."""
     if error.errno in _NOT_A_FOLDER:
         return "a file or a link has taken the place of its folder"
     if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.EISDIR):
         return "a folder with other files in it has taken its place"
-    return error.strerror or str(error)
+    if error.errno in (None, errno.EINVAL):
+        return error.strerror or str(error)
+    raise CheckpointError(f"{os.fsdecode(path)!r} cannot be written: {error.strerror}") from error
 
 
-def _versions(store: Store, checkpoint: str, metadata: Metadata, paths: set[bytes]) -> dict[bytes, _Version]:
-    versions: dict[bytes, _Version] = {}
+def versions(store: Store, checkpoint: str, metadata: Metadata, paths: set[bytes]) -> dict[bytes, _Version]:
+    found: dict[bytes, _Version] = {}
     for line in store.git("ls-tree", "-r", "-l", "-z", checkpoint, "files").split(b"\0")[:-1]:
         details, _, path = line.partition(b"\tfiles/")
         if path in paths:
@@ -66,8 +73,8 @@ def _versions(store: Store, checkpoint: str, metadata: Metadata, paths: set[byte
             if not size.isdigit():
                 raise CheckpointError(f"the checkpoint in {store.path} is damaged")
             mode = stat.S_IFREG | metadata.modes[path] if path in metadata.modes else int(kind, 8)
-            versions[path] = _Version(mode, blob, int(size))
-    return versions
+            found[path] = _Version(mode, blob, int(size))
+    return found
 
 
 def _contents(store: Store, versions: dict[bytes, _Version]) -> Iterator[tuple[bytes, bytes]]:
@@ -105,7 +112,7 @@ def _require_saved(present: _Version, saved: _Version | None) -> None:
 
 def _remove(root: bytes, path: bytes, saved: _Version | None, metadata: Metadata) -> None:
     parent, name = os.path.split(path)
-    with files.open_folder(root, parent) as folder:
+    with suppress(FileNotFoundError), files.open_folder(root, parent) as folder:
         if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
             return
         _require_saved(_version_on_disk(folder, name), saved)
@@ -114,7 +121,7 @@ def _remove(root: bytes, path: bytes, saved: _Version | None, metadata: Metadata
         for emptied in parents(path):
             if emptied in metadata.folders or metadata.ignores(emptied + b"/"):
                 break
-            with files.open_folder(root, os.path.dirname(emptied)) as folder:
+            with suppress(FileNotFoundError), files.open_folder(root, os.path.dirname(emptied)) as folder:
                 os.rmdir(os.path.basename(emptied), dir_fd=folder)
 
 
@@ -122,14 +129,13 @@ def _replace(
     root: bytes, path: bytes, wanted: _Version, data: bytes, saved: _Version | None, metadata: Metadata
 ) -> None:
     parent, name = os.path.split(path)
-    temporary = b".lazarus-%s.tmp" % os.urandom(6).hex().encode()
     with files.open_folder(root, parent, create=metadata.folders) as folder:
         try:
             status = os.lstat(name, dir_fd=folder)
         except FileNotFoundError:
             status = None
         try:
-            _create(folder, temporary, wanted.mode, data, owner=status or os.fstat(folder))
+            _create(folder, TEMPORARY, wanted.mode, data, owner=status or os.fstat(folder))
             # Check just before the rename, so that another writer has the least time to get in between.
             with suppress(FileNotFoundError):
                 if status and stat.S_ISDIR(status.st_mode):
@@ -138,10 +144,10 @@ def _replace(
                     return
                 else:
                     _require_saved(present, saved)
-            os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+            os.rename(TEMPORARY, name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             with suppress(FileNotFoundError):
-                os.unlink(temporary, dir_fd=folder)
+                os.unlink(TEMPORARY, dir_fd=folder)
 
 
 def _create(folder: int, name: bytes, mode: int, data: bytes, owner: os.stat_result) -> None:

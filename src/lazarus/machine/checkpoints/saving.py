@@ -6,15 +6,17 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from lazarus.machine.checkpoints import files
+from lazarus.machine.checkpoints import files, restoring
 from lazarus.machine.checkpoints.git import GitError
 from lazarus.machine.checkpoints.scanning import TOO_RECENT, Scan
-from lazarus.machine.checkpoints.store import Store
+from lazarus.machine.checkpoints.store import Metadata, Store, parents
 
+_IMPORT = ("fast-import", "--quiet", "--done", "--depth=0")
 # No parent and no date, so the same files give the same id.
 _START = b"commit refs/heads/new\nmark :1\ncommitter Lazarus <> 0 +0000\ndata 0\n"
 # Ask for the ids, and reset the branch so that no ref is written.
@@ -41,7 +43,7 @@ def save(store: Store, scan: Scan) -> str:
         return last.checkpoint
     commands = _commands(store.root, scan, last.tree, removed, changed)
     try:
-        answer = store.git("fast-import", "--quiet", "--done", "--depth=0", feed=commands).split()
+        answer = store.git(*_IMPORT, feed=commands).split()
     except GitError:
         store.cache.unlink(missing_ok=True)  # It may name a lost object, so the next try goes without it.
         raise
@@ -49,6 +51,31 @@ def save(store: Store, scan: Scan) -> str:
     last = _Cache(answer[0].decode(), tree, scan.stamps, msgspec.msgpack.encode(scan.metadata))
     store.write(store.cache, msgspec.msgpack.encode(last), durable=False)
     return last.checkpoint
+
+
+def combine(store: Store, base: str, source: str, paths: set[bytes]) -> str:
+    metadata, other = store.metadata(base), store.metadata(source)
+    versions = restoring.versions(store, source, other, paths)
+    for path in paths:
+        _copy_entry(path, other.modes, metadata.modes)
+        _copy_entry(path, other.unsaved, metadata.unsaved)
+        for folder in parents(path):
+            _copy_entry(folder, other.folders, metadata.folders)
+    tree = store.git("rev-parse", f"{base}^{{tree}}").strip()
+    commands = [_START, b'M 040000 %s ""\n' % tree]
+    commands += [b"D %s\n" % _quoted(path) for path in paths]
+    commands += [
+        b"M %s %s %s\n" % (_kind(version.mode), version.blob, _quoted(path))
+        for path, version in versions.items()
+    ]
+    return store.git(*_IMPORT, feed=[*commands, _ending(metadata)]).split()[0].decode()
+
+
+def _copy_entry(key: bytes, source: dict[bytes, Any], target: dict[bytes, Any]) -> None:
+    if key in source:
+        target[key] = source[key]
+    else:
+        target.pop(key, None)
 
 
 def _read_cache(store: Store) -> _Cache:
@@ -79,12 +106,20 @@ def _commands(
                     _mark_unsaved(root, scan, path)
                     yield b"D %s\n" % _quoted(path)
                     continue
-                kind = b"120000" if mode == files.LINK else b"100755" if mode & stat.S_IXUSR else b"100644"
-                yield b"M %s inline %s\ndata %d\n" % (kind, _quoted(path), len(data))
+                yield b"M %s inline %s\ndata %d\n" % (_kind(mode), _quoted(path), len(data))
                 yield data
-    metadata = msgspec.msgpack.encode(scan.metadata)
-    yield b"M 100644 inline facts\ndata %d\n%s\n" % (len(metadata), metadata)
-    yield _END
+    yield _ending(scan.metadata)
+
+
+def _kind(mode: int) -> bytes:
+    if mode == files.LINK:
+        return b"120000"
+    return b"100755" if mode & stat.S_IXUSR else b"100644"
+
+
+def _ending(metadata: Metadata) -> bytes:
+    encoded = msgspec.msgpack.encode(metadata)
+    return b"M 100644 inline facts\ndata %d\n%s\n%s" % (len(encoded), encoded, _END)
 
 
 def _mark_unsaved(root: bytes, scan: Scan, path: bytes) -> None:

@@ -2,19 +2,19 @@
 
 Git lists the files to save. We walk the folders ourselves, because we must also record what git ignores.
 Without that, a `.env` that stops being ignored would look new, and undo would delete it.
+A folder outside git is listed as if it were the store's work tree, so its `.gitignore` files count too.
 """
 
 import os
 import stat
 import struct
-import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from lazarus.machine.checkpoints import git
+from lazarus.machine.checkpoints import branches, git
 from lazarus.machine.checkpoints.git import CheckpointError, GitError
-from lazarus.machine.checkpoints.store import Metadata, parents
+from lazarus.machine.checkpoints.store import TEMPORARY, Metadata, Store, parents
 
 FILE_LIMIT = 16 * 2**20
 TOTAL_LIMIT = 2**30
@@ -30,30 +30,38 @@ _OPTIONS = (
     *("-c", "core.ignoreCase=false"),
     *("-c", "core.precomposeUnicode=false"),
 )
+_IGNORED_OUTSIDE_GIT = Path(__file__).with_name("default.gitignore")
+_ENVIRONMENT_MARKERS = (b"/pyvenv.cfg", b"/conda-meta/history", b"/CACHEDIR.TAG")
 
 
 class Scan:
-    """The constructor walks the project. It treats the folders in `exclude` as ignored."""
+    """The constructor walks the project. It ignores the paths in `exclude`, and never those in `also`."""
 
-    def __init__(self, root: Path, exclude: Iterable[Path], stop: threading.Event) -> None:
-        if not os.path.lexists(root / ".git"):
-            raise CheckpointError("this folder is not in a git repository")
+    def __init__(self, store: Store, exclude: Iterable[Path], also: set[bytes]) -> None:
         self.stamps: dict[bytes, bytes] = {}
         """The files to save, in folder order. A stamp packs a file's inode, size, times and mode."""
         self.metadata = Metadata({}, {}, {}, {})
-        self._root = os.path.join(os.fsencode(os.path.realpath(root)), b"")
+        self._root = os.path.join(store.root, b"")
         self._excluded = {os.fsencode(os.path.realpath(path)) for path in exclude}
-        self._stop = stop
+        self._store = store
+        self._also = also
         self._recent = time.time_ns() - _TIMESTAMP_RESOLUTION_NS
         self._size = 0
+        self._is_repository = os.path.lexists(self._root + b".git")
+        if not self._is_repository:
+            _prepare_outside_git(store)
         self._add_repository(b"")
+        self.metadata.branches = branches.read(store.root, store.stop)
 
     def _add_repository(self, top: bytes) -> None:
         """`top` is empty for the project itself, and otherwise ends in a slash."""
         names = self._git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        if not top and not self._is_repository:
+            names = self._without_environments(names)
         if len(self.stamps) + len(names) > COUNT_LIMIT:
             raise CheckpointError(f"the project has more than {COUNT_LIMIT:,} files that are not ignored")
         listed = {top + name.rstrip(b"/") for name in names}
+        listed.update(path for path in self._also if path.startswith(top))
         with_files = {path.rpartition(b"/")[0] for path in listed}
         with_files.update([parent for folder in with_files for parent in parents(folder)])
         queue = [top]
@@ -70,6 +78,17 @@ class Scan:
             self.metadata.ignored.update(dict.fromkeys(sorted(ignored)))
             queue = [folder for folder in without_files if folder not in ignored]
 
+    def _without_environments(self, names: list[bytes]) -> list[bytes]:
+        """An environment or a cache can have any name, so it is known by a file that it holds."""
+        folders = tuple(
+            name.removesuffix(marker) + b"/"
+            for name in names
+            for marker in _ENVIRONMENT_MARKERS
+            if name.endswith(marker)
+        )
+        self._excluded.update(self._root + folder[:-1] for folder in folders)
+        return [name for name in names if not name.startswith(folders)]
+
     def _add_nested(self, top: bytes) -> None:
         try:
             self._add_repository(top)
@@ -78,7 +97,7 @@ class Scan:
 
     def _add_folder(self, folder: bytes, listed: set[bytes]) -> list[bytes]:
         """Record what `folder` holds, and return its subfolders."""
-        git.check_stopped(self._stop)
+        git.check_stopped(self._store.stop)
         try:
             self.metadata.folders[folder.rstrip(b"/")] = stat.S_IMODE(os.lstat(self._root + folder).st_mode)
             with os.scandir(self._root + folder) as listing:
@@ -93,7 +112,7 @@ class Scan:
             entry = entries.pop()
             path = folder + entry.name
             if not entry.is_dir(follow_symlinks=False):
-                if path not in listed or not self._add_file(path, entry):
+                if path not in listed or entry.path in self._excluded or not self._add_file(path, entry):
                     self.metadata.ignored[path] = None
             elif entry.name.lower() == b".git" or entry.path in self._excluded:
                 self.metadata.ignored[path + b"/"] = None
@@ -108,7 +127,7 @@ class Scan:
             return False
         mode, size, modified, changed = status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
         regular = stat.S_ISREG(mode)
-        if not (regular or stat.S_ISLNK(mode)) or entry.name.lower() == b".git":
+        if not (regular or stat.S_ISLNK(mode)) or entry.name.lower() in (b".git", TEMPORARY):
             return False
         if size > FILE_LIMIT:
             self.metadata.add_unsaved(path, status)
@@ -132,13 +151,16 @@ class Scan:
         return {top + name[2:] + b"/" for name in matches}
 
     def _git(self, top: bytes, *arguments: str, feed: Iterable[bytes] = ()) -> list[bytes]:
-        command = ("-C", self._root + top, "--git-dir=.git", "--work-tree=.", *_OPTIONS, *arguments)
+        repository = ["--git-dir=.git"]
+        if not top and not self._is_repository:
+            repository = [f"--git-dir={self._store.path}", "-c", f"core.excludesFile={_IGNORED_OUTSIDE_GIT}"]
+        command = ("-C", self._root + top, *repository, "--work-tree=.", *_OPTIONS, *arguments)
         limit = 256 * COUNT_LIMIT
         output = git.run(
             command,
             feed,
             project=self._root,
-            stop=self._stop,
+            stop=self._store.stop,
             user_config=True,
             limit=limit,
             ok_statuses=(0, 1),
@@ -146,3 +168,13 @@ class Scan:
         if len(output) > limit:
             raise CheckpointError("the project has too many files that are not ignored")
         return output.split(b"\0")[:-1]
+
+
+def _prepare_outside_git(store: Store) -> None:
+    root = Path(os.fsdecode(store.root))
+    if not root.is_dir():
+        raise CheckpointError(f"{root} is gone. If it has moved, resume the session from the new folder")
+    if Path.home().resolve().is_relative_to(root):
+        raise CheckpointError("a home or root folder gets none, so start in a project's folder")
+    with store.locked():  # This sets the store up.
+        pass

@@ -2,7 +2,8 @@
 
 A checkpoint is a commit with no parent. Its tree holds the folder `files` and the blob `facts`, which is its
 `Metadata`. It is kept while an empty file `sessions/SESSION/CHECKPOINT` names it. There are no refs and no
-index, so git takes no lock that a crash could leave behind.
+index, so git takes no lock that a crash could leave behind. Version 2 added `Metadata.branches`, and
+`folder` and `recent/` in a session's entry, so a store of version 1 needs only its number changed.
 """
 
 import hashlib
@@ -22,9 +23,14 @@ from lazarus.data.locks import wait_for_lock
 from lazarus.machine.checkpoints import git
 from lazarus.machine.checkpoints.git import CheckpointError, GitError
 
-_VERSION = 1
+TEMPORARY = b".lazarus-restoring.tmp"
+"""A restored file is written under this name first. The next restore removes one that a crash left."""
+
+_VERSION = 2
 _MAX_PACKS = 200
+_RECENT_KEPT = 8
 _LOCK_SECONDS = 120
+_CHECKPOINT = "[0-9a-f]" * 40
 _CONFIG = """\
 [core]
 \trepositoryformatversion = 0
@@ -41,6 +47,14 @@ _CONFIG = """\
 """
 
 
+class Branches(Struct):
+    """`current` is empty if HEAD is detached, and `head` if there is no commit yet."""
+
+    current: str
+    head: str
+    commits: dict[str, str]
+
+
 class Metadata(Struct):
     """What a git tree cannot record. Paths are relative to the project's root."""
 
@@ -52,6 +66,7 @@ class Metadata(Struct):
     """Size and modification time of the files that were too large or unreadable."""
     ignored: dict[bytes, None]
     """All other paths that existed. A folder ends in a slash, and stands for everything in it."""
+    branches: Branches | None = None
 
     def add_unsaved(self, path: bytes, status: os.stat_result) -> None:
         self.unsaved[path] = (status.st_size, int(status.st_mtime * 1e6))
@@ -59,6 +74,9 @@ class Metadata(Struct):
     def ignores(self, path: bytes) -> bool:
         """Whether something may have been at `path` without the checkpoint knowing."""
         return path in self.ignored or any(folder + b"/" in self.ignored for folder in parents(path))
+
+    def has_no_copy(self, path: bytes) -> bool:
+        return path in self.unsaved or self.ignores(path)
 
 
 def parents(path: bytes) -> Iterator[bytes]:
@@ -83,7 +101,7 @@ class Store:
         return git.run(command, feed, project=self.root, stop=self.stop, limit=limit, lock=self._lock)
 
     def metadata(self, checkpoint: str) -> Metadata:
-        if self._is_set_up() and re.fullmatch("[0-9a-f]{40}", checkpoint):
+        if self._version() and re.fullmatch(_CHECKPOINT, checkpoint):
             with suppress(GitError, msgspec.DecodeError):
                 encoded = self.git("cat-file", "blob", f"{checkpoint}:facts")
                 return msgspec.msgpack.decode(encoded, type=Metadata)
@@ -91,13 +109,38 @@ class Store:
             f"the checkpoint is not in {self.path}: it was removed, or the project has moved"
         )
 
-    def kept(self, session_id: str) -> list[str]:
-        return [file.name for file in self._session(session_id).glob("*")]
+    def paths(self, checkpoint: str) -> list[bytes]:
+        """The files that a checkpoint holds, and those that it would hold but for their size."""
+        unsaved = self.metadata(checkpoint).unsaved
+        names = self.git("ls-tree", "-r", "--name-only", "-z", checkpoint, "files").split(b"\0")[:-1]
+        return [*unsaved, *(name.removeprefix(b"files/") for name in names)]
 
-    def keep(self, session_id: str, checkpoints: Iterable[str]) -> None:
-        self._session(session_id).mkdir(0o700, exist_ok=True)
+    def kept(self, session_id: str) -> list[str]:
+        return [file.name for file in self._session(session_id).glob(_CHECKPOINT)]
+
+    def keep(self, session_id: str, checkpoints: Iterable[str], *, lasting: bool = True) -> None:
+        folder = self._session(session_id)
+        folder.mkdir(0o700, exist_ok=True)
+        if not lasting:
+            folder /= "recent"
+            folder.mkdir(0o700, exist_ok=True)
+            for old in sorted(folder.iterdir(), key=os.path.getmtime)[: 1 - _RECENT_KEPT]:
+                old.unlink()
         for checkpoint in checkpoints:
-            (self._session(session_id) / checkpoint).touch(0o600)
+            (folder / checkpoint).touch(0o600)
+
+    def register(self, session_id: str, folder: Path) -> None:
+        """Record where a session is kept, for other sessions and for pruning."""
+        entry, path = self._session(session_id) / "folder", os.fsencode(os.path.realpath(folder))
+        if not entry.exists() or entry.read_bytes() != path:
+            self.write(entry, path, durable=False)
+
+    def session_folders(self) -> dict[str, Path]:
+        found: dict[str, Path] = {}
+        for entry in self.path.glob("sessions/*/folder"):
+            with suppress(FileNotFoundError):
+                found[entry.parent.name] = Path(os.fsdecode(entry.read_bytes()))
+        return found
 
     def forget(self, session_ids: Iterable[str]) -> None:
         known = [folder for folder in set(map(self._session, session_ids)) if folder.exists()]
@@ -122,7 +165,7 @@ class Store:
         lock = self._acquire_lock()
         self._lock = lock
         try:
-            if not self._is_set_up():
+            if self._version() != _VERSION:
                 self._set_up()
             self._remove_leftovers()
             yield
@@ -160,17 +203,18 @@ class Store:
         """False if the store was removed since `lock` was opened."""
         return os.path.samestat(os.fstat(lock), os.stat(self.path / "lock"))
 
-    def _is_set_up(self) -> bool:
+    def _version(self) -> int:
+        """0 if the store has not been set up."""
         try:
             version = (self.path / "version").read_text(errors="replace").strip()
         except FileNotFoundError:
-            return False
-        if version != str(_VERSION):
+            return 0
+        if version not in ("1", str(_VERSION)):
             raise CheckpointError(
                 f"{self.path} is in format version {version[:20]!r}, and this release reads version "
                 f"{_VERSION}: upgrade Lazarus"
             )
-        return True
+        return int(version)
 
     def _set_up(self) -> None:
         for name in ("objects", "objects/pack", "refs", "sessions"):
@@ -189,7 +233,7 @@ class Store:
         return self.path / "sessions" / (re.sub(r"[^\w-]", "_", session_id) or "_")
 
     def _all_kept(self) -> set[str]:
-        return {file.name for file in self.path.glob("sessions/*/" + "[0-9a-f]" * 40)}
+        return {file.name for file in self.path.glob(f"sessions/**/{_CHECKPOINT}")}
 
     def _repack(self) -> None:
         """Put every checkpoint that a session keeps into one pack, and remove the other packs."""

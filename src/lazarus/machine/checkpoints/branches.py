@@ -1,0 +1,62 @@
+"""Where HEAD and the branches were at a checkpoint. They are reported, and never changed."""
+
+import os
+import threading
+from contextlib import suppress
+
+from lazarus.machine.checkpointing import GitChanges
+from lazarus.machine.checkpoints import git
+from lazarus.machine.checkpoints.git import GitError
+from lazarus.machine.checkpoints.store import Branches
+
+_PREFIX = "refs/heads/"
+
+
+def read(root: bytes, stop: threading.Event | None) -> Branches:
+    if not os.path.lexists(os.path.join(root, b".git")):
+        return Branches("", "", {})
+    commits: dict[str, str] = {}
+    for line in _git(root, stop, "show-ref", "--head", "--heads").split("\n")[:-1]:
+        commit, _, name = line.partition(" ")
+        commits[name] = commit
+    current = _git(root, stop, "symbolic-ref", "--quiet", "HEAD").rstrip("\n").removeprefix(_PREFIX)
+    head = commits.pop("HEAD", "")
+    return Branches(current, head, {name.removeprefix(_PREFIX): commit for name, commit in commits.items()})
+
+
+def compare(root: bytes, old: Branches, new: Branches) -> GitChanges:
+    moves: list[str] = []
+    is_same_branch = bool(old.current) and old.current == new.current
+    if not is_same_branch and _place(old) != _place(new):
+        moves.append(f"HEAD moved from {_place(old)} to {_place(new)}")
+    for name in sorted(old.commits.keys() | new.commits.keys()):
+        before, after = old.commits.get(name, "")[:8], new.commits.get(name, "")[:8]
+        if not before:
+            moves.append(f"branch {name} was created at {after}")
+        elif not after:
+            moves.append(f"branch {name} was deleted from {before}")
+        elif before != after:
+            moves.append(f"branch {name} moved from {before} to {after}")
+    if is_same_branch or old.head in ("", new.head) or _is_branched_off(root, old, new):
+        return GitChanges(tuple(moves))
+    return GitChanges(tuple(moves), old.current or old.head[:8])
+
+
+def _place(branches: Branches) -> str:
+    if branches.current:
+        return f"branch {branches.current}"
+    return f"commit {branches.head[:8]}" if branches.head else "no repository"
+
+
+def _is_branched_off(root: bytes, old: Branches, new: Branches) -> bool:
+    """Whether HEAD is on a new branch, or on none, that only adds commits to where it was."""
+    if new.head and new.current not in old.commits:
+        with suppress(GitError):
+            return _git(root, None, "merge-base", old.head, new.head).strip() == old.head
+    return False
+
+
+def _git(root: bytes, stop: threading.Event | None, *arguments: str) -> str:
+    command = ("-C", root, "--git-dir=.git", *arguments)
+    output = git.run(command, project=root, stop=stop, user_config=True, ok_statuses=(0, 1))
+    return output.decode(errors="replace")
