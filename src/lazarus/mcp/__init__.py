@@ -11,28 +11,33 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 from lazarus.data import masking
-from lazarus.data.errors import LazarusError
+from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.settings import McpServer
+from lazarus.mcp.variables import SECRET_NAME, expanded
 
 if TYPE_CHECKING:
     from lazarus.mcp.clients import Clients
-
-_SECRET_NAME = r"(?i)key|token|secret|passw|auth|cookie|credential"
 
 
 class McpServices:
     """Nothing is imported or started until a cell asks something of a server."""
 
     def __init__(self, servers: Mapping[str, McpServer], root: Path, environment: dict[str, str]) -> None:
-        self._servers = servers
+        self._servers = dict(servers)
+        self._problems: dict[str, str] = {}
+        """Why a server cannot be used. That stops neither the session nor the other servers."""
         self._root = root
         self._environment = environment
         self._clients: Clients | None = None
         self._closed = False
         self._lock = threading.Lock()
         self._waiting: dict[int, threading.Event] = {}
-        for server in servers.values():
-            for secret in _secrets(server):
+        for name, server in servers.items():
+            try:
+                self._servers[name] = expanded(name, server, root)
+            except UsageError as error:
+                self._problems[name] = str(error)
+            for secret in _secrets(self._servers[name]):
                 masking.register(secret)
 
     def services(self) -> dict[str, Callable[..., object]]:
@@ -48,6 +53,8 @@ class McpServices:
         """Call a tool, or list the server's tools if `tool` is None."""
         if server not in self._servers:
             raise LazarusError(f"this session has no MCP server {server!r}")
+        if server in self._problems:
+            raise LazarusError(self._problems[server])
         cancelled = self._waiting[ticket] = threading.Event()
         try:
             with self._lock:
@@ -77,5 +84,5 @@ def _secrets(server: McpServer) -> Iterator[str | None]:
         yield url.password
         named += parse_qsl(url.query)
     for name, value in named:
-        if re.search(_SECRET_NAME, name) and not value.startswith(("/", "http://", "https://")):
+        if re.search(SECRET_NAME, name) and not value.startswith(("/", "http://", "https://")):
             yield re.sub(r"(?i)^(bearer|basic|token) +", "", value)

@@ -21,6 +21,7 @@ from lazarus.worker.protocol import MESSAGE_LIMIT
 # The SDK starts a server in its own process group, but reports neither its pid nor its exit status, so this
 # shell prints both. It then kills the group: a child that holds the pipes would make a dead server look slow.
 _WRAPPER = 'echo "group $$" >&2; "$@"; echo "[exit status $?]" >&2; kill -s KILL 0'
+_LOOPBACK = r"localhost|::1|0\.0\.0\.0|127(\.\d+){3}"
 _KEPT_BYTES = 1 << 14
 _SHOWN_CHARACTERS = 1500
 
@@ -89,8 +90,12 @@ async def over_http(server: McpServer) -> AsyncGenerator[Any]:
             raise PermissionError(f"HTTP {response.status_code}; check the server's headers setting")
 
     hooks = {"response": [raise_if_refused]}
+    # A client that is given a transport ignores the environment's proxies, which cannot reach our loopback.
+    direct = (
+        httpx2.AsyncHTTPTransport() if re.fullmatch(_LOOPBACK, httpx2.URL(server.url or "").host) else None
+    )
     async with (
-        httpx2.AsyncClient(headers=server.headers, timeout=None, event_hooks=hooks) as http,
+        httpx2.AsyncClient(headers=server.headers, timeout=None, event_hooks=hooks, transport=direct) as http,
         streamable_http_client(
             server.url or "",
             http_client=http,
