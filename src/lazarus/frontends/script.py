@@ -5,8 +5,9 @@ import io
 import json
 import os
 import signal
+import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, TextIO, TypeVar
 
 import msgspec
@@ -18,6 +19,7 @@ from lazarus.data.clock import duration
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.masking import mask
 from lazarus.data.text import plain, scrub, visible
+from lazarus.frontends import attachments
 from lazarus.frontends.asking import read_answer
 from lazarus.frontends.opening import open_agent, resume_command
 from lazarus.frontends.wording import file_lines
@@ -37,10 +39,14 @@ _PREVIEW_LINES = 6
 _USAGE_MARK = "LAZARUS_TOKEN_USAGE"
 
 
-def run(*, prompt: str | None, json: bool, **options: Any) -> int:
-    script = _Script(as_json=json)
+def run(
+    *, prompt: str | None, json: bool, quiet: bool = False, files: Sequence[str] = (), **options: Any
+) -> int:
+    script = _Script(as_json=json, quiet=quiet)
     try:
-        task = None if prompt is None else commands.Task(_read_task(prompt))
+        task = None if prompt is None else attachments.task(_read_task(prompt), files)
+        if task and prompt != "-" and not {"-", "/dev/stdin"} & set(files) and _stdin_has_data():
+            script.tell("Warning: stdin was not read. To attach it to the task, add --file -")
         with open_agent(prices=json, **options) as agent:
             tasks = iter([task]) if task else _lines(agent)
             status = script.serve(agent, tasks, can_ask=os.isatty(0) and prompt != "-")
@@ -49,7 +55,7 @@ def run(*, prompt: str | None, json: bool, **options: Any) -> int:
             message = scrub(mask(str(error)))
             script.show(events.TurnFinished("failed", "", message, (), events.Totals(), 0, error.kind))
         raise
-    if command := resume_command(agent.status, agent.settings):
+    if (status or not quiet) and (command := resume_command(agent.status, agent.settings)):
         script.tell(f"To go on: {command}")
     return status
 
@@ -93,9 +99,18 @@ def _stdin() -> BinaryIO:
     return sys.stdin.buffer if sys.stdin else io.BytesIO()  # sys.stdin is None if stdin was closed.
 
 
+def _stdin_has_data() -> bool:
+    """Whether stdin is a pipe, whose writer may not have begun yet, or a file with something in it."""
+    with contextlib.suppress(OSError):
+        info = os.fstat(0)
+        return stat.S_ISFIFO(info.st_mode) or (stat.S_ISREG(info.st_mode) and info.st_size > 0)
+    return False
+
+
 class _Script:
-    def __init__(self, *, as_json: bool) -> None:
+    def __init__(self, *, as_json: bool, quiet: bool = False) -> None:
         self._as_json = as_json
+        self._quiet = quiet
         self._agent: Agent | None = None
         self._verbose = False
         self._waiting_for_input = False
@@ -135,6 +150,10 @@ class _Script:
         if self._as_json:
             self._write(sys.stdout, json.dumps({"version": EVENTS_VERSION, **msgspec.to_builtins(event)}))
             return
+        if self._quiet and not _is_trouble(event):
+            if isinstance(event, events.TurnFinished) and event.text.strip():
+                self._write(sys.stdout, plain(event.text).strip("\n"))
+            return
         match event:
             case events.TurnStarted():
                 self.tell(f"{event.provider} {event.model}, session {event.directory}")
@@ -146,6 +165,9 @@ class _Script:
                 self.tell(f"> {event.tool}\n{self._preview(event.code or event.arguments)}")
             case events.CallFinished():
                 self.tell(self._preview(event.text, "| "))
+                for edit in event.report.edits if event.report else ():
+                    body = edit.diff.split("\n", 2)[-1]  # Without the two lines that name the file.
+                    self.tell(f"  M {edit.path}  +{edit.added} -{edit.removed}\n{self._preview(body, '  ')}")
                 for path in event.images:
                     self.tell(f"  image: {path}")
             case events.Retrying():
@@ -213,6 +235,13 @@ class _Script:
             if stream is sys.stdout:
                 self._stop(128 + signal.SIGPIPE if isinstance(error, BrokenPipeError) else 1)
                 self.tell(f"lazarus: Cannot write to stdout: {error.strerror}.")
+
+
+def _is_trouble(event: events.Event) -> bool:
+    """Whether even a quiet run reports the event, on stderr."""
+    if isinstance(event, events.TurnFinished):
+        return event.outcome != "done"
+    return isinstance(event, events.Waiting) or (isinstance(event, events.Notice) and event.level != "info")
 
 
 def _reply_text(text: str) -> str:

@@ -20,7 +20,7 @@ def file_lines(files: Sequence[FileChange], conflicts: Sequence[str] = ()) -> li
     for change in sorted(files, key=lambda change: change.path not in conflicts)[:_MOST_FILES]:
         path = visible(change.path).replace("\n", " ")
         counts = "" if change.added is None else f"  +{change.added} -{change.removed}"
-        warning = "  (changed since)" if change.path in conflicts else ""
+        warning = "  (conflict)" if change.path in conflicts else ""
         lines.append(f"{change.kind[0].upper()} {path}{counts}{warning}")
     if len(files) > _MOST_FILES:
         lines.append(f"and {len(files) - _MOST_FILES} more")
@@ -29,9 +29,9 @@ def file_lines(files: Sequence[FileChange], conflicts: Sequence[str] = ()) -> li
 
 def plan_lines(plan: UndoPlan) -> list[str]:
     when = "before" if plan.action == "undo" else "after"
-    lines = [f"Conversation, variables and files go back to {when}: {one_line(plan.task, 60)}"]
+    lines = [f"Going back to {when}: {one_line(plan.task, 60)}"]
     lines += [f"  {line}" for line in file_lines(plan.files, plan.conflicts)]
-    return [*lines, plan.remark] if plan.remark else lines
+    return [*lines, *plan.remark.splitlines()]
 
 
 def code_block(text: str, language: str = "") -> str:

@@ -171,8 +171,8 @@ def test_each_command_works_and_a_resume_shows_how_the_session_ended(launch, mod
 
     notes.write_text("mine\n")
     terminal.enter("/undo")
-    answer("Undo?", "y", "(changed since)")
-    answer("changed since?", "y", "Undone.")
+    answer("Undo?", "y", "(conflict)")
+    answer("conflicts too?", "y", "Undone.")
     assert notes.read_text() == "old\n"
     terminal.enter("/vars", "no variables")
     terminal.enter("/redo")

@@ -9,15 +9,18 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Sequence
 from typing import Any
 
+from lazarus.frontends import attachments
 from lazarus.frontends.opening import resume_command
 from lazarus.frontends.terminal import first_run
 
 _ENDING = (signal.SIGTERM, signal.SIGHUP)
 
 
-def run(**options: Any) -> int:
+def run(*, prompt: str | None = None, files: Sequence[str] = (), **options: Any) -> int:
+    first = attachments.task(prompt, files) if prompt else None
     endings = [number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN]
     for number in endings:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
@@ -29,7 +32,7 @@ def run(**options: Any) -> int:
 
         conversation = Conversation(agent)
         dispatcher = Dispatcher(conversation)
-        prompt = Prompt(dispatcher)
+        screen = Prompt(dispatcher)
 
         def on_signal(number: int, _: object) -> None:
             # The handler may have interrupted the holder of a lock, so it leaves from another thread.
@@ -38,14 +41,14 @@ def run(**options: Any) -> int:
         for number in endings:
             signal.signal(number, on_signal)
         resumed = options["latest"] or options["resume"] is not None
-        thread = threading.Thread(target=lambda: dispatcher.serve(resumed=resumed), name="dispatcher")
+        thread = threading.Thread(target=lambda: dispatcher.serve(first, resumed=resumed), name="dispatcher")
         try:
-            prompt.run(once_drawn=thread.start)
+            screen.run(once_drawn=thread.start)
         finally:
             conversation.leave(128 + signal.SIGHUP)  # It has left already, unless the terminal is gone.
             if thread.ident:
                 thread.join()
-            prompt.composer.save_unsent()
+            screen.composer.save_unsent()
     if conversation.crash:
         raise conversation.crash
     if command := resume_command(conversation.agent.status, conversation.agent.settings):

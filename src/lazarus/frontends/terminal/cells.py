@@ -1,9 +1,8 @@
-"""How calls, their output and changes to files look."""
+"""How calls and their output look."""
 
 import contextlib
 import json
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from rich.text import Text
@@ -11,7 +10,7 @@ from rich.text import Text
 from lazarus.data.results import Cut, Report
 from lazarus.data.text import one_line, plain
 from lazarus.events import CallFinished, CallStarted
-from lazarus.frontends.terminal import rows, status
+from lazarus.frontends.terminal import diffs, rows, status
 from lazarus.frontends.terminal.rows import duration, styled
 from lazarus.worker.environment import describe_exit
 
@@ -21,8 +20,8 @@ _OUTPUT_LINES, _DIFF_LINES = (2, 5), (20, 4)
 _LIVE_LINES = 5
 _CODE, _OUTPUT = styled("┃ ", "blue"), styled("│ ", "dim")
 _DONE, _FAILED = styled("✓ ", "green"), styled("✗ ", "red")
-_CONTINUED = styled("↪ ", "dim")
 _HUNK = re.compile("@@ .*@@")
+_INTERRUPTION = re.compile(r"Traceback \(most recent call last\):\n(?: .*\n)*KeyboardInterrupt\s*\Z")
 _LABELS = {"check": "# the check", "start_new_loop": "# handoff"}
 
 
@@ -42,8 +41,8 @@ def call(event: CallStarted, width: int, *, whole: bool) -> list[str]:
         for line in lines[: len(lines) - hidden]
     ]
     if hidden:
-        texts.append(rows.more_lines(hidden))
-    return _gutter(texts, width, _CODE, whole=whole)
+        texts.append(rows.more_lines(hidden, "Ctrl-O"))
+    return rows.beside(_CODE, texts, width, whole=whole)
 
 
 def live(output: str, width: int) -> list[str]:
@@ -56,9 +55,12 @@ def result(event: CallFinished, width: int, *, whole: bool) -> list[str]:
     if report is None and event.is_error:
         problem = f"not run: {event.refusal}" if event.refusal else event.text
         return rows.wrap(styled(plain(problem), "red"), width, _FAILED)
-    texts = _output(report.output if report else event.text, report.cut if report else None, whole=whole)
+    output, cut = (report.output, report.cut) if report else (event.text, None)
+    if report and report.state == "cancelled":  # The traceback tells the model where the cell stopped.
+        output, cut = _INTERRUPTION.sub("", output), cut and Cut(0, 0, _INTERRUPTION.sub("", cut.tail))
+    texts = _output(output, cut, opener(event), whole=whole)
     texts += [styled(f"image: {'/'.join(path.split('/')[-3:])}", "dim") for path in event.images]
-    done = _gutter(texts, width, _OUTPUT, whole=whole)
+    done = rows.beside(_OUTPUT, texts, width, whole=whole)
     if report and report.cut:  # The path is neither cut nor wrapped, so that it can be copied.
         where = styled(f"cut; all of it is in {status.short_path(report.log)}", "dim italic")
         done.append(rows.paint(_OUTPUT, where))
@@ -66,23 +68,9 @@ def result(event: CallFinished, width: int, *, whole: bool) -> list[str]:
     return done + rows.wrap(words, width, mark)
 
 
-def diff_line(line: str, usual: str = "") -> Text:
-    if line.startswith(("diff --git", "+++ ", "--- ")):
-        return styled(line, usual or "bold")
-    return styled(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], usual))
-
-
-def files(lines: Sequence[str], width: int) -> list[str]:
-    """Colour the lines of `wording.file_lines`."""
-    done: list[str] = []
-    for line in lines:
-        text = styled(line.strip())
-        text.highlight_regex(r"^[AMD] ", "dim")
-        text.highlight_regex(r"(?<=  )\+\d+(?= -\d+)", "green")
-        text.highlight_regex(r"(?<=\d )-\d+(?=$|  \()", "red")
-        text.highlight_regex(r"\(changed since\)$", "yellow")
-        done += rows.wrap(text, width, "  ")
-    return done
+def opener(event: CallFinished) -> str:
+    """How to see all of a call."""
+    return f"/show {event.job}" if event.job else "Ctrl-O"
 
 
 def _describe(event: CallStarted) -> str:
@@ -96,20 +84,20 @@ def _describe(event: CallStarted) -> str:
     return one_line(f"{event.tool} {event.arguments}", 200)
 
 
-def _output(output: str, cut: Cut | None, *, whole: bool) -> list[Text]:
+def _output(output: str, cut: Cut | None, opener: str, *, whole: bool) -> list[Text]:
     """The start and end of the output, with a row in place of the rest."""
     head, tail = _lines(output), _lines(cut.tail) if cut else []
     is_diff = any(map(_HUNK.match, head + tail))
     first, last = _DIFF_LINES if is_diff else _OUTPUT_LINES
     gap: list[Text] = []
     if cut:
-        gap = [styled("… too long to show", "dim italic")]
+        gap = [rows.left_out("too long to show")]
         if not whole:
             head, tail = head[:first], tail[-last:]
     elif not whole and len(head) > first + last + 1:
-        gap = [rows.more_lines(len(head) - first - last)]
+        gap = [rows.more_lines(len(head) - first - last, opener)]
         head, tail = head[:first], head[-last:]
-    colour, usual = diff_line if is_diff else styled, "" if whole else "dim"
+    colour, usual = diffs.patch_line if is_diff else styled, "" if whole else "dim"
     return [*(colour(line, usual) for line in head), *gap, *(colour(line, usual) for line in tail)]
 
 
@@ -132,13 +120,3 @@ def _verdict(report: Report) -> tuple[Text, Text]:
             words += f" ({one_line(failed[-1].command, 40)})"
         return _FAILED, styled(f"{words} · {elapsed}" if elapsed else words, "red")
     return _DONE, styled(elapsed or "done", "dim")
-
-
-def _gutter(texts: Sequence[Text], width: int, gutter: Text, *, whole: bool) -> list[str]:
-    """A row that continues a line is marked, so that it cannot pass for a line of its own."""
-    done: list[str] = []
-    for text in texts:
-        text = text if whole else rows.cut(text, max(width - 2, 110))
-        first, *rest = [text] if text.cell_len <= width - 2 else rows.split(text, width - 4)
-        done += [rows.paint(gutter, first), *(rows.paint(gutter, _CONTINUED, row) for row in rest)]
-    return done

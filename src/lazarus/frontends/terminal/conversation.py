@@ -92,6 +92,7 @@ class Conversation:
 
     def greet(self) -> None:
         now, view = self.agent.status, self.view
+        view.root = now.root
         title = styled("Lazarus", "bold") + styled(f" {__version__} · {status.short_path(now.root)}", "dim")
         facts = [now.provider]
         if now.sandbox != "off":

@@ -2,6 +2,7 @@
 
 import importlib
 
+from lazarus import commands
 from lazarus.data.errors import LazarusError
 from lazarus.frontends.terminal import slash, typed
 from lazarus.frontends.terminal.conversation import Conversation, Question
@@ -41,13 +42,15 @@ class Dispatcher:
             advice = "Answer first, or press Ctrl-C. That command cannot run during a question."
             self.conversation.view.say(advice, "yellow")
 
-    def serve(self, *, resumed: bool) -> None:
+    def serve(self, first: commands.Task | None = None, *, resumed: bool) -> None:
         """Run the lines that had to wait, until the user leaves. Then close the agent."""
         conversation = self.conversation
         try:
             if resumed:
                 conversation.view.show_recent(conversation.agent.history())
             conversation.follow()
+            if first:
+                conversation.start(first)
             self._following = True
             if not conversation.held:  # Load this while the user types, so the first reply need not wait.
                 importlib.import_module("lazarus.frontends.terminal.markdown").Highlighter("python")

@@ -4,6 +4,7 @@ Styles name the terminal's basic colours and no background, so they suit any the
 """
 
 import io
+from collections.abc import Sequence
 
 from rich.color import ColorSystem
 from rich.console import Console, RenderableType
@@ -14,6 +15,8 @@ from lazarus.data.text import visible
 from lazarus.frontends.wording import count
 
 ACCENT = "cyan"
+MOST = 5000
+"""The most lines that are shown of anything, even whole."""
 _CONSOLE = Console(file=io.StringIO(), markup=False, emoji=False, highlight=False, legacy_windows=False)
 
 
@@ -45,13 +48,29 @@ def cut(text: Text, width: int) -> Text:
     return text
 
 
+def beside(gutter: Text, texts: Sequence[Text], width: int, *, whole: bool) -> list[str]:
+    """A row that continues a line is marked, so that it cannot pass for a line of its own."""
+    done: list[str] = []
+    room, blank = width - len(gutter), styled(" " * len(gutter)) if gutter.plain[0] == " " else gutter
+    for text in texts:
+        text = text if whole else cut(text, max(room, 110))
+        first, *rest = [text] if text.cell_len <= room else split(text, room - 2)
+        done += [paint(gutter, first), *(paint(blank, styled("↪ ", "dim"), row) for row in rest)]
+    return done
+
+
 def draw(renderable: RenderableType, width: int) -> list[str]:
     lines = _CONSOLE.render_lines(renderable, _CONSOLE.options.update_width(width), pad=False)
     return [_join(line).rstrip() for line in lines]
 
 
-def more_lines(hidden: int) -> Text:
-    return styled(f"… {count(hidden, 'more line')}", "dim italic")
+def left_out(what: str, opener: str = "") -> Text:
+    """`opener` is the key or command that shows it."""
+    return styled(f"… {what} · {opener}" if opener else f"… {what}", "dim italic")
+
+
+def more_lines(hidden: int, opener: str = "") -> Text:
+    return left_out(count(hidden, "more line"), opener)
 
 
 def duration(seconds: float, *, tenths: bool = True) -> str:

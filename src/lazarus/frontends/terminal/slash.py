@@ -13,7 +13,7 @@ from lazarus.data.errors import UsageError
 from lazarus.data.providers import PROVIDERS
 from lazarus.data.text import one_line
 from lazarus.frontends.opening import resume_command
-from lazarus.frontends.terminal import cells, rows, status, switching, typed
+from lazarus.frontends.terminal import diffs, rows, status, switching, typed
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.rows import ACCENT, styled
 from lazarus.frontends.wording import count, plan_lines
@@ -28,7 +28,6 @@ _ADVICE = {
     "/resume": "Leave, and run `lazarus --continue` or `lazarus --resume ID`. `lazarus sessions` lists them.",
     "/copy": "Select the text in your terminal: code in a reply is neither indented nor wrapped.",
 }
-_DIFF_LINES = 5000
 _KEYS = (
     ("Enter", "send; during a turn, steer it"),
     ("Ctrl-J", "new line (or Alt-Enter)"),
@@ -127,9 +126,9 @@ def _diff(conversation: Conversation, _: str) -> None:
         conversation.view.say("No changes.", "dim")
         return
     lines = [line.removesuffix("\r") for line in diff.rstrip("\n").split("\n")]
-    texts = [rows.cut(cells.diff_line(line), 2000) for line in lines[:_DIFF_LINES]]
-    if len(lines) > _DIFF_LINES:
-        texts.append(rows.more_lines(len(lines) - _DIFF_LINES))
+    texts = [rows.cut(diffs.patch_line(line), 2000) for line in lines[: rows.MOST]]
+    if len(lines) > rows.MOST:
+        texts.append(rows.more_lines(len(lines) - rows.MOST))
     conversation.view.block([rows.paint(text) for text in texts])
 
 
@@ -137,10 +136,10 @@ def _undo(conversation: Conversation, _: str, *, redo: bool = False) -> None:
     agent, view = conversation.agent, conversation.view
     plan = agent.plan_undo(redo=redo)
     heading, *rest = plan_lines(plan)
-    view.block(rows.wrap(styled(heading), view.width) + cells.files(rest, view.width))
+    view.block(rows.wrap(styled(heading), view.width) + diffs.files(rest, view.width))
     agreed, overwrite = conversation.confirm(f"{plan.action.capitalize()}?"), False
     if agreed and plan.conflicts:
-        overwrite = conversation.confirm("Overwrite the files that were changed since?")
+        overwrite = conversation.confirm("Overwrite the conflicts too?")
     if not agreed or conversation.interrupted:
         view.say("Nothing was changed.", "dim")
         return

@@ -5,12 +5,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from lazarus import commands, events
 from lazarus.data.masking import mask
+from lazarus.data.results import Edit
 from lazarus.data.text import plain
-from lazarus.frontends.terminal import cells, rows, typed
+from lazarus.frontends.terminal import cells, diffs, rows, typed
 from lazarus.frontends.terminal.rows import ACCENT, duration, styled
 from lazarus.frontends.wording import count, file_lines
 
@@ -46,6 +48,7 @@ class View:
     ) -> None:
         """While the user is `approving` cells, each one is shown whole."""
         self.width = width
+        self.root = Path()
         self.call: events.CallStarted | None = None
         """The call that is on the screen and has not finished."""
         self.since = time.monotonic()
@@ -63,6 +66,8 @@ class View:
         self._latest_thinking: list[str] = []
         """Long thinking scrolls through these rows, which are shown live and never printed."""
         self._output = ""
+        self._edits: list[Edit] = []
+        """Those of the calls whose changes have not been shown yet."""
 
     def frame(self) -> Frame:
         """Take what has been finished since the last frame."""
@@ -102,9 +107,13 @@ class View:
         marks = [styled("› ", f"bold {ACCENT}"), *["  "] * len(texts)]
         self.block([row for n, text in enumerate(texts) for row in rows.wrap(text, self.width, marks[n])])
 
-    def show(self, event: events.Event) -> None:
+    def show(self, event: events.Event, patch: str | None = "") -> None:
+        """`patch` goes with a `CallFinished`, and is what `Agent.cell_diff` gave."""
         with self._lock:
             match event:
+                case events.CallFinished():
+                    self._end_stream()
+                    self._end_call(event, patch)
                 case events.TextDelta() | events.ThinkingDelta():
                     self._feed(event.text, thinking=isinstance(event, events.ThinkingDelta))
                 case events.Output():
@@ -174,11 +183,6 @@ class View:
                 self._bell |= time.monotonic() - self._turn_began >= _LONG_TURN
             case events.Answered():
                 self.doing("Running")
-            case events.CallFinished():
-                whole = self._verbose or bool(self.call and self.call.tool == "user")
-                self._finished += cells.result(event, self.width, whole=whole)
-                self.call, self._output = None, ""
-                self.doing("Working")
             case events.ContextReset():
                 self.say(f"{_RESETS[event.reason]} The interpreter is as it was.", "dim")
             case events.Notice():
@@ -187,6 +191,16 @@ class View:
                 self._end_turn(event)
             case _:
                 pass
+
+    def _end_call(self, event: events.CallFinished, patch: str | None) -> None:
+        whole = self._verbose or bool(self.call and self.call.tool == "user")
+        self._finished += cells.result(event, self.width, whole=whole)
+        self._edits += event.report.edits if event.report else ()
+        if patch is not None:
+            changed, self._edits = diffs.read(patch, self._edits, self.root), []
+            self._finished += diffs.draw(changed, self.width, whole=self._verbose, opener=cells.opener(event))
+        self.call, self._output = None, ""
+        self.doing("Working")
 
     def _feed(self, text: str, *, thinking: bool) -> None:
         from lazarus.frontends.terminal.markdown import MarkdownStream
@@ -231,5 +245,5 @@ class View:
             facts += [f"{count(len(event.files), 'file')} changed", "/diff", "/undo"]
         if facts:
             self.say(" · ".join(facts), "dim")
-            self._finished += cells.files(file_lines(event.files), self.width)
+            self._finished += diffs.files(file_lines(event.files), self.width)
         self._bell |= long and event.outcome != "interrupted"

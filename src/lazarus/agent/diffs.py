@@ -1,0 +1,71 @@
+"""What each cell changed, and what the whole session did, from the checkpoints of the project's files.
+
+The loop never waits for this. It runs on the thread of a front end that asks.
+"""
+
+import threading
+import time
+
+from lazarus.agent.inbox import Inbox
+from lazarus.data.errors import LazarusError
+from lazarus.data.masking import mask
+from lazarus.data.text import scrub
+from lazarus.journal import file as journal
+from lazarus.journal import records
+from lazarus.journal.session import Session
+from lazarus.machine.interface import Machine
+
+_SLOW = 1.0
+_SLOW_IN_A_ROW = 2
+"""After so many checkpoints that each took `_SLOW` seconds, the tree counts as too large."""
+
+
+class Diffs:
+    def __init__(self, session: Session, machine: Machine, inbox: Inbox) -> None:
+        self._session = session
+        self._machine = machine
+        self._inbox = inbox
+        self._lock = threading.Lock()
+        self._turn: object = None
+        self._before = ""
+        self._latest = ("", "")
+        """The latest call that was asked about, and its diff, as several front ends may ask."""
+        self._slow_in_a_row = 0
+
+    def after_call(self, call_id: str) -> str | None:
+        """See `Agent.cell_diff`."""
+        with self._lock:
+            state, began = self._session.state, time.monotonic()
+            if self._latest[0] == call_id:
+                return self._latest[1]
+            if not state.checkpoint or self._slow_in_a_row >= _SLOW_IN_A_ROW:
+                return ""
+            if self._turn is not state.request:
+                self._turn, self._before = state.request, state.checkpoint
+            if self._is_overtaken(call_id):
+                return None
+            try:
+                now = self._machine.checkpoints.take(lasting=False)
+                self._slow_in_a_row = self._slow_in_a_row + 1 if time.monotonic() - began > _SLOW else 0
+                if self._is_overtaken(call_id):
+                    return None
+                before, self._before = self._before, now
+                self._latest = (call_id, self._between(before, now))
+            except LazarusError:
+                return ""
+            return self._latest[1]
+
+    def of_session(self) -> str:
+        """From before the session's first cell to the files as they are now."""
+        now = self._machine.checkpoints.take(lasting=False)
+        for record in journal.read(self._session.folder.path):
+            if isinstance(record, records.Checkpoint):
+                return self._between(record.files, now)
+        return ""
+
+    def _is_overtaken(self, call_id: str) -> bool:
+        """Whether a later call may have written files. One that waits for approval has not."""
+        return self._session.state.ledger.last_call != call_id and self._inbox.question is None
+
+    def _between(self, before: str, after: str) -> str:
+        return "" if before == after else mask(scrub(self._machine.checkpoints.diff(before, after)))

@@ -1,0 +1,85 @@
+"""Files that go with a message: those of `--file`, and images whose paths are typed or pasted."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+from lazarus import commands
+from lazarus.data import decoding
+from lazarus.data.errors import UsageError
+from lazarus.data.messages import Image
+from lazarus.data.text import scrub
+from lazarus.frontends.wording import count
+from lazarus.worker.protocol import MOST_IMAGES
+
+_TEXT_LIMIT = 512 << 10
+"""About as much as fits in the default context."""
+_IMAGE_LIMIT = 20 << 20
+_IMAGE_START = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_WORD = re.compile(r"""(?<!\S)(@?)(?:"([^"\n]{1,4096})"|'([^'\n]{1,4096})'|((?:\\ |\S)+))""")
+_ATTACHED = re.compile(r'\n<attached from="([^\n]*)">\n(.*?)\n</attached>', re.DOTALL)
+
+
+def task(text: str, files: Sequence[str]) -> commands.Task:
+    """The message, with each file's text after it, or its image beside it. The name "-" is stdin."""
+    parts, images = [text], list[Image]()
+    for name in dict.fromkeys(files):
+        label = "stdin" if name == "-" else name
+        try:
+            data = _read(name)
+            if _IMAGE_START.match(data) or name.lower().endswith(_IMAGE_SUFFIXES):
+                images.append(_image(data, name, len(images)))
+                parts.append(f"[image: {label}]")
+            elif len(data) > _TEXT_LIMIT:
+                raise ValueError(f"it is over {_TEXT_LIMIT >> 10} KiB. Name its path in the task instead")
+            else:
+                parts.append(attached(label, decoding.decode(data).text))
+        except (OSError, ValueError, decoding.UnreadableError) as error:
+            reason = getattr(error, "strerror", None) or str(error).replace("show_image", "Lazarus")
+            raise UsageError(f"Cannot attach {label}: {reason}.") from None
+    return commands.Task(scrub("\n\n".join(parts)), tuple(images))
+
+
+def attached(name: str, text: str) -> str:
+    return f'<attached from="{name}">\n{text.rstrip()}\n</attached>'
+
+
+def folded(message: str) -> str:
+    """The message for the screen, with a line in place of each attached text."""
+    if "\n</attached>" not in message[-_TEXT_LIMIT:]:
+        return message
+    return _ATTACHED.sub(lambda m: f"[{m[1]}: {count(len(m[2].splitlines()), 'line')}]", message)
+
+
+def images_in(message: str) -> list[str]:
+    """The images that are named after an @, or by a whole path, as when one is dropped on the window."""
+    found: list[str] = []
+    for at, *forms in _WORD.findall(message[:20_000]):
+        word = "".join(forms).rstrip(".,;:?!)")
+        path = unquote(word[7:]) if word.startswith("file:///") else re.sub(r"\\(.)", r"\1", word)
+        is_named = at or path.startswith(("/", "~/"))
+        is_image = path.lower().endswith(_IMAGE_SUFFIXES) and os.path.isfile(os.path.expanduser(path))
+        if is_named and is_image and f"[image: {path}]" not in message:
+            found.append(path)
+    return found
+
+
+def _read(name: str) -> bytes:
+    """A pipe is read too, as in `--file <(git diff)`."""
+    if name == "-":
+        return (sys.stdin.buffer if sys.stdin else io.BytesIO()).read(_IMAGE_LIMIT + 1)
+    with Path(os.path.expanduser(name)).open("rb") as file:
+        return file.read(_IMAGE_LIMIT + 1)
+
+
+def _image(data: bytes, name: str, before: int) -> Image:
+    from lazarus.worker.helpers.images import to_png
+
+    if before == MOST_IMAGES:
+        raise ValueError(f"a message may have {MOST_IMAGES} images at most")
+    return Image(to_png(data)[0], path="" if name == "-" else os.path.abspath(os.path.expanduser(name)))
