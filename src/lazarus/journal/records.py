@@ -37,6 +37,15 @@ class Configured(_Record, frozen=True, tag="settings"):
     settings: dict[str, Any]
 
 
+class Moved(_Record, frozen=True, tag="moved"):
+    """The project is in a new place. `start` replaces the header's `cwd`, and `cwd` is the interpreter's."""
+
+    root: str
+    start: str
+    cwd: str
+    system: str
+
+
 class Queued(_Record, frozen=True, tag="queued"):
     """A command was accepted. It waits until a `Turn`, a `Steer` or a `Dequeued` names its id."""
 
@@ -202,6 +211,10 @@ class Restore(_Record, frozen=True, tag="restore"):
     note: str = ""
 
 
+class Restored(_Record, frozen=True, tag="restored"):
+    """A `Restore` that is neither an undo nor a redo is finished."""
+
+
 class End(_Record, frozen=True, tag="end"):
     """The turn is over. `files` names the checkpoint after it, and the rest is as in `TurnFinished`."""
 
@@ -239,6 +252,7 @@ class Redo(_Record, frozen=True, tag="redo"):
 Record = (
     Header
     | Configured
+    | Moved
     | Queued
     | Dequeued
     | Turn
@@ -258,6 +272,7 @@ Record = (
     | Checkpoint
     | Written
     | Restore
+    | Restored
     | End
     | Undo
     | Redo

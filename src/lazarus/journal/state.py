@@ -80,6 +80,11 @@ class State:
                 self.tokens += len(record.system) // 3
             case records.Configured():
                 self.settings = record.settings
+            case records.Moved() if self.header:
+                self.header = replace(self.header, root=record.root, cwd=record.start, system=record.system)
+                self.cwd = record.cwd
+                # Providers bind their reasoning to the exact prompt, which has changed.
+                self.history = trimmed(self.history, len(images_in(self.history)))
             case records.Turn():
                 self._begin_request()
                 self.limits = record.limits
