@@ -41,6 +41,12 @@ def test_until_goes_on_for_as_long_as_files_change(start, model):
     assert "no budget" in of(events.Notice, stream)[0].text
 
 
+def test_until_goes_on_where_there_are_no_checkpoints(start, model, home):
+    steps = [step for n in range(2, 5) for step in (value(n), DONE)]
+    stream = pursue(start(cwd=home, until="grep 4 value || exit 1", patience=1), model, *steps)
+    assert stream[-1].outcome == "done" and not of(events.Measured, stream)[-1].checkpoint
+
+
 def test_a_plateau_gets_a_fresh_context_after_three_answers_and_stops_after_five(start, model):
     stream = pursue(start(until="date +%N > its-own-log; false"), model, cell("kept = [1]"), task="The task.")
     assert stream[-1].outcome == "check_failed" and len(model.requests) == 6
@@ -108,8 +114,9 @@ def test_after_a_cancel_or_a_failure_nothing_is_restored_and_the_way_is_told(sta
     stream = pursue(agent, model, value(4, "good"), value(2), last)
     assert stream[-1].outcome == ending and (project / "value").read_text() == "2"
     assert not of(events.Waiting, stream)
-    way = of(events.Notice, stream)[-1].text.partition("lazarus ")[2]
-    assert way.startswith("restore ")
+    agent.close()
+    way = shlex.split(of(events.Notice, stream)[-1].text.partition(": lazarus ")[2])
+    assert lazarus(*way, "--yes").returncode == 0 and (project / "value").read_text() == "4"
 
 
 def test_a_cell_can_return_to_the_best_and_a_slow_measurement_does_not_time_it_out(start, model):
@@ -198,8 +205,13 @@ def test_what_a_goal_has_spent_counts_after_a_failure_and_no_goal_drops_it(start
 
 
 def test_a_goal_that_is_set_by_a_command_holds_for_one_request(agent, model):
-    with pytest.raises(UsageError):
-        agent.send(commands.SetGoal(target=3))
+    for wrong in (
+        commands.SetGoal(target=3),
+        commands.SetGoal(until=" "),
+        commands.SetGoal("true", patience=0),
+    ):
+        with pytest.raises(UsageError):
+            agent.send(wrong)
     agent.send(commands.SetGoal(score="cat value", target=2))
     assert scores(pursue(agent, model, value(2))) == [1, 2, 2]
     assert agent.status.goal is None and not scores(pursue(agent, model))

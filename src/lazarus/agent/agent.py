@@ -127,7 +127,7 @@ class Agent:
         elif isinstance(command, commands.Answer):
             self._inbox.answer(command)
         elif isinstance(command, commands.SetGoal):
-            self._runner.set_goal(command)
+            self._runner.tasks.set_goal(command)
         else:
             self._scheduler.enqueue(self._checked(command))
 
@@ -255,7 +255,7 @@ class Agent:
             steerable=self._inbox.steerable,
             queued=tuple(self._inbox.queue.values()),
             question=self._inbox.question,
-            goal=self._goal_status(),
+            goal=self._runner.tasks.goal_status(),
             unfinished=self._session.state.unfinished,
         )
 
@@ -276,12 +276,6 @@ class Agent:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _goal_status(self) -> GoalStatus | None:
-        goal, attempts = self._runner.next_goal(), self._session.state.goal
-        if goal and attempts and goal.measures_like(attempts.goal):
-            return GoalStatus(goal, len(attempts.measurements), attempts.latest_score, attempts.best_score)
-        return goal and GoalStatus(goal)
 
     def _checked(self, command: commands.Work) -> commands.Work:
         if isinstance(command, commands.Continue) and not (

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from lazarus.agent import handoff, results
@@ -31,6 +31,8 @@ class Context:
     def __init__(
         self, session: Session, machine: Machine, model: Model, jobs: Jobs, settings: Settings, emit: Emit
     ) -> None:
+        self.reminder: Callable[[], str] = lambda: ""
+        """What every reset must repeat besides the task, such as a goal."""
         self._window: int | None = None
         """The model's context window, once it has been looked up or learned from an overflow."""
         self._session = session
@@ -97,7 +99,10 @@ class Context:
         estimate = max(state.tokens, 4 * _SURELY_FITS)
         self._window = overflow.window or min(self._window or estimate, estimate)
         body = handoff.from_host(state, min(_DIGEST, self.limit // 2) if self.has_steps() else 0)
-        if not self.has_steps() and len(handoff.reset_text(state, body, "", smallest=True)) + 200 >= size:
+        if (
+            not self.has_steps()
+            and len(handoff.reset_text(state, body, "", smallest=True)) + len(self.reminder()) + 200 >= size
+        ):
             raise LazarusError(
                 f"{overflow} The task alone is too long for this model: shorten it, or change model.",
                 "overflow",
@@ -147,6 +152,8 @@ class Context:
     ) -> None:
         state = self._session.state
         self._jobs.save_variables()
+        written = body if reason == "handoff" else ""
+        body = f"{self.reminder()}\n\n{body}".lstrip()
         text = handoff.reset_text(
             state, body, self._jobs.inventory(), smallest=reason == "overflow" and not self.has_steps()
         )
@@ -160,7 +167,6 @@ class Context:
                 ),
                 *images,
             ]
-        written = body if reason == "handoff" else ""
         files = ""
         with contextlib.suppress(LazarusError):  # The user was told at the start if there are no checkpoints.
             files = self._machine.checkpoints.take()

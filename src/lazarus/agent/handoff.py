@@ -36,12 +36,6 @@ def reset_text(state: State, body: str, inventory: str, *, smallest: bool = Fals
         parts += [clip(section, 3000) for section in sections] if smallest else sections
     if state.request:
         parts += _request(f"# The user's task{answered}", state.request, answered)
-    if state.goal:
-        from lazarus.agent.goal import wording
-
-        if not any(state.goal.goal.task in part for part in parts):
-            parts.append(f"# The task that the goal was set for\n{state.goal.goal.task}")
-        parts += [wording.goal(state.goal.goal), wording.attempts(state.goal)]
     return "\n\n".join(filter(None, [*parts, body, f"# In the interpreter\n{inventory}"]))
 
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from lazarus.data.providers import KEY_VARIABLES as KEY_VARIABLES
 from lazarus.data.providers import PROVIDERS
 
 if TYPE_CHECKING:

@@ -15,7 +15,6 @@ from lazarus.journal import version1
 from lazarus.journal.folder import SessionFolder
 from lazarus.journal.records import VERSION, Record
 
-NAME = "journal.jsonl"
 _DECODER: "msgspec.json.Decoder[Record]" = msgspec.json.Decoder(Record)
 _HEADER = re.compile(rb'"version": ?(\d{1,9})')
 _RECORD_START = re.compile(rb'\{"type":"')

@@ -11,8 +11,6 @@ from lazarus.events import Event
 from lazarus.journal import records, transcript
 from lazarus.journal.file import Journal
 from lazarus.journal.folder import SessionFolder
-from lazarus.journal.folder import new_id as new_id
-from lazarus.journal.folder import sessions_dir as sessions_dir
 from lazarus.journal.replay import replay
 from lazarus.journal.state import State
 

@@ -42,6 +42,7 @@ class Measurer:
         self._inbox = inbox
         self._emit = emit
         self._files_at_last_answer = ""
+        self._steps_at_last_answer = 0
         self._warned = False
 
     def measure(self, attempts: Attempts, kind: records.MeasurementKind, note: str) -> Measured:
@@ -62,6 +63,7 @@ class Measurer:
         self._session.record(record)
         if goal.until and kind in ("start", "done"):
             self._files_at_last_answer = self._checkpoint()  # With whatever the commands wrote.
+            self._steps_at_last_answer = self._session.state.ledger.steps
         return Measured(record, reports, put_back)
 
     def _run_commands(self, goal: Goal, reports: list[tuple[str, Report]]) -> tuple[bool, float | None, str]:
@@ -115,12 +117,10 @@ class Measurer:
             return ""
 
     def _has_changed(self, files: str) -> bool:
-        """Whether the model has changed files since its last answer.
-
-        With no checkpoints, assume it has not.
-        """
-        before = self._files_at_last_answer
-        return bool(before and files and self._machine.checkpoints.changes(before, files))
+        """Whether the model has changed files since its last answer."""
+        if not (files and self._files_at_last_answer):  # With no checkpoints, any call may have.
+            return self._session.state.ledger.steps > self._steps_at_last_answer + 1
+        return bool(self._machine.checkpoints.changes(self._files_at_last_answer, files))
 
 
 def _score_in(report: Report) -> tuple[float | None, str]:

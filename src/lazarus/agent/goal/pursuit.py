@@ -3,6 +3,7 @@
 import math
 import shlex
 
+from lazarus.agent import undo
 from lazarus.agent.budget import Budget
 from lazarus.agent.context import Context
 from lazarus.agent.goal import wording
@@ -73,6 +74,17 @@ class Pursuit:
             return CellResponse(wording.restored(best, self._restore(best)))
         except LazarusError as error:
             return CellResponse(str(error) or "the turn was stopped", failed=True)
+
+    def reminder(self) -> str:
+        """The goal and the attempts, for a reset.
+
+        It repeats the goal's task, unless the reset has that already.
+        """
+        state, goal = self._session.state, self._attempts.goal
+        parts = [wording.goal(goal), wording.attempts(self._attempts)]
+        if all(request[0].text != goal.task for request in (*state.cut_short, state.request) if request):
+            parts.insert(0, f"# The task that the goal was set for\n{goal.task}")
+        return "\n\n".join(parts)
 
     def _begin(self, goal: Goal, budget: Budget) -> None:
         known = self._session.state.goal
@@ -154,14 +166,14 @@ class Pursuit:
         attempts = self._attempts
         best, latest = attempts.best, attempts.measurements[-1]
         assert best is not None
-        restored = best is not latest
+        restored = best is not latest and (best.files != latest.files or not best.files)
         if restored:
             remarks = self._restore(best)
             self._session.note(wording.restored(best, remarks))
             for remark in remarks:
                 self._emit(Notice(remark, "warning"))
         again = None
-        if restored or attempts.goal.score:
+        if best is not latest or attempts.goal.score:
             again = self._measurer.measure(attempts, "again", best.note).record
             self._session.note(f"[Attempt {best.attempt} was measured again: {wording.result(again)}.]")
         self._emit(Notice(wording.ending(attempts, best, again, restored=restored)))
@@ -170,12 +182,8 @@ class Pursuit:
     def _restore(self, best: records.Measurement) -> list[str]:
         if not best.files:
             raise LazarusError(f"The files of attempt {best.attempt}, the best, are in no checkpoint.")
-        store = self._machine.checkpoints
-        now = store.take()
-        self._session.record(
-            records.Restore("restore", now, best.files, f"before the return to attempt {best.attempt}")
-        )
-        return store.restore(best.files, now, [change.path for change in store.changes(now, best.files)])
+        note = f"before the return to attempt {best.attempt}"
+        return undo.restore_files(self._session, self._machine.checkpoints, best.files, note)
 
     def _say_how_to_restore(self) -> None:
         best = self._session.state.goal.best if self._session.state.goal else None
