@@ -4,6 +4,7 @@ import argparse
 import gc
 import importlib
 import os
+import re
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -23,7 +24,7 @@ _SUBCOMMANDS = {
 _EXIT_STATUS = (
     "0 done, 1 failed, 2 wrong usage or set-up, 3 budget reached, 4 check or goal unmet, 130 interrupted"
 )
-_HINT = "\nGive a task with --prompt TEXT, go on with --continue, or see `lazarus sessions` and --help."
+_HINT = '\nGive a task in quotes, as in lazarus "fix the bug", or with --prompt TEXT. See also --help.'
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = words.pop(0) if words and words[0] in _SUBCOMMANDS else ""
     parser = _parser(command)
     parsed, unknown = parser.parse_known_args(words)
+    if not command:
+        _check_task(parser, parsed)
     if unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)!r}" + ("" if command else _HINT))
     options = vars(parsed)
@@ -57,10 +60,44 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _dispatch(command: str, options: dict[str, object]) -> int:
     if command:
         return _load(_SUBCOMMANDS[command][0]).run(**options)
-    if options["prompt"] is None and not options["json"] and os.isatty(0) and os.isatty(1):
-        del options["prompt"], options["json"]
-        return _load("frontends.terminal").run(**options)
-    return _load("frontends.script").run(**options)
+    if shell := options.pop("completion"):
+        return _print_completion(str(shell))
+    for_script = options["prompt"] is not None or options["json"] or options["quiet"]
+    if (task := options.pop("task")) is not None:
+        options["prompt"] = task
+    if for_script or not (os.isatty(0) and os.isatty(1)):
+        return _load("frontends.script").run(**options)
+    del options["json"], options["quiet"]
+    return _load("frontends.terminal").run(**options)
+
+
+def _check_task(parser: argparse.ArgumentParser, parsed: argparse.Namespace) -> None:
+    """A single plain word is far more likely a mistyped subcommand than a task."""
+    if parsed.task is not None and re.fullmatch("[A-Za-z_-]*", parsed.task):
+        import difflib
+
+        near = difflib.get_close_matches(parsed.task.lower(), [*_SUBCOMMANDS, "--resume", "--continue"], 1)
+        parser.error(
+            f"there is no command {parsed.task!r}." + (f" Did you mean {near[0]}?" if near else "") + _HINT
+        )
+    if parsed.files and parsed.task is None and parsed.prompt is None:
+        parser.error(f"--file needs a task to go with.{_HINT}")
+
+
+def _print_completion(shell: str) -> int:
+    import shtab
+
+    parser = argparse.ArgumentParser(prog="lazarus")
+    _add_options(parser)
+    subparsers = parser.add_subparsers()
+    for name, (module, summary) in _SUBCOMMANDS.items():
+        _load(module).add_arguments(subparsers.add_parser(name, help=summary))
+    for each in (parser, *subparsers.choices.values()):
+        for action in each._actions:  # pyright: ignore[reportPrivateUsage]
+            if action.metavar in ("PATH", "FILE", "DIR", "DIR|ID"):
+                vars(action)["complete"] = shtab.FILE
+    print(shtab.complete(parser, shell))
+    return 0
 
 
 def _load(module: str) -> ModuleType:
@@ -85,24 +122,45 @@ def _parser(command: str) -> argparse.ArgumentParser:
         _load(module).add_arguments(parser)
     else:
         listed = "".join(f"  lazarus {name:10}{summary}\n" for name, (_, summary) in _SUBCOMMANDS.items())
-        parser.usage, parser.description = "%(prog)s [options]", _SUMMARY
+        parser.usage, parser.description = '%(prog)s [options] ["TASK"]', _SUMMARY
         parser.epilog = f"other commands (each has its own --help):\n{listed}\nexit status: {_EXIT_STATUS}"
-        _add_arguments(parser)
+        _add_options(parser, with_task=True)
     return parser
 
 
-def _add_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_options(parser: argparse.ArgumentParser, *, with_task: bool = False) -> None:
     add = parser.add_argument
     add("--version", action="version", version=f"lazarus {__version__}")
-    add("-p", "--prompt", metavar="TEXT", help="do one task and exit; - reads it from stdin")
-    add("--json", action="store_true", help="print JSON Lines events, and nothing else, on stdout")
+    add(
+        "--completion",
+        choices=("bash", "zsh", "fish"),
+        metavar="SHELL",
+        help="print a completion script for bash, zsh or fish",
+    )
+    task = parser.add_mutually_exclusive_group().add_argument
+    if with_task:
+        task("task", nargs="?", metavar='"TASK"', help="open a conversation with this task")
+    task("-p", "--prompt", metavar="TEXT", help="do one task and exit; - reads it from stdin")
+    add(
+        "--file",
+        dest="files",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="attach text or an image; - is stdin",
+    )
+    output = parser.add_mutually_exclusive_group().add_argument
+    output("--json", action="store_true", help="print JSON Lines events, and nothing else, on stdout")
+    output("-q", "--quiet", action="store_true", help="print only the final answer on stdout")
     add("--verbose", action="store_const", const=True, help="show whole cells and whole output")
     group = parser.add_argument_group("sessions")
     which = group.add_mutually_exclusive_group()
     which.add_argument(
         "-c", "--continue", dest="latest", action="store_true", help="go on with this project's latest"
     )
-    which.add_argument("--resume", metavar="DIR|ID", help="go on with a session")
+    which.add_argument(
+        "--resume", nargs="?", const="", metavar="DIR|ID", help="go on with a session; alone, choose one"
+    )
     group.add_argument("--fork", action="store_true", help="go on with a copy, and leave the original")
     group.add_argument("--session-dir", metavar="DIR", help="keep the new session here")
     add_settings(parser)

@@ -230,9 +230,9 @@ def test_the_check_uses_the_venv_of_the_sessions_folder_wherever_it_is_resumed(m
     assert lazarus("--prompt", "Again.", "--resume", home / "s", "--check", check, cwd=home).returncode == 0
 
 
-def test_a_task_given_as_a_bare_argument_is_pointed_to_the_flag(capsys):
+def test_a_task_with_no_quotes_is_pointed_to_the_ways_of_giving_one(capsys):
     with pytest.raises(SystemExit, match="2"):
-        cli.main(["fix the bug"])
+        cli.main(["fix", "the", "bug"])
     assert "--prompt TEXT" in capsys.readouterr().err
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from lazarus import commands, config
 from lazarus.agent import opening, results, undo
+from lazarus.agent.diffs import Diffs
 from lazarus.agent.event_log import EventLog, Subscription
 from lazarus.agent.inbox import Inbox
 from lazarus.agent.model import Model
@@ -64,8 +65,8 @@ class Agent:
     events, and leaving that iteration early cancels the work. Or `send` queues commands, while any number of
     readers come and go through `subscribe`.
 
-    While work is running, `send`, `subscribe`, `steer`, `cancel`, `answer`, `status`, `history` and `close`
-    may be used from any thread, and the rest raise `UsageError`.
+    While work is running, `send`, `subscribe`, `steer`, `cancel`, `answer`, `status`, `history`, `cell_diff`
+    and `close` may be used from any thread, and the rest raise `UsageError`.
     """
 
     @classmethod
@@ -112,6 +113,7 @@ class Agent:
         self._runner = Runner(settings, session, self._machine, self._model, self._inbox, emit)
         self._runner.resume_untold = resumed
         self._scheduler = Scheduler(self._runner, self._inbox)
+        self._diffs = Diffs(session, self._machine, self._inbox)
         for warning in warnings:
             emit(Notice(warning, "warning"))
         try:
@@ -189,10 +191,20 @@ class Agent:
             self._runner.jobs.report_loss()
             return mask(self._runner.jobs.inventory())
 
-    def diff(self) -> str:
-        """How the files differ from before the latest turn that ran a cell."""
+    def diff(self, *, whole_session: bool = False) -> str:
+        """How the files differ from before the latest turn that ran a cell, or before the session's first."""
         with self._scheduler.exclusive():
+            if whole_session:
+                return self._diffs.of_session()
             return mask(undo.diff(self._session, self._machine.checkpoints))
+
+    def cell_diff(self, call_id: str) -> str | None:
+        """What has changed in this turn since the last such diff. Ask after each `CallFinished`.
+
+        None means that a later call has begun, and its diff will include this one. The diff is empty where
+        there are no checkpoints, or they take too long. The turn does not wait for it.
+        """
+        return self._diffs.after_call(call_id)
 
     def plan_undo(self, *, redo: bool = False) -> UndoPlan:
         """What undoing the latest turn would do, or with `redo`, taking back the latest undo."""

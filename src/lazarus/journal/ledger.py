@@ -27,6 +27,8 @@ class Ledger(Struct):
     """The commands that were accepted and have not begun, by id."""
     open_call: str = ""
     """The id of the call that has begun and has no result yet."""
+    last_call: str = ""
+    """The id of the latest call that has begun."""
     _results: int = 0
     _working_since: float | None = None
 
@@ -60,6 +62,7 @@ class Ledger(Struct):
                 self._dequeue(record.queued)
             case _:
                 pass
+        self.last_call = self.open_call or self.last_call
 
     def _dequeue(self, *ids: str) -> None:
         self.queue = {key: command for key, command in self.queue.items() if key not in ids}
