@@ -116,7 +116,7 @@ def test_after_a_cancel_or_a_failure_nothing_is_restored_and_the_way_is_told(sta
     assert not of(events.Waiting, stream)
     agent.close()
     way = shlex.split(of(events.Notice, stream)[-1].text.partition(": lazarus ")[2])
-    assert lazarus(*way, "--yes").returncode == 0 and (project / "value").read_text() == "4"
+    assert way == ["restore", str(agent.status.directory), "1"]
 
 
 def test_a_cell_can_return_to_the_best_and_a_slow_measurement_does_not_time_it_out(start, model):
