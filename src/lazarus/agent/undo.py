@@ -51,6 +51,8 @@ def plan(session: Session, store: Checkpoints, *, redo: bool, running: Sequence[
     task = state.undone[-1][0].message.text if redo else state.request[0].text
     draft = UndoPlan("redo" if redo else "undo", task, _epoch=state.own_snapshots[-1])
     undos = Undos.of(session.folder.path)
+    if undos.unfinished and undos.unfinished.action == "restore":
+        undos.unfinished = None  # What it changed counts as a later change.
     if undos.unfinished and undos.unfinished.action != draft.action:
         raise UsageError(f"The last {undos.unfinished.action} did not finish. Run it again first.")
     try:
@@ -79,7 +81,7 @@ def _undo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Un
         if turn and not turn.ran_code:
             return _remarking(draft, line if problem else "No files change.")
         return _staying(draft, line)
-    now, agreed = _present(store, undos.unfinished, turn.before, turn.after)
+    now, agreed = present(store, undos.unfinished, turn.before, turn.after)
     files = store.changes(now, turn.before)
     if turn.after:
         ours = conflicts.changed(store, turn.before, turn.after) | store.left_out(turn.after, _paths(files))
@@ -94,14 +96,14 @@ def _redo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Un
     undo = session.state.undone[-1][1]
     if not undo.before:
         return _remarking(draft, "No files change, as the undo changed none.")
-    now, agreed = _present(store, undos.unfinished, undo.before, undo.after)
+    now, agreed = present(store, undos.unfinished, undo.before, undo.after)
     ours = changed(store, undo.after, undo.before)
     files = [change for change in store.changes(now, undo.before) if change.path in ours]
     found = {CHANGED_SINCE: changed(store, undo.after, now)}
     return with_files(draft, store, files, found, now=now, target=undo.before, agreed=agreed)
 
 
-def _present(store: Checkpoints, unfinished: records.Restore | None, *covering: str) -> tuple[str, set[str]]:
+def present(store: Checkpoints, unfinished: records.Restore | None, *covering: str) -> tuple[str, set[str]]:
     """The files as if the `unfinished` attempt had not begun, and the paths that it was to change."""
     from lazarus.agent.conflicts import changed
 
@@ -125,7 +127,7 @@ def with_files(
 ) -> UndoPlan:
     """Add `files` to the plan, with all that must be said of them. The paths in `agreed` are no conflicts."""
     if agreed:
-        draft = _remarking(draft, f"The last {draft.action} did not finish. This finishes it.")
+        draft = _remarking(draft, "The last attempt did not finish. This finishes it.")
     no_copy = store.left_out(target, _paths(files)) | store.left_out(now, _paths(files))
     if no_copy:
         draft = _staying(draft, f"These stay, being too large or unreadable: {_listed(sorted(no_copy))}.")
@@ -148,8 +150,7 @@ def carry_out(session: Session, store: Checkpoints, plan: UndoPlan, *, overwrite
         raise UsageError("The session has moved on since this plan was made. Make a new one.")
     # This note lies in the part of the journal that is taken back once the work is finished.
     warning = f"[The user's {plan.action} did not finish, so some files may not be as you left them.]"
-    intent, left = change_files(session, store, plan, plan.action, overwrite=overwrite, tell=warning)
-    remarks = [*left, *plan._stays]  # pyright: ignore[reportPrivateUsage]
+    intent, remarks = change_files(session, store, plan, plan.action, overwrite=overwrite, tell=warning)
     if plan.action == "undo":
         session.record(records.Undo(new_id(), intent.before, intent.after, tuple(remarks)))
     else:
@@ -167,10 +168,11 @@ def change_files(
     tell: str = "",
     note: str = "",
 ) -> tuple[records.Restore, list[str]]:
-    """Record the intent, `tell` the model, and restore. Returns a sentence for each file that was left."""
+    """Record the intent, `tell` the model, and restore. Returns a sentence for each thing that stayed."""
     target, now = plan._target, plan._now  # pyright: ignore[reportPrivateUsage]
     kept = () if overwrite else plan.conflicts
     left = [f"{scrub(path)} was left as it is: it may hold other work." for path in kept]
+    left += plan._stays  # pyright: ignore[reportPrivateUsage]
     paths = set(_paths(plan.files)).difference(kept)
     if not paths:
         return records.Restore(action, now, now), left
@@ -180,7 +182,10 @@ def change_files(
         if tell:
             session.note(tell)
         session.sync()
-        return intent, left + [scrub(line) for line in store.restore(target, now, paths)]
+        left += map(scrub, store.restore(target, now, paths))
+        if action == "restore":
+            session.record(records.Restored())
+        return intent, left
     except LazarusError as error:
         advice = "Nothing is lost. Mend that, and run it again."
         raise LazarusError(f"The {action} did not finish: {_sentence(error)} {advice}", error.kind) from error

@@ -17,6 +17,36 @@ def sessions_dir() -> Path:
     return state_dir() / "sessions"
 
 
+def path_key(path: str | Path) -> str:
+    """A short name for a project's path."""
+    import hashlib
+
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+
+
+def has_moved(root: str) -> bool:
+    """Whether a project's folder is gone, or is now only a link to another."""
+    return not os.path.isdir(root) or os.path.realpath(root) != root
+
+
+def record_move(old_root: str, new_root: Path) -> None:
+    """Leave a link, so that every session of the old folder is found from the new one."""
+    link = state_dir() / "moved" / path_key(old_root)
+    with contextlib.suppress(OSError):
+        link.parent.mkdir(0o700, parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(new_root)
+
+
+def current_root(root: str) -> str:
+    """Where the project that was at `root` is now, as far as is known."""
+    for _ in range(20):  # Moves can form a circle.
+        if os.path.isdir(root) or not (link := state_dir() / "moved" / path_key(root)).is_symlink():
+            break
+        root = os.readlink(link)
+    return os.path.realpath(root) if root else root
+
+
 def new_id() -> str:
     return os.urandom(4).hex()
 

@@ -53,7 +53,7 @@ class Undos:
         self.turns: list[tuple[int, records.Turn]] = []
         """The turns that stand, each after its index."""
         self.unfinished: records.Restore | None = None
-        """The undo or redo that was cut short while it changed files, if nothing has been done since."""
+        """The change to the files that was cut short, if nothing has been done since."""
 
     @classmethod
     def of(cls, folder: Path) -> "Undos":
@@ -65,9 +65,9 @@ class Undos:
     def watch(self, stream: Iterable[records.Record]) -> Iterator[records.Record]:
         turns = self.turns
         for index, record in enumerate(stream):
-            if isinstance(record, records.Restore) and record.action != "restore":
+            if isinstance(record, records.Restore):
                 self.unfinished = record
-            elif isinstance(record, records.Turn | records.Restore | records.Undo | records.Redo):
+            elif isinstance(record, records.Turn | records.Restored | records.Undo | records.Redo):
                 self.unfinished = None
             if isinstance(record, records.Turn):
                 turns.append((index, replace(record, message=UserMessage(record.message.text[:200]))))
@@ -86,7 +86,7 @@ class Undos:
             yield record
 
     def keeps(self, index: int, record: records.Record) -> bool:
-        lasting = isinstance(record, records.Header | records.Configured)
+        lasting = isinstance(record, records.Header | records.Configured | records.Moved)
         return lasting or not any(index in span for span in self.spans)
 
     def without_undone(self, stream: Iterable[records.Record]) -> Iterator[records.Record]:

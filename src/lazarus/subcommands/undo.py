@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+from collections.abc import Generator
 from pathlib import Path
 
 from lazarus.agent import undo
@@ -10,40 +11,59 @@ from lazarus.data.text import plain
 from lazarus.frontends.asking import confirm
 from lazarus.frontends.wording import plan_lines
 from lazarus.journal import listing
+from lazarus.journal.folder import has_moved
 from lazarus.journal.session import Session
-from lazarus.machine.checkpointing import local_checkpoints
+from lazarus.machine.checkpointing import Checkpoints, local_checkpoints
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("session", metavar="DIR|ID")
-    parser.add_argument(
-        "--yes", action="store_true", help="do not ask; files changed since are left as they are"
-    )
-    parser.add_argument("--overwrite", action="store_true", help="restore files that were changed since, too")
+    add_shared_arguments(parser)
     parser.add_argument("--redo", action="store_true", help="take back the last undo")
 
 
+def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("session", metavar="DIR|ID")
+    parser.add_argument("--yes", action="store_true", help="do not ask; conflicts are left as they are")
+    parser.add_argument("--overwrite", action="store_true", help="restore files that others changed, too")
+
+
 def run(session: str, *, yes: bool, overwrite: bool, redo: bool) -> int:
-    with contextlib.closing(Session(listing.find(session))) as opened:
-        if opened.state.header is None:
-            raise UsageError("The journal's first line is damaged. Resume the session once to mend that.")
-        store = local_checkpoints(Path(opened.header.root), opened.folder, opened.header.id)
+    with open_session(session) as (opened, store):
         plan = undo.plan(opened, store, redo=redo)
-        print(plain("\n".join([*opened.problems, *plan_lines(plan)])), flush=True)
-        if yes and not overwrite and plan.files and len(plan.conflicts) == len(plan.files):
-            raise UsageError(
-                "Nothing was done: every file may hold later changes. Add --overwrite to restore them."
-            )
-        if not yes and not confirm("Go ahead?"):
-            print("Nothing was changed.")
+        print(plain("\n".join(plan_lines(plan))), flush=True)
+        if (agreed := ask(plan, yes=yes, overwrite=overwrite)) is None:
             return 1
-        if plan.conflicts and not overwrite and not yes:
-            overwrite = confirm("Overwrite the files that were changed since, too?")
-        remarks = undo.carry_out(opened, store, plan, overwrite=overwrite)
+        remarks = undo.carry_out(opened, store, plan, overwrite=agreed)
         undo.tell_model(opened, remarks)
     way_back = "Run this without --redo to undo again." if redo else "Add --redo to take this back."
-    if plan.conflicts and not overwrite:
+    if plan.conflicts and not agreed:
         way_back += " To restore the other files too, do that first, then add --overwrite."
-    remarks.append(f"Done. After a resume, revive() gives the variables as they were. {way_back}")
-    print(plain("\n".join(remarks)))
+    news = [line for line in remarks if line not in plan.remark.splitlines()]
+    done = "Done, but for what is named above." if remarks else "Done."
+    print(plain("\n".join([*news, f"{done} After a resume, revive() gives the saved variables. {way_back}"])))
     return 0
+
+
+@contextlib.contextmanager
+def open_session(name: str) -> Generator[tuple[Session, Checkpoints]]:
+    with contextlib.closing(Session(listing.find(name))) as opened:
+        if (header := opened.state.header) is None:
+            raise UsageError("The journal's first line is damaged. Resume the session once to mend that.")
+        if has_moved(header.root):
+            raise UsageError(
+                f"The project, {header.root}, is gone, so nothing was done. If it has moved, resume the"
+                " session once from the new folder."
+            )
+        for problem in opened.problems:
+            print(plain(problem))
+        yield opened, local_checkpoints(Path(header.root), opened.folder, header.id)
+
+
+def ask(plan: undo.UndoPlan, *, yes: bool, overwrite: bool) -> bool | None:
+    """Whether to overwrite the conflicts, or None if the user does not want to go ahead at all."""
+    if yes and not overwrite and plan.files and len(plan.conflicts) == len(plan.files):
+        raise UsageError("Nothing was done: every file is a conflict. Add --overwrite to restore them.")
+    if not yes and not confirm("Go ahead?"):
+        print("Nothing was changed.")
+        return None
+    return overwrite or (bool(plan.conflicts) and not yes and confirm("Overwrite the conflicts too?"))

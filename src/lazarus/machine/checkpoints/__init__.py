@@ -6,8 +6,7 @@ attribute, filter or hook can change their bytes.
 
 import os
 import threading
-from collections.abc import Collection, Generator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 
 from lazarus.data.paths import own_dirs
@@ -15,8 +14,9 @@ from lazarus.data.results import FileChange
 from lazarus.journal.folder import SessionFolder
 from lazarus.machine.checkpointing import GitChanges
 from lazarus.machine.checkpoints import branches, comparing, files, restoring, saving, scanning
-from lazarus.machine.checkpoints.git import CheckpointError
+from lazarus.machine.checkpoints.git import CheckpointError, as_checkpoint_error
 from lazarus.machine.checkpoints.store import Store
+from lazarus.machine.checkpoints.upkeep import forget
 
 __all__ = ["CheckpointError", "Checkpoints", "forget"]
 
@@ -31,7 +31,7 @@ class Checkpoints:
         self._stop = threading.Event()
 
     def take(self, *covering: str, lasting: bool = True) -> str:
-        with _as_checkpoint_error():
+        with as_checkpoint_error():
             store = Store(self._root, self._stop)
             also = {path for checkpoint in set(covering) - {""} for path in store.paths(checkpoint)}
             scan = scanning.Scan(store, self._excluded(), also)
@@ -51,50 +51,50 @@ class Checkpoints:
         if not paths:
             return base
         store = Store(self._root)
-        with _as_checkpoint_error(), store.locked():
+        with as_checkpoint_error(), store.locked():
             checkpoint = saving.combine(store, base, source, set(map(os.fsencode, paths)))
             store.keep(self._session_id, [checkpoint])
         return checkpoint
 
     def changes(self, before: str, after: str) -> list[FileChange]:
-        with _as_checkpoint_error():
+        with as_checkpoint_error():
             return comparing.changes(Store(self._root), before, after)
 
     def diff(self, before: str, after: str) -> str:
-        with _as_checkpoint_error():
+        with as_checkpoint_error():
             return comparing.diff(Store(self._root), before, after)
 
     def git_changes(self, before: str, after: str) -> GitChanges:
-        with _as_checkpoint_error():
+        with as_checkpoint_error():
             store = Store(self._root)
             old, new = store.metadata(before).branches, store.metadata(after).branches
             return branches.compare(store.root, old, new) if old and new else GitChanges()
 
     def left_out(self, checkpoint: str, paths: Collection[str]) -> set[str]:
-        with _as_checkpoint_error():
+        with as_checkpoint_error():
             metadata = Store(self._root).metadata(checkpoint)
         return {path for path in paths if metadata.has_no_copy(os.fsencode(path))}
 
     def change_times(self, paths: Collection[str], since: str) -> dict[str, list[float]]:
-        with _as_checkpoint_error():
+        with as_checkpoint_error():
             store = Store(self._root)
             known = store.metadata(since).folders
             return {path: files.change_times(store.root, os.fsencode(path), known) for path in paths}
 
     def restore(self, target: str, now: str, paths: Collection[str]) -> list[str]:
         store = Store(self._root)
-        with _as_checkpoint_error(), store.locked():  # So that no session saves a half-restored tree.
+        with as_checkpoint_error(), store.locked():  # So that no session saves a half-restored tree.
             return restoring.restore(store, target, now, paths)
 
     def adopt(self, other_session_id: str) -> None:
-        with _as_checkpoint_error():
+        with as_checkpoint_error():
             store = Store(self._root)
             if store.kept(other_session_id):
                 with store.locked():
                     store.keep(self._session_id, store.kept(other_session_id))
 
     def neighbours(self) -> dict[str, Path]:
-        with _as_checkpoint_error():
+        with as_checkpoint_error():
             folders = Store(self._root).session_folders()
         return {name: folder for name, folder in folders.items() if name != self._session_id}
 
@@ -105,21 +105,3 @@ class Checkpoints:
         if self._folder:
             sessions.append(self._folder)
         return [*own_dirs(), *(path for session in sessions for path in session.own_paths)]
-
-
-def forget(root: Path, session_ids: Collection[str]) -> None:
-    """Free the disk space that only these sessions' checkpoints of `root` use."""
-    with _as_checkpoint_error():
-        store = Store(root)
-        if store.path.exists():
-            with store.locked():
-                store.forget(session_ids)
-
-
-@contextmanager
-def _as_checkpoint_error() -> Generator[None]:
-    try:
-        yield
-    except OSError as error:
-        place = f" ({error.filename!r})" if error.filename else ""
-        raise CheckpointError(f"{error.strerror or error}{place}") from error

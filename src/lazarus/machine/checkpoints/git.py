@@ -4,8 +4,8 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lazarus.data.errors import LazarusError
@@ -43,6 +43,15 @@ class CheckpointError(LazarusError):
 
 class GitError(CheckpointError):
     """Git ran, and failed."""
+
+
+@contextmanager
+def as_checkpoint_error() -> Generator[None]:
+    try:
+        yield
+    except OSError as error:
+        place = f" ({error.filename!r})" if error.filename else ""
+        raise CheckpointError(f"{error.strerror or error}{place}") from error
 
 
 def check_stopped(stop: threading.Event | None) -> None:

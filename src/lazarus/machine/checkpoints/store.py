@@ -6,7 +6,7 @@ index, so git takes no lock that a crash could leave behind. Version 2 added `Me
 `folder` and `recent/` in a session's entry, so a store of version 1 needs only its number changed.
 """
 
-import hashlib
+import functools
 import os
 import re
 import shutil
@@ -20,6 +20,7 @@ from msgspec import Struct
 
 from lazarus.data import paths
 from lazarus.data.locks import wait_for_lock
+from lazarus.journal.folder import path_key
 from lazarus.machine.checkpoints import git
 from lazarus.machine.checkpoints.git import CheckpointError, GitError
 
@@ -85,15 +86,36 @@ def parents(path: bytes) -> Iterator[bytes]:
         yield path
 
 
+@functools.lru_cache(maxsize=4)
+def _facts(store: Path, root: bytes, checkpoint: str) -> bytes:
+    """A checkpoint never changes, and one plan asks about the same few many times."""
+    command = (f"--git-dir={store}", "cat-file", "blob", f"{checkpoint}:facts")
+    return git.run(command, project=root, stop=None)
+
+
+def stores_dir() -> Path:
+    return paths.state_dir() / "checkpoints"
+
+
 class Store:
     """Reading needs no lock. Everything that writes runs inside `locked`."""
 
-    def __init__(self, root: Path, stop: threading.Event | None = None) -> None:
+    @classmethod
+    def at(cls, path: Path) -> "Store":
+        """The store at `path`, for work that does not touch its project."""
+        return cls(path, path=path)
+
+    @classmethod
+    def of_former(cls, root: Path) -> "Store":
+        """The store that `root` had, even if a link has taken its place."""
+        return cls.at(stores_dir() / path_key(root))
+
+    def __init__(self, root: Path, stop: threading.Event | None = None, *, path: Path | None = None) -> None:
         self.root = os.fsencode(os.path.realpath(root))
-        self.path = paths.state_dir() / "checkpoints" / hashlib.sha256(self.root).hexdigest()[:16]
+        self.path = path or stores_dir() / path_key(os.path.realpath(root))
         self.cache = self.path / "cache"
         self.stop = stop
-        self._packs = self.path / "objects/pack"
+        self.packs = self.path / "objects/pack"
         self._lock: int | None = None
 
     def git(self, *arguments: str | bytes, feed: Iterable[bytes] = (), limit: int | None = None) -> bytes:
@@ -103,8 +125,7 @@ class Store:
     def metadata(self, checkpoint: str) -> Metadata:
         if self._version() and re.fullmatch(_CHECKPOINT, checkpoint):
             with suppress(GitError, msgspec.DecodeError):
-                encoded = self.git("cat-file", "blob", f"{checkpoint}:facts")
-                return msgspec.msgpack.decode(encoded, type=Metadata)
+                return msgspec.msgpack.decode(_facts(self.path, self.root, checkpoint), type=Metadata)
         raise CheckpointError(
             f"the checkpoint is not in {self.path}: it was removed, or the project has moved"
         )
@@ -142,6 +163,9 @@ class Store:
                 found[entry.parent.name] = Path(os.fsdecode(entry.read_bytes()))
         return found
 
+    def last_used(self, session_id: str) -> float:
+        return self._session(session_id).stat().st_mtime
+
     def forget(self, session_ids: Iterable[str]) -> None:
         known = [folder for folder in set(map(self._session, session_ids)) if folder.exists()]
         for folder in known:
@@ -156,7 +180,7 @@ class Store:
 
     def repack_if_needed(self) -> None:
         """Each checkpoint adds a pack, and git slows down with hundreds."""
-        if len(list(self._packs.glob("*.pack"))) > _MAX_PACKS:
+        if len(list(self.packs.glob("*.pack"))) > _MAX_PACKS:
             with suppress(CheckpointError):  # The new checkpoint is saved even if this fails.
                 self._repack()
 
@@ -240,8 +264,8 @@ class Store:
         self.cache.unlink(missing_ok=True)  # It may name a checkpoint that is about to be removed.
         wanted = (f"{checkpoint}\n".encode() for checkpoint in self._all_kept())
         options = ("--revs", "--delta-base-offset", "--progress")  # Progress shows that git is not stuck.
-        names = self.git("pack-objects", *options, str(self._packs / "pack"), feed=wanted).decode().split()
+        names = self.git("pack-objects", *options, str(self.packs / "pack"), feed=wanted).decode().split()
         # Indexes first, so that a reader never finds one without its pack.
-        for path in sorted(self._packs.iterdir(), key=lambda path: path.suffix):
+        for path in sorted(self.packs.iterdir(), key=lambda path: path.suffix):
             if path.stem.removeprefix("pack-") not in names:
                 path.unlink()
