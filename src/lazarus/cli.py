@@ -18,6 +18,7 @@ _SUBCOMMANDS = {
     "auth": ("subcommands.auth", "sign in, to use a ChatGPT plan"),
     "sessions": ("subcommands.sessions", "list this project's sessions, or delete old ones"),
     "undo": ("subcommands.undo", "take back a session's last turn: files, conversation and variables"),
+    "restore": ("subcommands.restore", "list a session's checkpoints, or return the files to one"),
     "export": ("subcommands.export", "write a session as a Jupyter notebook or an ATIF trajectory"),
     "acp": ("frontends.acp", "serve an editor on stdio, with the Agent Client Protocol"),
 }

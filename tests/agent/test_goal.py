@@ -116,7 +116,7 @@ def test_after_a_cancel_or_a_failure_nothing_is_restored_and_the_way_is_told(sta
     assert not of(events.Waiting, stream)
     agent.close()
     way = shlex.split(of(events.Notice, stream)[-1].text.partition(": lazarus ")[2])
-    assert way == ["restore", str(agent.status.directory), "1"]
+    assert lazarus(*way, "--yes").returncode == 0 and (project / "value").read_text() == "4"
 
 
 def test_a_cell_can_return_to_the_best_and_a_slow_measurement_does_not_time_it_out(start, model):
@@ -202,6 +202,14 @@ def test_what_a_goal_has_spent_counts_after_a_failure_and_no_goal_drops_it(start
     stream = pursue(start(agent.status.directory, no_goal=True), model)
     assert stream[-1].outcome == "done" and not scores(stream)
     assert start(agent.status.directory, fork=True).status.goal is None
+
+
+def test_protection_follows_a_project_that_has_moved(start, model, project, monkeypatch):
+    agent = start(score="cat value", protect=["value"], patience=1)
+    pursue(agent, model, fail("auth"))
+    agent.close()
+    monkeypatch.chdir(project.rename(project.with_name("moved")))
+    assert set(scores(pursue(start(agent.status.directory), model, value(9)))) == {1} and not project.exists()
 
 
 def test_a_goal_that_is_set_by_a_command_holds_for_one_request(agent, model):

@@ -211,7 +211,9 @@ class Agent:
         with self._scheduler.exclusive():
             self._runner.refuse_if_a_job_runs()
             self._runner.jobs.report_loss()
-            return undo.plan(self._session, self._machine.checkpoints, redo=redo)
+            self._runner.jobs.save_variables()
+            running = self._machine.subprocesses()
+            return undo.plan(self._session, self._machine.checkpoints, redo=redo, running=running)
 
     def undo(self, plan: UndoPlan, *, overwrite: bool = False) -> list[str]:
         """Return files, conversation and variables as planned. The result says what was left as it is.

@@ -17,7 +17,7 @@ from lazarus.data.paths import project_root, working_directory
 from lazarus.data.providers import KEY_VARIABLES
 from lazarus.data.settings import Settings
 from lazarus.journal import listing, records
-from lazarus.journal.folder import SessionFolder, new_id
+from lazarus.journal.folder import SessionFolder, has_moved, new_id
 from lazarus.journal.session import Session
 from lazarus.machine.interface import Machine
 from lazarus.machine.local import LocalMachine
@@ -54,15 +54,15 @@ def new(cwd: Path, folder: Path | None, chosen: Mapping[str, object]) -> Opened:
 def existing(folder: Path, chosen: Mapping[str, object]) -> Opened:
     session = Session(folder)
     try:
+        if session.state.header and has_moved(session.header.root):
+            from lazarus.agent import moving
+
+            session.problems.append(moving.follow(session))
         settings = _settings(chosen, session.state.settings)
         provider = connect(settings)
         if (header := session.state.header) is None:  # Its line was damaged.
             cwd = working_directory()
             return _set_up(session, settings, provider, new_id(), project_root(cwd), cwd)
-        if not os.path.isdir(header.root):
-            raise UsageError(
-                f"The session's project, {header.root}, is gone. Put it back, or link to it from there."
-            )
         return _set_up(session, settings, provider, header.id, Path(header.root), Path(session.state.cwd))
     except BaseException:
         session.close()
@@ -76,6 +76,10 @@ def _set_up(
     goal = choose(settings, state.goal.goal if state.goal else None)
     machine = LocalMachine(settings, root, str(cwd), session.folder, session_id)
     warnings = list(session.problems)
+    if settings.hide and settings.sandbox != "off":
+        from lazarus.machine.sandbox import hiding
+
+        warnings += hiding.warnings(settings.hide, root)
     failed_check = state.end is not None and state.end.outcome == "check_failed" and not state.goal
     if (failed_check or (state.limits.check and state.unfinished)) and not (settings.check or goal):
         flag = f"--check {shlex.quote(state.limits.check) if state.limits.check else 'COMMAND'}"

@@ -92,12 +92,12 @@ class LocalMachine:
     def save_protected(self, paths: Collection[str], cwd: str) -> str:
         from lazarus.machine import protection
 
-        return protection.save(paths, cwd, self._folder.jobs / "protected")
+        return protection.save(paths, cwd, self._launcher.root, self._folder.jobs / "protected")
 
     def put_back_protected(self, copy: str, cwd: str) -> list[str]:
         from lazarus.machine import protection
 
-        return protection.put_back(copy, cwd, self._folder.jobs / "protected")
+        return protection.put_back(copy, cwd, self._launcher.root, self._folder.jobs / "protected")
 
     def start_cell(self, code: str, timeout: float, snapshots: Snapshots) -> int:
         number, log = self._files.next_job()

@@ -18,7 +18,7 @@ LIMIT = 1 << 30
 _CACHES = ("__pycache__", ".pytest_cache")
 
 
-def save(paths: Collection[str], cwd: str, store: Path) -> str:
+def save(paths: Collection[str], cwd: str, root: Path, store: Path) -> str:
     """Copy `paths` into `store`. Returns the copy's id, which is also the checksum of its list of files."""
     tops: list[str] = []
     for given in paths:
@@ -39,21 +39,28 @@ def save(paths: Collection[str], cwd: str, store: Path) -> str:
         for path, (mode, checksum) in entries.items():
             if stat.S_ISREG(mode):
                 shutil.copyfile(path, store / checksum)
-        listing = json.dumps({"version": 1, "tops": tops, "entries": entries}).encode()
+        listing = json.dumps(
+            {"version": 1, "root": os.path.realpath(root), "tops": tops, "entries": entries}
+        ).encode()
         (store / hashlib.sha256(listing).hexdigest()).write_bytes(listing)
     except OSError as error:
         raise UsageError(f"The protected paths cannot be copied: {error}", "usage") from None
     return hashlib.sha256(listing).hexdigest()
 
 
-def put_back(copy: str, cwd: str, store: Path) -> list[str]:
+def put_back(copy: str, cwd: str, root: Path, store: Path) -> list[str]:
     """Make the paths as they were, and return those that were not. What is replaced moves into `store`."""
     try:
         listing = json.loads(_verified(store, copy).read_bytes())
-        wanted = {path: (mode, checksum) for path, (mode, checksum) in listing["entries"].items()}
+
+        def locate(path: str) -> str:  # The project may have moved.
+            inside = Path(path).is_relative_to(listing["root"])
+            return str(root.resolve() / Path(path).relative_to(listing["root"])) if inside else path
+
+        wanted = {locate(path): (mode, checksum) for path, (mode, checksum) in listing["entries"].items()}
         replaced = store / f"replaced-{new_id()}"
         changed: dict[str, None] = {}
-        for top in listing["tops"]:
+        for top in map(locate, listing["tops"]):
             for folder in reversed(Path(top).parents):  # Writing through a link could reach any file.
                 if folder.is_symlink() or folder.is_file():
                     _move(str(folder), replaced)
