@@ -22,7 +22,7 @@ _IMAGE_LIMIT = 20 << 20
 _IMAGE_START = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _WORD = re.compile(r"""(?<!\S)(@?)(?:"([^"\n]{1,4096})"|'([^'\n]{1,4096})'|((?:\\ |\S)+))""")
-_ATTACHED = re.compile(r'\n<attached from="([^\n]*)">\n(.*?)\n</attached>', re.DOTALL)
+_ATTACHED = re.compile(r'(?<=\n)\n<attached from="([^\n]*)">\n(.*?)\n</attached>', re.DOTALL)
 
 
 def task(text: str, files: Sequence[str]) -> commands.Task:
@@ -34,7 +34,8 @@ def task(text: str, files: Sequence[str]) -> commands.Task:
             data = _read(name)
             if _IMAGE_START.match(data) or name.lower().endswith(_IMAGE_SUFFIXES):
                 images.append(_image(data, name, len(images)))
-                parts.append(f"[image: {label}]")
+                if f"[image: {label}]" not in text:  # It is there if the message came back unsent.
+                    parts.append(f"[image: {label}]")
             elif len(data) > _TEXT_LIMIT:
                 raise ValueError(f"it is over {_TEXT_LIMIT >> 10} KiB. Name its path in the task instead")
             else:
@@ -53,7 +54,9 @@ def folded(message: str) -> str:
     """The message for the screen, with a line in place of each attached text."""
     if "\n</attached>" not in message[-_TEXT_LIMIT:]:
         return message
-    return _ATTACHED.sub(lambda m: f"[{m[1]}: {count(len(m[2].splitlines()), 'line')}]", message)
+    return _ATTACHED.sub(
+        lambda m: f"… {count(len(m[2].splitlines()), 'line')} of {os.path.basename(m[1])}", message
+    )
 
 
 def images_in(message: str) -> list[str]:
@@ -64,7 +67,7 @@ def images_in(message: str) -> list[str]:
         path = unquote(word[7:]) if word.startswith("file:///") else re.sub(r"\\(.)", r"\1", word)
         is_named = at or path.startswith(("/", "~/"))
         is_image = path.lower().endswith(_IMAGE_SUFFIXES) and os.path.isfile(os.path.expanduser(path))
-        if is_named and is_image and f"[image: {path}]" not in message:
+        if is_named and is_image:
             found.append(path)
     return found
 

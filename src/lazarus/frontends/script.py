@@ -44,6 +44,8 @@ def run(
 ) -> int:
     script = _Script(as_json=json, quiet=quiet)
     try:
+        if options.get("resume") == "":
+            raise UsageError("With no terminal to choose on, --resume needs an id. See `lazarus sessions`.")
         task = None if prompt is None else attachments.task(_read_task(prompt), files)
         if task and prompt != "-" and not {"-", "/dev/stdin"} & set(files) and _stdin_has_data():
             script.tell("Warning: stdin was not read. To attach it to the task, add --file -")

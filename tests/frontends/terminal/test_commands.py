@@ -14,8 +14,6 @@ def test_an_image_is_a_message_and_a_shell_test_is_not():
     [
         ("/clear", "/new"),
         ("/compact", "/handoff"),
-        ("/resume", "--resume"),
-        ("/copy", "Select"),
         ("/pyy", "/py"),
     ],
 )

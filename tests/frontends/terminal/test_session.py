@@ -248,8 +248,8 @@ def test_resizing_repeats_nothing_and_foreign_escapes_do_nothing(launch, model):
     model.script(cell(f"print({hostile!r})"), say(f"{hostile} `code`\n\n{'日本語' * 20}"))
     terminal.enter("Show.", "│ [bold red]text", "↓")
     assert terminal.text.count("日本語") >= 18 and terminal.text.count("語") == 20
-    assert (terminal.screen.title, terminal.screen.bells) == ("", 0)
-    assert b"\x1b[2J" not in terminal.raw
+    assert (terminal.screen.title, terminal.screen.bells) == ("done · Lazarus · project", 0)
+    assert b"\x1b[2J" not in terminal.raw and b"\x1b]0;" not in terminal.raw
     assert {cell.fg for row in terminal.cells for cell in row} == {"default"}
     assert terminal.style_of("Show.").bold
 

@@ -83,7 +83,7 @@ def test_a_cell_with_a_failing_command_is_no_success(command, ending):
 
 def test_output_that_was_cut_names_its_log_and_is_not_counted():
     shown = text(show(result(output=LINES, cut=Cut(300, 9000, f"{LINES}\nend"), log="/s/1.log")).finished)
-    assert "│ line1\n│ … too long to show\n│ line36\n" in shown
+    assert "│ line1\n│ … too long to show · /show 1\n│ line36\n" in shown
     assert "│ end\n│ cut; all of it is in /s/1.log\n" in shown
     assert "more lines" not in shown
 

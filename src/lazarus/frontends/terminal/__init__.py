@@ -20,7 +20,13 @@ _ENDING = (signal.SIGTERM, signal.SIGHUP)
 
 
 def run(*, prompt: str | None = None, files: Sequence[str] = (), **options: Any) -> int:
-    first = attachments.task(prompt, files) if prompt else None
+    first = attachments.task(prompt, [*files, *attachments.images_in(prompt)]) if prompt else None
+    if options["resume"] == "":
+        from lazarus.frontends.terminal.sessions import choose_at_start
+
+        options["resume"] = choose_at_start()
+        if options["resume"] is None:
+            return 130
     endings = [number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN]
     for number in endings:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
@@ -30,7 +36,7 @@ def run(*, prompt: str | None = None, files: Sequence[str] = (), **options: Any)
         from lazarus.frontends.terminal.dispatcher import Dispatcher
         from lazarus.frontends.terminal.prompt import Prompt
 
-        conversation = Conversation(agent)
+        conversation = Conversation(agent, options)
         dispatcher = Dispatcher(conversation)
         screen = Prompt(dispatcher)
 

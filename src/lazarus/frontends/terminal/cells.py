@@ -45,6 +45,19 @@ def call(event: CallStarted, width: int, *, whole: bool) -> list[str]:
     return rows.beside(_CODE, texts, width, whole=whole)
 
 
+def draft(code: str, width: int) -> list[str]:
+    """The last lines of a cell that the model is still writing."""
+    lines = code.strip("\n").split("\n")[-_CODE_LINES:]
+    shown = [rows.paint(_CODE, rows.cut(styled(line, "dim"), width - 2)) for line in lines]
+    return ["", *shown] if code else []
+
+
+def log(output: str, width: int) -> list[str]:
+    return rows.beside(
+        _OUTPUT, [rows.cut(styled(line), 20_000) for line in _lines(output)], width, whole=True
+    )
+
+
 def live(output: str, width: int) -> list[str]:
     lines = _lines(output)[-_LIVE_LINES:]
     return [rows.paint(_OUTPUT, rows.cut(styled(line, "dim"), width - 2)) for line in lines]
@@ -64,8 +77,12 @@ def result(event: CallFinished, width: int, *, whole: bool) -> list[str]:
     if report and report.cut:  # The path is neither cut nor wrapped, so that it can be copied.
         where = styled(f"cut; all of it is in {status.short_path(report.log)}", "dim italic")
         done.append(rows.paint(_OUTPUT, where))
+    return done + verdict(report, width)
+
+
+def verdict(report: Report | None, width: int) -> list[str]:
     mark, words = _verdict(report) if report else (_DONE, styled("done", "dim"))
-    return done + rows.wrap(words, width, mark)
+    return rows.wrap(words, width, mark)
 
 
 def opener(event: CallFinished) -> str:
@@ -91,7 +108,7 @@ def _output(output: str, cut: Cut | None, opener: str, *, whole: bool) -> list[T
     first, last = _DIFF_LINES if is_diff else _OUTPUT_LINES
     gap: list[Text] = []
     if cut:
-        gap = [rows.left_out("too long to show")]
+        gap = [rows.left_out("too long to show", opener)]
         if not whole:
             head, tail = head[:first], tail[-last:]
     elif not whole and len(head) > first + last + 1:

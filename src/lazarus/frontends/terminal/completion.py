@@ -1,4 +1,4 @@
-"""Completing commands, the words of /model, and @paths."""
+"""Completing commands, skills, the words of /model, and @paths."""
 
 import heapq
 import os
@@ -12,7 +12,8 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from lazarus.data.providers import PROVIDERS
-from lazarus.frontends.terminal import rows
+from lazarus.frontends.terminal import rows, skills
+from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.rows import ACCENT, styled
 from lazarus.frontends.terminal.slash import COMMANDS
 from lazarus.frontends.terminal.switching import EFFORTS
@@ -42,15 +43,21 @@ def menu(state: CompletionState, width: int) -> list[str]:
 
 
 class Completions(Completer):
-    def __init__(self) -> None:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
         self._files: list[str] = []
         self._listed = -float("inf")
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
         before = document.text_before_cursor
-        if re.fullmatch("/[a-z]*", before):
-            names = (name for name in COMMANDS if name.startswith(before))
-            return [Completion(name, -len(before), display_meta=COMMANDS[name].summary) for name in names]
+        if re.fullmatch(r"/[a-z]*|/skill:\S*", before):
+            known = {name: command.summary for name, command in COMMANDS.items() if name != "/skill:"}
+            if before.startswith("/skill"):
+                known |= {
+                    skills.command_of(s): s.description for s in skills.installed(self._conversation)[0]
+                }
+            names = (name for name in known if name.lower().startswith(before.lower()))
+            return [Completion(name, -len(before), display_meta=known[name]) for name in names]
         if before.startswith("/model "):
             typed = before.rpartition(" ")[2]
             kinds = dict.fromkeys(PROVIDERS, "provider") | dict.fromkeys(EFFORTS, "effort")

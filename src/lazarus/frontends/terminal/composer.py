@@ -12,6 +12,7 @@ from lazarus.frontends.terminal.conversation import Question
 from lazarus.frontends.terminal.dispatcher import Dispatcher
 from lazarus.frontends.terminal.draft import Draft, Pastes
 from lazarus.frontends.terminal.history import InputHistory
+from lazarus.frontends.terminal.picker import Picker
 from lazarus.frontends.terminal.typed import is_message
 
 
@@ -24,6 +25,7 @@ class Composer:
         """Shown below the input until its text changes."""
         self.question: Question | None = None
         """The question that has the keyboard."""
+        self.picker: Picker | None = None
         self.pastes = Pastes()
         self.history = InputHistory(state_dir() / "history.jsonl", self.pastes)
         self.answer = Buffer(multiline=False)
@@ -31,7 +33,7 @@ class Composer:
             self.pastes,
             lambda: dispatcher.ended,
             history=self.history,
-            completer=ThreadedCompleter(Completions()),
+            completer=ThreadedCompleter(Completions(self._conversation)),
             complete_while_typing=Condition(lambda: not dumb and may_complete(self.draft.document)),
             tempfile_suffix=".md",
             on_text_changed=self._drop_hint,
@@ -50,16 +52,27 @@ class Composer:
         if text.strip():
             self._dispatcher.submit(text.rstrip())
 
+    def open_question(self, question: Question) -> None:
+        self.question, self.draft.complete_state = question, None
+        if question.choices is not None:
+            self.answer.document = Document(question.search or "")
+            self.picker = Picker(
+                question.choices, lambda: self.answer.text, open_ended=question.search is not None
+            )
+
     def send_answer(self) -> None:
-        if self.question and self.answer.text.strip():
-            self._dispatcher.reply(self.question, scrub(self.answer.text))
+        text = self.answer.text
+        if self.picker:
+            text = self.picker.chosen.value if self.picker.chosen else ""
+        if self.question and text.strip():
+            self._dispatcher.reply(self.question, scrub(text))
             self.answer.reset()
 
     def close_question(self) -> None:
-        """Move a half-typed answer to the draft, unless it is a secret."""
-        if self.question and self.answer.text and not self.question.secret:
+        """Move a half-typed answer to the draft, unless it is a secret or a search."""
+        if self.question and self.answer.text and not self.question.secret and not self.picker:
             self._conversation.returned.append(self.answer.text)
-        self.question = None
+        self.question = self.picker = None
         self.answer.reset()
 
     def move_draft_to_history(self) -> None:

@@ -4,7 +4,7 @@ import queue
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from lazarus import __version__, commands, events
@@ -12,7 +12,7 @@ from lazarus.agent.agent import Status
 from lazarus.agent.undo import UndoPlan
 from lazarus.data.errors import ErrorKind
 from lazarus.frontends.asking import is_yes, read_answer
-from lazarus.frontends.terminal import first_run, rows, status, typed
+from lazarus.frontends.terminal import first_run, picker, rows, status, typed
 from lazarus.frontends.terminal.rows import styled
 from lazarus.frontends.terminal.view import View
 from lazarus.frontends.wording import count
@@ -39,7 +39,8 @@ class AgentLink(Protocol):
         self, *, provider: str = ..., model: str = ..., thinking_effort: str = ..., allow_download: bool = ...
     ) -> None: ...
     def variables(self) -> str: ...
-    def diff(self) -> str: ...
+    def diff(self, *, whole_session: bool = False) -> str: ...
+    def cell_diff(self, call_id: str) -> str | None: ...
     def plan_undo(self, *, redo: bool = False) -> UndoPlan: ...
     def undo(self, plan: UndoPlan, *, overwrite: bool = False) -> list[str]: ...
     def close(self) -> None: ...
@@ -52,16 +53,24 @@ class Question(NamedTuple):
     hint: str
     secret: bool = False
     call_id: str = ""
+    literal: bool = False
+    """Whether any text is the answer, even one that looks like a command or a doubtful yes."""
+    choices: Sequence[picker.Choice] | None = None
+    search: str | None = None
+    """For `choices`: what the search starts with, if a word that is not among them may be chosen."""
 
 
 class Conversation:
     """Any thread may use it."""
 
-    def __init__(self, agent: AgentLink) -> None:
+    def __init__(self, agent: AgentLink, flags: dict[str, Any] | None = None) -> None:
         self.agent = agent
+        self.flags = flags or {}
         self.view = View(80, verbose=agent.status.verbose, approving=lambda: self.agent.status.approve)
         self.changed: Callable[[], None] = lambda: None
         """Called whenever there is something new to draw."""
+        self.run_program: Callable[[list[str]], bool] = lambda _: False
+        """Gives the terminal to a program until it ends, and says whether it succeeded."""
         self.held: deque[str] = deque()
         """A /command that waits for the turn to end, and the lines that were typed after it."""
         self.returned: deque[str] = deque()
@@ -90,20 +99,30 @@ class Conversation:
             )
         return self._own_question
 
+    @property
+    def title(self) -> str:
+        """For the window, so that its state can be seen from another one."""
+        view = self.view
+        if self.question or (self.working and view.waiting_until):
+            state = "waiting"
+        else:
+            state = "working" if self.working else view.outcome.replace("_", " ")
+        return " · ".join(filter(None, (state, "Lazarus", view.root.name)))
+
     def greet(self) -> None:
         now, view = self.agent.status, self.view
-        view.root = now.root
+        view.begin(now.root)
         title = styled("Lazarus", "bold") + styled(f" {__version__} · {status.short_path(now.root)}", "dim")
-        facts = [now.provider]
-        if now.sandbox != "off":
-            facts.append(f"sandbox {now.sandbox}")
-        if now.approve:
-            facts.append("asks before each cell")
-        subtitle = styled(" · ".join([*facts, "/help for commands"]), "dim")
+        approval = "asks before each cell" if now.approve else "runs cells unasked"
+        subtitle = styled(f"{now.provider} · sandbox {now.sandbox} · {approval} · /help", "dim")
         view.block(rows.wrap(title, view.width) + rows.wrap(subtitle, view.width))
 
-    def follow(self) -> None:
+    def follow(self, *, resumed: bool = False) -> None:
         """Show the agent's events until it is closed, whoever gave it the work."""
+        if resumed:
+            self.view.show_recent(self.agent.history())
+            if self.agent.status.unfinished:
+                self.view.say("The last request is unfinished. /continue goes on with it.", "dim")
         self._reader = threading.Thread(target=self._read, args=(self.agent.subscribe(),), name="events")
         self._reader.start()
 
@@ -119,7 +138,9 @@ class Conversation:
                 self.doing("Working")
             only_steers_wait = all(isinstance(other, commands.Steer) for other in self.agent.status.queued)
             if isinstance(work, commands.Steer) and not only_steers_wait:
-                work = commands.Task(work.text)  # A Steer would overtake what was typed before it.
+                work = commands.Task(
+                    work.text, work.images
+                )  # A Steer would overtake what was typed before it.
             self.agent.send(work)
             self._end_unseen = True
 
@@ -149,24 +170,32 @@ class Conversation:
         self.changed()
 
     def ask(self, text: str, hint: str, *, secret: bool = False) -> str | None:
+        return self._wait_for_answer(Question(text, hint, secret, literal=True))
+
+    def pick(self, text: str, choices: Sequence[picker.Choice], search: str | None = None) -> str | None:
+        return self._wait_for_answer(
+            Question(text, picker.HINT, literal=True, choices=choices, search=search)
+        )
+
+    def confirm(self, text: str) -> bool:
+        return is_yes(self._wait_for_answer(Question(text, "y or n")) or "")
+
+    def _wait_for_answer(self, question: Question) -> str | None:
         """Wait for the user's answer. None if they interrupt."""
         with self.lock:
             if self.interrupted:
                 return None
-            self._own_question, self._answers = Question(text, hint, secret), queue.SimpleQueue()
+            self._own_question, self._answers = question, queue.SimpleQueue()
         self.changed()
         answer = self._answers.get()
         self._own_question = None
         self.changed()
         return answer
 
-    def confirm(self, text: str) -> bool:
-        return is_yes(self.ask(text, "y or n") or "")
-
     def answer(self, question: Question, text: str) -> None:
         """The question stays open after a doubtful yes, such as "ok"."""
         answer = read_answer(text, question.call_id)
-        if not question.secret and not answer.allow and _LIKE_A_YES.match(text):
+        if not question.literal and not answer.allow and _LIKE_A_YES.match(text):
             self.view.message(text)
             self.view.say("For a yes, type y alone. For a no, start with n.", "yellow")
         elif question.call_id:
@@ -185,7 +214,11 @@ class Conversation:
     def _read(self, subscription: Iterable[events.Event]) -> None:
         try:
             for event in subscription:
-                self.view.show(event)
+                by_user = self.view.call and self.view.call.tool == "user"  # No checkpoint comes before that.
+                if isinstance(event, events.CallFinished) and not by_user:
+                    self.view.show(event, self.agent.cell_diff(event.id))
+                else:
+                    self.view.show(event)
                 with self.lock:
                     self._track(event)
                 self.changed()

@@ -1,5 +1,7 @@
 """The terminal itself: prompt_toolkit's input and output, fitted to rows that scroll by above the prompt."""
 
+import base64
+import bisect
 import contextlib
 import os
 import re
@@ -11,21 +13,24 @@ from collections.abc import Sequence
 from prompt_toolkit.application import get_app
 from prompt_toolkit.data_structures import Point, Size
 from prompt_toolkit.filters import Filter
+from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.key_binding import KeyPress
 from prompt_toolkit.keys import Keys
-from prompt_toolkit.layout import AnyContainer, HSplit, VerticalAlign
+from prompt_toolkit.layout import AnyContainer, HSplit, VerticalAlign, processors
 from prompt_toolkit.layout.mouse_handlers import MouseHandlers
 from prompt_toolkit.layout.screen import Char, Screen, WritePosition
+from prompt_toolkit.layout.utils import explode_text_fragments
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.utils import get_cwidth, is_dumb_terminal
 
-from lazarus.data.text import plain
+from lazarus.data.text import one_line, plain
 
 # Shift-Enter, on the terminals that tell it from Enter.
 ANSI_SEQUENCES["\x1b[13;2u"] = ANSI_SEQUENCES["\x1b[27;2;13~"] = Keys.ControlJ
+MARGIN = "  "
 _STYLE = re.compile(r"\x1b\[([\d;]*)m")
 _CONTROL_KEY = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _BURST = 256
@@ -72,7 +77,7 @@ class Display(Vt100_Output):
         """The width of each row of the prompt, down to the cursor."""
         self._coloured = not os.environ.get("NO_COLOR")
         self._in_frame = False
-        self._line = ""
+        self._line = self._title = ""
         depth = ColorDepth.DEPTH_4_BIT if self._coloured else ColorDepth.DEPTH_1_BIT
         super().__init__(sys.stdout, _size, os.environ.get("TERM"), depth, enable_cpr=False)
 
@@ -93,6 +98,20 @@ class Display(Vt100_Output):
             super().write_raw(plain(text))
         else:
             self.write_raw(text if self._coloured else _STYLE.sub(_without_colour, text))
+
+    def show_title(self, title: str) -> None:
+        """With an empty title, the window gets back the one that it had."""
+        if title == self._title:
+            return
+        if not self._title:
+            self.write_raw("\x1b[22;2t")
+        self.write_raw(f"\x1b]2;{one_line(title, 100)}\a")
+        if not title:
+            self.write_raw("\x1b[23;2t")
+        self._title = title
+
+    def copy(self, text: str) -> None:
+        self.write_raw(f"\x1b]52;c;{base64.b64encode(text.encode()).decode()}\a")
 
     def draw_line(self, line: str) -> None:
         if line.startswith(self._line):
@@ -169,6 +188,32 @@ class Region(HSplit):
             [at for at, cell in screen.data_buffer[row].items() if cell.char != " "] for row in range(y)
         )
         self._display.rows_above_cursor = [*(max(row, default=0) + 1 for row in filled), x + 1]
+
+
+class WordWrap(processors.Processor):
+    """prompt_toolkit breaks a line at any character. This pads a row whose last word would be broken."""
+
+    def apply_transformation(
+        self, transformation_input: processors.TransformationInput
+    ) -> processors.Transformation:
+        room = max(transformation_input.width - len(MARGIN), 2)
+        source = explode_text_fragments(transformation_input.fragments)
+        shown: StyleAndTextTuples = []
+        places: list[int] = []
+        column = 0
+        for word in re.finditer(r"[!-~¡-ӿ]+ ?|.", "".join(part[1] for part in source), re.DOTALL):
+            if len(word[0]) > 1 and room - column < get_cwidth(word[0]) <= room:
+                shown += [("", " ")] * (room - column)
+                column = 0
+            for part in source[word.start() : word.end()]:
+                places.append(len(shown))
+                shown.append(part)
+                width = get_cwidth(part[1])
+                column = width if column + width > room else column + width
+        places.append(len(shown))
+        return processors.Transformation(
+            shown, lambda at: places[min(at, len(source))], lambda at: bisect.bisect_left(places, at)
+        )
 
 
 def _size() -> Size:

@@ -34,10 +34,10 @@ class Dispatcher:
 
     def reply(self, question: Question, line: str) -> None:
         """The question stays open after a command."""
-        if slash.timing(line) == "at once":
-            self._run(line)
-        elif typed.is_message(line):
+        if question.literal or typed.is_message(line):
             self.conversation.answer(question, line)
+        elif slash.timing(line) == "at once":
+            self._run(line)
         else:
             advice = "Answer first, or press Ctrl-C. That command cannot run during a question."
             self.conversation.view.say(advice, "yellow")
@@ -46,9 +46,7 @@ class Dispatcher:
         """Run the lines that had to wait, until the user leaves. Then close the agent."""
         conversation = self.conversation
         try:
-            if resumed:
-                conversation.view.show_recent(conversation.agent.history())
-            conversation.follow()
+            conversation.follow(resumed=resumed)
             if first:
                 conversation.start(first)
             self._following = True

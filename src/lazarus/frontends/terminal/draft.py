@@ -94,16 +94,20 @@ class Draft(Buffer):
         """Unlike prompt_toolkit's, this ends the editor if Lazarus must exit. True means read the file."""
         for command in filter(None, (os.environ.get("VISUAL"), os.environ.get("EDITOR"), *_EDITORS)):
             with contextlib.suppress(OSError, ValueError):
-                return self._wait_for(subprocess.Popen([*shlex.split(command), filename]))
+                # What an ended editor had saved goes to the history, like any unsent draft.
+                return run_program([*shlex.split(command), filename], self._ended) in (0, None)
         return False
 
-    def _wait_for(self, editor: "subprocess.Popen[bytes]") -> bool:
-        while not self._ended():
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                return editor.wait(0.1) == 0
-        editor.terminate()
+
+def run_program(command: list[str], must_end: Callable[[], bool]) -> int | None:
+    """Run a program that takes over the terminal. Returns its exit status, or None if it had to be ended."""
+    program = subprocess.Popen(command)
+    while not must_end():
         with contextlib.suppress(subprocess.TimeoutExpired):
-            editor.wait(_SECONDS_TO_EXIT)
-        editor.kill()
-        editor.wait()
-        return True  # What was saved goes to the history, like any unsent draft.
+            return program.wait(0.1)
+    program.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        program.wait(_SECONDS_TO_EXIT)
+    program.kill()
+    program.wait()
+    return None

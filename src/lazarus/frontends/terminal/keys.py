@@ -2,15 +2,22 @@
 
 from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.filters import Condition, has_completions, has_focus, is_searching
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.key_binding import (
+    ConditionalKeyBindings,
+    KeyBindings,
+    KeyBindingsBase,
+    KeyPressEvent,
+    merge_key_bindings,
+)
 from prompt_toolkit.keys import Keys
 
+from lazarus.frontends.terminal import picker
 from lazarus.frontends.terminal.composer import Composer
 from lazarus.frontends.terminal.dispatcher import Dispatcher
 from lazarus.frontends.terminal.typed import is_message
 
 
-def bindings(composer: Composer, dispatcher: Dispatcher, *, dumb: bool) -> KeyBindings:
+def bindings(composer: Composer, dispatcher: Dispatcher, *, dumb: bool) -> KeyBindingsBase:
     keys, draft, conversation = KeyBindings(), composer.draft, dispatcher.conversation
     drafting, answering = has_focus(draft), has_focus(composer.answer)
     on_dumb_terminal = Condition(lambda: dumb)
@@ -95,11 +102,18 @@ def bindings(composer: Composer, dispatcher: Dispatcher, *, dumb: bool) -> KeyBi
     def _(_: KeyPressEvent) -> None:
         draft.edit()
 
+    @keys.add("c-o")
+    def _(_: KeyPressEvent) -> None:
+        conversation.view.open_shortened()
+
     @keys.add("c-z")
     def _(event: KeyPressEvent) -> None:
         event.app.suspend_to_background()
 
-    return keys
+    picking = Condition(lambda: composer.picker is not None)
+    return merge_key_bindings(
+        [keys, ConditionalKeyBindings(picker.bindings(lambda: composer.picker), picking)]
+    )
 
 
 def _is_pasted(event: KeyPressEvent) -> bool:

@@ -1,13 +1,11 @@
 """The bottom of the screen: live rows, the input and the status line. Finished rows are printed above it."""
 
 import asyncio
-import bisect
 import contextlib
-import re
 import time
 from collections.abc import Callable
 
-from prompt_toolkit.application import Application
+from prompt_toolkit.application import Application, run_in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.data_structures import Point
 from prompt_toolkit.filters import Condition, is_searching
@@ -17,22 +15,20 @@ from prompt_toolkit.layout.containers import ConditionalContainer, Window
 from prompt_toolkit.layout.controls import BufferControl, FormattedTextControl, SearchBufferControl
 from prompt_toolkit.layout.dimension import Dimension
 from prompt_toolkit.layout.layout import Layout
-from prompt_toolkit.layout.utils import explode_text_fragments
 from prompt_toolkit.styles import Style
-from prompt_toolkit.utils import get_cwidth
 from prompt_toolkit.widgets import SearchToolbar
 
 from lazarus.data.text import one_line, visible
 from lazarus.frontends.terminal import completion, keys, rows, status
 from lazarus.frontends.terminal.composer import Composer
 from lazarus.frontends.terminal.conversation import Question
-from lazarus.frontends.terminal.device import Display, Keyboard, Region
+from lazarus.frontends.terminal.device import MARGIN, Display, Keyboard, Region, WordWrap
 from lazarus.frontends.terminal.dispatcher import Dispatcher
+from lazarus.frontends.terminal.draft import run_program
 from lazarus.frontends.terminal.rows import ACCENT, duration, styled
 
 _QUIET = 0.7
 """Seconds with no key before a question takes the keyboard, so that what was being typed is no answer."""
-_MARGIN = "  "
 _STYLES = {
     "mark": f"bold ansi{ACCENT}",
     "asking": "bold ansiyellow",
@@ -72,7 +68,7 @@ class Prompt:
         )
         self._app.ttimeoutlen, self._app.timeoutlen = 0.1, 0.5
         self._once_drawn: Callable[[], None] | None = None
-        self.conversation.changed = self._redraw
+        self.conversation.changed, self.conversation.run_program = self._redraw, self._run_program
 
     def run(self, once_drawn: Callable[[], None]) -> None:
         """Read keys and draw until the conversation has ended, or the terminal is gone."""
@@ -86,6 +82,7 @@ class Prompt:
                 self._app.run(pre_run=self._start_clock, set_exception_handler=False)
         finally:
             self.display.draw_line("")
+            self.display.show_title("")
             self.display.end_frame()
             self.display.disable_bracketed_paste()
             self.display.flush()
@@ -97,6 +94,16 @@ class Prompt:
     def _redraw(self) -> None:
         with contextlib.suppress(RuntimeError, AttributeError):  # The event loop may be closing just now.
             self._app.invalidate()
+
+    def _run_program(self, command: list[str]) -> bool:
+        def run() -> int | None:
+            return run_program(command, lambda: self.conversation.exit_status is not None)
+
+        async def with_prompt_hidden() -> int | None:
+            return await run_in_terminal(run, in_executor=True)
+
+        assert self._app.loop is not None
+        return asyncio.run_coroutine_threadsafe(with_prompt_hidden(), self._app.loop).result() == 0
 
     def _start_clock(self) -> None:
         async def tick() -> None:
@@ -121,6 +128,9 @@ class Prompt:
             self.display.print_rows(frame.finished)
         if frame.bell:
             self.display.bell()
+        if frame.to_copy:
+            self.display.copy(frame.to_copy)
+        self.display.show_title(conversation.title)
         self._above, self._below = [*frame.live, "", *self._activity_rows()], self._footer()
         if ended and not self._app.is_done and not self.composer.draft.in_editor:
             self._app.exit()
@@ -138,12 +148,14 @@ class Prompt:
         if composer.question and question != composer.question:
             composer.close_question()
             self._app.layout.focus(composer.draft)
-        if question and not composer.question and self._keyboard.quiet_for(_QUIET) and not is_searching():
-            composer.question = question
-            composer.draft.complete_state = None
+        if not question or composer.question or is_searching():
+            return
+        if (question.literal and not composer.draft.text) or self._keyboard.quiet_for(_QUIET):
+            composer.open_question(question)
             self._app.layout.focus(composer.answer)
             if self.display.dumb:
-                self.display.print_rows([f"{visible(question.text)} [{question.hint}]"])
+                choices = composer.picker.draw(self._width) if composer.picker else []
+                self.display.print_rows([f"{visible(question.text)} [{question.hint}]", *choices])
 
     def _activity_rows(self) -> list[str]:
         conversation, view, width = self.conversation, self.conversation.view, self._width
@@ -152,18 +164,21 @@ class Prompt:
         notes = status.waiting(conversation.agent.status, tuple(conversation.held), width)
         if self.composer.question:
             return notes + rows.wrap(styled(self.composer.question.text, "bold"), width)
-        doing = view.activity
+        doing, since = view.activity, view.since
+        if (left := view.waiting_until - time.time()) > 0:
+            doing, since = f"Trying again in {duration(left + 1, tenths=False)}", None
         if conversation.question:
             doing = "About to ask you"
         elif conversation.interrupted and conversation.exit_status is None:
             doing = "Stopping"
-        return [status.activity(doing, view.since, width), *notes, ""]
+        return [status.activity(doing, since, width), *notes, ""]
 
     def _footer(self) -> list[str]:
         width = self._width
         hint = self.composer.question.hint if self.composer.question else self.composer.hint
         if hint:
-            return rows.wrap(styled(hint, "dim"), width, _MARGIN)
+            choices = self.composer.picker.draw(width) if self.composer.picker else []
+            return choices + rows.wrap(styled(hint, "dim"), width, MARGIN)
         if not (state := self.composer.draft.complete_state):
             return status.figures(self.conversation.agent.status, width)
         if not state.completions:  # They are being looked up, and until then nothing should flicker.
@@ -217,9 +232,9 @@ class Prompt:
         """A place to type in: a mark, then text that wraps at words."""
 
         def prefix(line: int, wrap: int) -> StyleAndTextTuples:
-            return [("", _MARGIN) if line or wrap else mark]
+            return [("", MARGIN) if line or wrap else mark]
 
-        steps = [processors.TabsProcessor(4, " ", " ", ""), look, _WordWrap()]
+        steps = [processors.TabsProcessor(4, " ", " ", ""), look, WordWrap()]
         control = BufferControl(buffer, steps, search_buffer_control=search, preview_search=True)
         return Window(
             control,
@@ -232,29 +247,3 @@ class Prompt:
     def _half_height(self) -> Dimension:
         """A prompt that outgrew the screen would spill into the scrollback, so a part gets half."""
         return Dimension(min=1, max=max(1, self.display.get_size().rows // 2 - 1))
-
-
-class _WordWrap(processors.Processor):
-    """prompt_toolkit breaks a line at any character. This pads a row whose last word would be broken."""
-
-    def apply_transformation(
-        self, transformation_input: processors.TransformationInput
-    ) -> processors.Transformation:
-        room = max(transformation_input.width - len(_MARGIN), 2)
-        source = explode_text_fragments(transformation_input.fragments)
-        shown: StyleAndTextTuples = []
-        places: list[int] = []
-        column = 0
-        for word in re.finditer(r"[!-~¡-ӿ]+ ?|.", "".join(part[1] for part in source), re.DOTALL):
-            if len(word[0]) > 1 and room - column < get_cwidth(word[0]) <= room:
-                shown += [("", " ")] * (room - column)
-                column = 0
-            for part in source[word.start() : word.end()]:
-                places.append(len(shown))
-                shown.append(part)
-                width = get_cwidth(part[1])
-                column = width if column + width > room else column + width
-        places.append(len(shown))
-        return processors.Transformation(
-            shown, lambda at: places[min(at, len(source))], lambda at: bisect.bisect_left(places, at)
-        )

@@ -17,6 +17,7 @@ from lazarus.frontends.wording import count
 ACCENT = "cyan"
 MOST = 5000
 """The most lines that are shown of anything, even whole."""
+_MESSAGE_LINES = 12
 _CONSOLE = Console(file=io.StringIO(), markup=False, emoji=False, highlight=False, legacy_windows=False)
 
 
@@ -71,6 +72,29 @@ def left_out(what: str, opener: str = "") -> Text:
 
 def more_lines(hidden: int, opener: str = "") -> Text:
     return left_out(count(hidden, "more line"), opener)
+
+
+def table(items: Sequence[tuple[str, str]], width: int) -> list[str]:
+    """Names, each with its text beside it, or below it where the name is too long for that."""
+    column = min(max(len(name) for name, _ in items) + 2, width // 3)
+    done: list[str] = []
+    for name, text in items:
+        fits = len(name) < column
+        if not fits:
+            done += wrap(styled(name, ACCENT), width)
+        done += wrap(styled(text), width, styled((name if fits else "").ljust(column), ACCENT))
+    return done
+
+
+def message(text: str, width: int, *, whole: bool) -> list[str]:
+    """What the user said."""
+    lines = text.strip().split("\n")
+    texts = [styled(line, "bold") for line in lines[: MOST if whole else _MESSAGE_LINES]]
+    texts = texts if whole else [cut(line, 1000) for line in texts]
+    if hidden := len(lines) - len(texts):
+        texts.append(more_lines(hidden, "" if whole else "Ctrl-O"))
+    marks = [styled("› ", f"bold {ACCENT}"), *["  "] * len(texts)]
+    return [row for n, line in enumerate(texts) for row in wrap(line, width, marks[n])]
 
 
 def duration(seconds: float, *, tenths: bool = True) -> str:

@@ -1,19 +1,14 @@
 """The /commands. To add one, write its function and give it a row in `COMMANDS`."""
 
-import contextlib
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from lazarus import commands
-from lazarus.agent.agent import Agent
 from lazarus.data.errors import UsageError
 from lazarus.data.providers import PROVIDERS
-from lazarus.data.text import one_line
-from lazarus.frontends.opening import resume_command
-from lazarus.frontends.terminal import diffs, rows, status, switching, typed
+from lazarus.frontends.terminal import diffs, goals, rows, sessions, showing, skills, status, switching, typed
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.rows import ACCENT, styled
 from lazarus.frontends.wording import count, plan_lines
@@ -21,18 +16,17 @@ from lazarus.frontends.wording import count, plan_lines
 Timing = Literal["at once", "in order", "when idle"]
 """When a line runs: during a turn; behind the lines before it, in the agent's queue; or after the turn."""
 
-_ALIASES = {"/?": "/help", "/exit": "/quit", "/cost": "/usage", "/status": "/usage"}
+_ALIASES = {"/?": "/help", "/exit": "/quit", "/cost": "/status", "/usage": "/status"}
 _ADVICE = {
     "/clear": "/new starts a fresh session, and Ctrl-L clears the screen.",
     "/compact": "/handoff resets the context, and keeps the interpreter.",
-    "/resume": "Leave, and run `lazarus --continue` or `lazarus --resume ID`. `lazarus sessions` lists them.",
-    "/copy": "Select the text in your terminal: code in a reply is neither indented nor wrapped.",
 }
 _KEYS = (
     ("Enter", "send; during a turn, steer it"),
     ("Ctrl-J", "new line (or Alt-Enter)"),
     ("Tab", "complete a /command or an @path"),
     ("↑ Ctrl-R", "history, and search in it"),
+    ("Ctrl-O", "open what was shortened; again, the one before"),
     ("Ctrl-G", "write in $EDITOR"),
     ("Ctrl-C", "stop the turn (or Esc)"),
     ("Ctrl-D", "leave"),
@@ -50,6 +44,8 @@ def timing(line: str) -> Timing:
     name, argument = typed.split_slash(line)
     if not name:
         return "in order"
+    if name in ("/until", "/score") and not argument.strip():
+        return "at once"
     command = _find(name)
     return command.timing if command and (command.argument or not argument.strip()) else "when idle"
 
@@ -83,23 +79,13 @@ def _unknown(name: str) -> str:
     return f"There is no command {name}. {_ADVICE.get(name, advice)}"
 
 
-def _listing(conversation: Conversation, items: Sequence[tuple[str, str]]) -> None:
-    """Names, each with its text beside it, or below it where the name is too long for that."""
-    width = conversation.view.width
-    column = min(max(len(name) for name, _ in items) + 2, width // 3)
-    done: list[str] = []
-    for name, text in items:
-        fits = len(name) < column
-        if not fits:
-            done += rows.wrap(styled(name, ACCENT), width)
-        done += rows.wrap(styled(text), width, styled((name if fits else "").ljust(column), ACCENT))
-    conversation.view.block(done)
-
-
 def _help(conversation: Conversation, _: str) -> None:
-    items = [(f"{name} {command.argument}".strip(), command.summary) for name, command in COMMANDS.items()]
+    items = [
+        (f"{name} {command.argument}".strip().replace(": ", ":"), command.summary)
+        for name, command in COMMANDS.items()
+    ]
     items.insert(1, ("!COMMAND", "run a shell command there"))
-    _listing(conversation, [*items, ("", ""), *_KEYS])
+    conversation.view.table([*items, ("", ""), *_KEYS])
 
 
 def _py(conversation: Conversation, code: str) -> None:
@@ -121,17 +107,6 @@ def _jobs(conversation: Conversation, _: str) -> None:
     conversation.view.say("\n".join(conversation.agent.status.jobs) or "No cell has run yet.")
 
 
-def _diff(conversation: Conversation, _: str) -> None:
-    if not (diff := conversation.agent.diff()):
-        conversation.view.say("No changes.", "dim")
-        return
-    lines = [line.removesuffix("\r") for line in diff.rstrip("\n").split("\n")]
-    texts = [rows.cut(diffs.patch_line(line), 2000) for line in lines[: rows.MOST]]
-    if len(lines) > rows.MOST:
-        texts.append(rows.more_lines(len(lines) - rows.MOST))
-    conversation.view.block([rows.paint(text) for text in texts])
-
-
 def _undo(conversation: Conversation, _: str, *, redo: bool = False) -> None:
     agent, view = conversation.agent, conversation.view
     plan = agent.plan_undo(redo=redo)
@@ -149,8 +124,8 @@ def _undo(conversation: Conversation, _: str, *, redo: bool = False) -> None:
     view.say("Redone." if redo else "Undone. /redo takes this back.", "dim")
 
 
-def _hand_off(conversation: Conversation, _: str) -> None:
-    conversation.start(commands.HandOff())
+def _start(work: commands.Work, conversation: Conversation, _: str) -> None:
+    conversation.start(work)
 
 
 def _model(conversation: Conversation, argument: str) -> None:
@@ -162,46 +137,16 @@ def _model(conversation: Conversation, argument: str) -> None:
     if not chosen:
         ways = [("provider", " ".join(PROVIDERS)), ("model", "any id that the provider has")]
         conversation.view.say("To change any of them: /model PROVIDER MODEL EFFORT", "dim")
-        _listing(conversation, [*ways, ("effort", " ".join(switching.EFFORTS))])
+        conversation.view.table([*ways, ("effort", " ".join(switching.EFFORTS))])
 
 
-def _directory(root: Path) -> Path:
-    """Where the user started, unless that is gone, or a session of another project was resumed."""
-    with contextlib.suppress(OSError):
-        if Path.cwd().is_relative_to(root):
-            return Path.cwd()
-    return root
-
-
-def _new(conversation: Conversation, _: str) -> None:
-    old, settings = conversation.agent.status, conversation.agent.settings
-    new = Agent.open(_directory(old.root), **settings)  # If this is refused, the old session goes on.
-    try:
-        conversation.close_agent()
-        if command := resume_command(old, settings):
-            conversation.view.say(f"To go back: {command}", "dim")
-    finally:
-        conversation.agent = new
-        conversation.greet()
-        conversation.follow()
-
-
-def _skills(conversation: Conversation, _: str) -> None:
-    from lazarus.machine.project.skills import find_skills
-
-    skills, warnings = find_skills(_directory(conversation.agent.status.root))
-    if skills:
-        _listing(conversation, [(skill.name, one_line(skill.description, 200)) for skill in skills])
-    else:
-        conversation.view.say("No skills. They are read from .agents/skills, here and in your home.", "dim")
-    for warning in warnings:
-        conversation.view.say(warning, "yellow")
-
-
-def _usage(conversation: Conversation, _: str) -> None:
+def _status(conversation: Conversation, _: str) -> None:
     now = conversation.agent.status
     usage, cost = now.totals.usage, now.totals.cost
     items = [
+        ("model", f"{now.provider} · {now.model or 'default'} · {now.thinking_effort or 'default'} effort"),
+        ("sandbox", now.sandbox),
+        ("approval", "asks before each cell" if now.approve else "off"),
         ("context", f"{now.context:,} of {now.limit:,} tokens"),
         ("input", f"{usage.input:,} tokens"),
         ("cache", f"{usage.input_cache_read:,} read, {usage.input_cache_creation:,} written"),
@@ -210,7 +155,7 @@ def _usage(conversation: Conversation, _: str) -> None:
         ("cost", "unknown" if cost is None else status.money(cost)),
         ("session", status.short_path(now.directory)),
     ]
-    _listing(conversation, items)
+    conversation.view.table(items)
 
 
 def _quit(conversation: Conversation, _: str) -> None:
@@ -221,14 +166,23 @@ COMMANDS = {
     "/py": SlashCommand(_py, "run Python in the agent's interpreter", "CODE", "in order"),
     "/vars": SlashCommand(_vars, "what the interpreter holds"),
     "/jobs": SlashCommand(_jobs, "recent cells and their state", timing="at once"),
-    "/diff": SlashCommand(_diff, "what the last turn changed"),
+    "/show": SlashCommand(showing.show, "a job's whole code, output and changes", "N", "at once"),
+    "/diff": SlashCommand(showing.diff, "what the last turn changed, or the session", "[all]"),
+    "/copy": SlashCommand(showing.copy, "copy the last reply", timing="at once"),
     "/undo": SlashCommand(_undo, "take back the last turn"),
     "/redo": SlashCommand(partial(_undo, redo=True), "take back an undo"),
-    "/handoff": SlashCommand(_hand_off, "reset the context, and keep the interpreter"),
+    "/until": SlashCommand(partial(goals.set_goal, "until"), "work until the command passes", "COMMAND"),
+    "/score": SlashCommand(partial(goals.set_goal, "score"), "raise the number that it prints", "COMMAND"),
+    "/continue": SlashCommand(partial(_start, commands.Continue()), "go on with unfinished work"),
+    "/handoff": SlashCommand(
+        partial(_start, commands.HandOff()), "reset the context, and keep the interpreter"
+    ),
     "/model": SlashCommand(_model, "change provider, model or effort", "…"),
-    "/new": SlashCommand(_new, "start a fresh session"),
-    "/skills": SlashCommand(_skills, "the skills that are installed", timing="at once"),
-    "/usage": SlashCommand(_usage, "tokens and cost", timing="at once"),
+    "/new": SlashCommand(sessions.new, "start a fresh session"),
+    "/resume": SlashCommand(sessions.resume, "go on with another session", "[ID]"),
+    "/skills": SlashCommand(skills.show, "the skills that are installed", timing="at once"),
+    "/skill:": SlashCommand(skills.run, "run a skill, with any words after it", "NAME", "in order"),
+    "/status": SlashCommand(_status, "model, sandbox, tokens and cost", timing="at once"),
     "/help": SlashCommand(_help, "commands and keys", timing="at once"),
     "/quit": SlashCommand(_quit, "leave", timing="at once"),
 }

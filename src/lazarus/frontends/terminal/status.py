@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from lazarus import commands
+from lazarus import commands, events
 from lazarus.agent.agent import Status
 from lazarus.data.masking import mask
 from lazarus.data.text import one_line
@@ -17,10 +17,11 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _WAITING_SHOWN = 4
 
 
-def activity(doing: str, since: float, width: int) -> str:
+def activity(doing: str, since: float | None, width: int) -> str:
     now = time.monotonic()
     text = styled(f"{_SPINNER[int(now * 10) % len(_SPINNER)]} ", ACCENT) + styled(one_line(doing, 200))
-    text += styled(f" · {duration(now - since, tenths=False)}", "dim")
+    if since is not None:
+        text += styled(f" · {duration(now - since, tenths=False)}", "dim")
     if text.cell_len + len(hint := " · Ctrl-C stops") <= width:
         text += styled(hint, "dim")
     return rows.paint(rows.cut(text, width))
@@ -53,6 +54,12 @@ def figures(status: Status, width: int) -> list[str]:
         parts.append((f"{usage.input_cache_read / max(usage.input, 1):.0%} cached", "dim"))
     if cost:
         parts.append((money(cost), "dim"))
+    if goal := status.goal:
+        best = "no score yet" if goal.best is None else f"best {goal.best:.10g}"
+        target = "" if goal.goal.target is None else f", target {goal.goal.target:.10g}"
+        parts.append(
+            (best + target if goal.goal.score else f"until {one_line(goal.goal.until or '', 30)}", "magenta")
+        )
     lines: list[Text] = []
     for part in (styled(*part) for part in parts):
         if lines and lines[-1].cell_len + 3 + part.cell_len <= width - 2:
@@ -60,6 +67,20 @@ def figures(status: Status, width: int) -> list[str]:
         else:
             lines.append(part)
     return [rows.paint("  ", rows.cut(line, width - 2)) for line in lines]
+
+
+def measurement(event: events.Measured, width: int) -> list[str]:
+    is_best = event.passed and event.score == event.best
+    colour = "green" if is_best else "yellow" if event.passed else "red"
+    facts = [event.problem] if event.problem else []
+    if event.score is not None:
+        facts.insert(0, f"score {event.score:.10g}")
+    if event.best is not None:
+        facts.append("the best so far" if is_best else f"the best is {event.best:.10g}")
+    name = f"Attempt {event.attempt}" + (", again" if event.again else "")
+    text = styled(f"{name}: ", "bold") + styled(" · ".join(facts) or "the command passes", colour)
+    note = rows.paint("  ", rows.cut(styled(event.note, "dim"), width - 2))
+    return rows.wrap(text, width, styled("◆ ", colour)) + ([note] if event.note else [])
 
 
 def money(cost: float) -> str:

@@ -4,8 +4,9 @@ import re
 
 from lazarus import commands
 from lazarus.data.errors import UsageError
+from lazarus.frontends import attachments
 
-_SLASH = re.compile(r"(/[A-Za-z]*|/\?)(?:\s|$)")
+_SLASH = re.compile(r"(/skill:|/[A-Za-z]*(?!\S)|/\?(?!\S))\s?")
 """A path such as /usr/bin is no command."""
 _SHELL = re.compile(r"!(?!\[)|!\[\[?\s(?![^\]]*\]\()")
 """![logo](a.png) is Markdown, and ![ -e x ] is a shell test."""
@@ -25,7 +26,8 @@ def split_slash(line: str) -> tuple[str, str]:
 def to_work(line: str) -> commands.Steer | commands.Cell:
     """What to send to the agent for a message or a !command."""
     if not _SHELL.match(line):
-        return commands.Steer(line)
+        task = attachments.task(line, attachments.images_in(line))
+        return commands.Steer(task.text, task.images)
     if not (script := line[1:].strip()):
         raise UsageError("Put a command after the !, such as !git status.")
     return commands.Cell(_SCRIPT + script if "\n" in script else f"!{script}")

@@ -12,17 +12,17 @@ from lazarus import commands, events
 from lazarus.data.masking import mask
 from lazarus.data.results import Edit
 from lazarus.data.text import plain
-from lazarus.frontends.terminal import cells, diffs, rows, typed
-from lazarus.frontends.terminal.rows import ACCENT, duration, styled
+from lazarus.frontends import attachments
+from lazarus.frontends.terminal import cells, diffs, rows, status, typed
+from lazarus.frontends.terminal.rows import duration, styled
 from lazarus.frontends.wording import count, file_lines
 
 if TYPE_CHECKING:
-    from lazarus.frontends.terminal.markdown import MarkdownStream
+    from lazarus.frontends.terminal.reply import Reply
 
 _LONG_TURN = 10
 """Seconds after which the user may be looking elsewhere."""
-_THINKING_ROWS = 4
-_MESSAGE_LINES = 12
+_REMEMBERED = 50
 _OUTPUT_HELD = 4000
 _RECENT_TURNS = 3
 _RECENT_EVENTS = 12
@@ -32,12 +32,14 @@ _RESETS = {
     "plateau": "There was no progress, so the model starts from a fresh context.",
     "overflow": "The context overflowed, and was shrunk.",
 }
+_Draw = Callable[[], list[str]]
 
 
 class Frame(NamedTuple):
     finished: list[str]
     live: list[str]
     bell: bool
+    to_copy: str
 
 
 class View:
@@ -51,6 +53,11 @@ class View:
         self.root = Path()
         self.call: events.CallStarted | None = None
         """The call that is on the screen and has not finished."""
+        self.changes: dict[int, list[diffs.FileDiff]] = {}
+        """What the latest jobs changed."""
+        self.last_reply = self.to_copy = self.outcome = ""
+        self.waiting_until = 0.0
+        """The Unix time at which the provider is tried again."""
         self.since = time.monotonic()
         self._activity = self._progress = ""
         self._progress_until = 0.0
@@ -60,26 +67,28 @@ class View:
         self._finished: list[str] = []
         self._bell = False
         self._turn_began = self.since
-        self._stream: MarkdownStream | None = None
-        self._thinking = self._streamed = False
-        self._streamed_rows = 0
-        self._latest_thinking: list[str] = []
-        """Long thinking scrolls through these rows, which are shown live and never printed."""
+        self._reply: Reply | None = None
+        self._streamed = False
+        self._draft = ""
+        """The end of the cell that the model is writing."""
+        self._waited_for = ""
+        self._shortened: deque[_Draw] = deque(maxlen=_REMEMBERED)
+        self._whole_call: _Draw = list
         self._output = ""
         self._edits: list[Edit] = []
         """Those of the calls whose changes have not been shown yet."""
+
+    def begin(self, root: Path) -> None:
+        """Forget what belonged to another session."""
+        self.root, self.changes, self.last_reply, self.outcome = root, {}, "", ""
 
     def frame(self) -> Frame:
         """Take what has been finished since the last frame."""
         with self._lock:
             live = cells.live(self._output, self.width)
-            if self._stream:
-                live = self._latest_thinking + self._stream.tail()
-                live = live[-_THINKING_ROWS:] if self._thinking else live
-                if live and not self._streamed_rows:
-                    live = ["", *live]
-            frame = Frame(self._finished, live, self._bell)
-            self._finished, self._bell = [], False
+            live += self._reply.live() if self._reply else cells.draft(self._draft, self.width)
+            frame = Frame(self._finished, live, self._bell, self.to_copy)
+            self._finished, self._bell, self.to_copy = [], False, ""
             return frame
 
     @property
@@ -88,6 +97,7 @@ class View:
 
     def doing(self, activity: str) -> None:
         self._activity, self._progress_until, self.since = activity, 0, time.monotonic()
+        self.waiting_until = 0
 
     def block(self, block: Sequence[str]) -> None:
         with self._lock:
@@ -97,15 +107,17 @@ class View:
         lines = plain(mask(text)).split("\n")
         self.block([row for line in lines for row in rows.wrap(styled(line, style), self.width)])
 
+    def table(self, items: Sequence[tuple[str, str]]) -> None:
+        self.block(rows.table(items, self.width))
+
     def message(self, text: str) -> None:
         """What the user said."""
-        lines = mask(text).strip().split("\n")
-        texts = [styled(line, "bold") for line in (lines if self._verbose else lines[:_MESSAGE_LINES])]
-        texts = texts if self._verbose else [rows.cut(text, 1000) for text in texts]
-        if hidden := len(lines) - len(texts):
-            texts.append(rows.more_lines(hidden))
-        marks = [styled("› ", f"bold {ACCENT}"), *["  "] * len(texts)]
-        self.block([row for n, text in enumerate(texts) for row in rows.wrap(text, self.width, marks[n])])
+        text = mask(text)
+        short = rows.message(
+            text if self._verbose else attachments.folded(text), self.width, whole=self._verbose
+        )
+        with self._lock:
+            self._add(["", *short], lambda: rows.message(text, self.width, whole=True))
 
     def show(self, event: events.Event, patch: str | None = "") -> None:
         """`patch` goes with a `CallFinished`, and is what `Agent.cell_diff` gave."""
@@ -125,6 +137,14 @@ class View:
                 case _:
                     self._end_stream()
                     self._show(event)
+
+    def open_shortened(self) -> None:
+        """Show whole the latest thing that was shortened, and the next time the one before it."""
+        with self._lock:
+            if self._shortened:
+                self.block(self._shortened.pop()())
+            else:
+                self.say("Nothing more was shortened. /show N shows any job.", "dim")
 
     def show_recent(self, history: Iterable[events.Event]) -> None:
         """Show how a resumed session ended: the last events of its last turns."""
@@ -171,14 +191,16 @@ class View:
                 if not self._streamed:
                     self._feed(event.text, thinking=False)
                     self._end_stream()
-                self._streamed = False
+                self._streamed, self._waited_for = False, ""
+                self.last_reply = event.text if event.text.strip() else self.last_reply
             case events.CallStarted():
-                if event.tool == "user":
-                    self.message(typed.from_work(commands.Cell(event.code)))
-                else:
-                    self.block(cells.call(event, self.width, whole=self._verbose or self._approving()))
-                self.call = event
-                self.doing("Running")
+                self._start_call(event)
+            case events.Waiting():
+                if event.reason != self._waited_for:
+                    self.say(f"{event.reason.rstrip('.')}. Waiting for that to pass.", "yellow")
+                self.waiting_until, self._waited_for, self._streamed = event.until, event.reason, False
+            case events.Measured():
+                self.block(status.measurement(event, self.width))
             case events.ApprovalRequested():
                 self._bell |= time.monotonic() - self._turn_began >= _LONG_TURN
             case events.Answered():
@@ -192,51 +214,67 @@ class View:
             case _:
                 pass
 
+    def _add(self, short: list[str], whole: _Draw) -> None:
+        """Print rows. All that is shortened shows an ellipsis, and can be drawn `whole` later."""
+        self._finished += short
+        if any("…" in row for row in short):
+            self._shortened.append(whole)
+
+    def _start_call(self, event: events.CallStarted) -> None:
+        self.call, self._whole_call = event, lambda: cells.call(event, self.width, whole=True)
+        if event.tool == "user":
+            self.message(typed.from_work(commands.Cell(event.code)))
+        else:
+            short = cells.call(event, self.width, whole=self._verbose or self._approving())
+            self._add(["", *short], self._whole_call)
+        self.doing("Running")
+
     def _end_call(self, event: events.CallFinished, patch: str | None) -> None:
-        whole = self._verbose or bool(self.call and self.call.tool == "user")
-        self._finished += cells.result(event, self.width, whole=whole)
         self._edits += event.report.edits if event.report else ()
+        changed: list[diffs.FileDiff] = []
         if patch is not None:
             changed, self._edits = diffs.read(patch, self._edits, self.root), []
-            self._finished += diffs.draw(changed, self.width, whole=self._verbose, opener=cells.opener(event))
+        if event.job and changed:
+            self.changes.setdefault(event.job, []).extend(changed)
+            if len(self.changes) > _REMEMBERED:
+                del self.changes[next(iter(self.changes))]
+
+        def draw(whole: bool) -> list[str]:
+            result = cells.result(event, self.width, whole=whole)
+            return result + diffs.draw(changed, self.width, whole=whole, opener=cells.opener(event))
+
+        def draw_with_code(code: _Draw = self._whole_call) -> list[str]:
+            return code() + draw(True)
+
+        short = draw(self._verbose or bool(self.call and self.call.tool == "user"))
+        if self._whole_call in self._shortened:
+            self._shortened[self._shortened.index(self._whole_call)] = draw_with_code
+            self._finished += short
+        else:
+            self._add(short, draw_with_code)
         self.call, self._output = None, ""
         self.doing("Working")
 
     def _feed(self, text: str, *, thinking: bool) -> None:
-        from lazarus.frontends.terminal.markdown import MarkdownStream
+        from lazarus.frontends.terminal.reply import Reply
 
-        if self._stream is None or thinking != self._thinking:
+        if self._reply is None or thinking != self._reply.thinking:
             self._end_stream()
-            self._stream = MarkdownStream(self.width, "dim italic" if thinking else "")
-            self._activity = "Thinking" if thinking else "Writing"
-            self._thinking, self._progress_until = thinking, 0
-        self._streamed, self._stream.width = True, self.width
-        self._add(self._stream.feed(text))
-
-    def _add(self, done: list[str]) -> None:
-        for row in done:
-            if self._thinking and not self._verbose and not row:
-                continue
-            if not self._streamed_rows:
-                self._finished.append("")
-            self._streamed_rows += 1
-            if self._thinking and not self._verbose and self._streamed_rows > _THINKING_ROWS:
-                self._latest_thinking = [*self._latest_thinking, row][-_THINKING_ROWS:]
-            else:
-                self._finished.append(row)
+            self._reply = Reply(self.width, thinking=thinking, verbose=self._verbose)
+            self._activity, self._progress_until = "Thinking" if thinking else "Writing", 0
+        self._streamed = True
+        self._finished += self._reply.feed(text, self.width)
 
     def _end_stream(self) -> None:
-        if self._stream is None:
-            return
-        self._add(self._stream.finish())
-        if len(self._latest_thinking) > 1:
-            hidden = count(self._streamed_rows - _THINKING_ROWS, "more line")
-            self._latest_thinking = [rows.paint(styled(f"… {hidden} of thinking", "dim italic"))]
-        self._finished += self._latest_thinking
-        self._stream, self._latest_thinking, self._streamed_rows = None, [], 0
+        reply, self._reply, self._draft = self._reply, None, ""
+        if reply and reply.thinking:
+            self._add(reply.finish(), lambda: reply.rows)
+        elif reply:
+            self._finished += reply.finish()
 
     def _end_turn(self, event: events.TurnFinished) -> None:
         self.call, self._output, self._streamed = None, "", False
+        self.outcome, self._waited_for = event.outcome, ""
         if event.error:
             self.say(event.error, "yellow" if event.outcome in ("interrupted", "budget") else "red")
         long = event.seconds >= _LONG_TURN

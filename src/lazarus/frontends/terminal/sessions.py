@@ -1,0 +1,74 @@
+"""/new and /resume: moving the terminal to another session."""
+
+import contextlib
+import time
+from pathlib import Path
+
+from prompt_toolkit.utils import is_dumb_terminal
+
+from lazarus.agent.agent import Agent
+from lazarus.data.clock import duration
+from lazarus.data.errors import UsageError
+from lazarus.data.paths import project_root, working_directory
+from lazarus.frontends.opening import resume_command
+from lazarus.frontends.terminal.conversation import Conversation
+from lazarus.frontends.terminal.picker import Choice, pick_alone
+from lazarus.journal import listing
+
+_TITLE = "Resume which session?"
+_FLAGS_OF_ONE_SESSION = (
+    *("latest", "resume", "fork", "session_dir"),
+    *("until", "score", "minimize", "target", "protect", "patience", "no_goal"),
+)
+
+
+def new(conversation: Conversation, _: str) -> None:
+    agent = conversation.agent
+    settings = {key: value for key, value in agent.settings.items() if key not in _FLAGS_OF_ONE_SESSION}
+    _move_to(conversation, Agent.open(directory(agent.status.root), **settings), resumed=False)
+
+
+def resume(conversation: Conversation, name: str) -> None:
+    """The session gets the flags that this run was started with, such as its sandbox."""
+    now = conversation.agent.status
+    if session := name.strip() or conversation.pick(_TITLE, _choices(now.root, now.session_id)):
+        flags = {key: value for key, value in conversation.flags.items() if key not in _FLAGS_OF_ONE_SESSION}
+        _move_to(conversation, Agent.resume(session, **flags), resumed=True)
+
+
+def choose_at_start() -> str | None:
+    if is_dumb_terminal():
+        raise UsageError("This terminal cannot show a list. Give --resume an id from `lazarus sessions`.")
+    return pick_alone(_TITLE, _choices(project_root(working_directory())))
+
+
+def directory(root: Path) -> Path:
+    """Where the user started, unless that is gone, or a session of another project was resumed."""
+    with contextlib.suppress(OSError):
+        if Path.cwd().is_relative_to(root):
+            return Path.cwd()
+    return root
+
+
+def _choices(root: Path, current: str = "") -> list[Choice]:
+    choices: list[Choice] = []
+    for summary in listing.summaries():
+        if summary.root == str(root) and summary.task and summary.id != current:
+            age = duration(time.time() - summary.modified)
+            choices.append(Choice(str(summary.folder), f"{age:>6} ago", summary.task))
+    if not choices:
+        raise UsageError("This project has no session to resume. See `lazarus sessions --all`.")
+    return choices
+
+
+def _move_to(conversation: Conversation, agent: Agent, *, resumed: bool) -> None:
+    """`agent` is open already, so if it had been refused, the old session would go on."""
+    old, settings = conversation.agent.status, conversation.agent.settings
+    try:
+        conversation.close_agent()
+        if command := resume_command(old, settings):
+            conversation.view.say(f"To go back: {command}", "dim")
+    finally:
+        conversation.agent = agent
+        conversation.greet()
+        conversation.follow(resumed=resumed)
