@@ -132,7 +132,7 @@ def test_a_budget_is_a_finite_number_above_zero(key):
         ("model = 4", "model in .* must be text"),
         ('hide = [""]', "Each entry of hide"),
         ('model = "a"\nModel = "b"', "set twice"),
-        ("version = 2\nfuture = 1", "format version 2.*Upgrade"),
+        ("version = 3\nfuture = 1", "format version 3.*Upgrade"),
         ("\nverbose = True", "not valid TOML.*line 2"),
         ("a = " + "[" * 5000, "not valid TOML"),
         ("#" * 2**20 + "\n", "larger than 1 MiB"),

@@ -11,13 +11,17 @@ from typing import Any, Literal, Union, cast, get_args, get_origin
 
 import msgspec
 
-from lazarus.data import decoding, paths
+from lazarus.data import decoding, mcp_forms, paths
 from lazarus.data.errors import UsageError
+from lazarus.data.providers import PROVIDERS
 from lazarus.data.settings import (
     Amount,
     Count,
+    Endpoint,
     McpServer,
     Number,
+    Price,
+    Prices,
     Seconds,
     SecondsOrZero,
     Settings,
@@ -25,10 +29,11 @@ from lazarus.data.settings import (
     Texts,
 )
 
-_VERSION = 1
+_VERSION = 2
 _FILE_LIMIT = 2**20
 _TYPES: dict[str, Any] = Settings.__annotations__
 _PATH_LISTS = ("allow_write", "hide")
+_NAMED_TABLES = ("mcp", "providers")
 _DURATION = re.compile(r"\s*".join(rf"(?:([\d.]+)\s*{unit})?" for unit in ("d", "h", "m(?:in)?", "s")))
 _TRUE_WORDS, _FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 _SWITCH_WORDS = dict.fromkeys(_TRUE_WORDS, True) | dict.fromkeys(_FALSE_WORDS, False)
@@ -42,23 +47,90 @@ def load(chosen: Mapping[str, object], stored: Mapping[str, object] = {}) -> Set
     `stored` is what a resumed session remembers, and `chosen` holds flags or keywords. None means not given.
     """
     merged: _Layer = {}
-    for layer in (_from_file(), _from_environment(), _layer(stored, "the resumed session"), _layer(chosen)):
+    mcp_json = paths.config_dir() / "mcp.json"
+    layers = {
+        str(mcp_json): _layer(mcp_forms.from_json(mcp_json), str(mcp_json)),
+        f"provider in {_path()}": _from_file(),
+        "LAZARUS_PROVIDER": _from_environment(),
+        "provider in the resumed session": _layer(stored, "the resumed session"),
+        "--provider": _layer(chosen),
+    }
+    for layer in layers.values():
         if "provider" in layer and merged.get("provider") not in (None, layer["provider"]):
             merged.pop("model", None)
         for key, value in layer.items():
             if key in _PATH_LISTS:
                 value = tuple(dict.fromkeys((*merged.get(key, ()), *value)))
-            elif key == "mcp":
+            elif key in _NAMED_TABLES:
                 value = merged.get(key, {}) | value
             merged[key] = value
-    return Settings(**merged)
+    settings = Settings(**merged)
+    if settings.provider:
+        where = [where for where, layer in layers.items() if "provider" in layer][-1]
+        _choice("provider", settings.provider, provider_names(settings), where)
+    return settings
+
+
+def provider_names(settings: Settings) -> tuple[str, ...]:
+    """The built-in providers, and then the user's."""
+    return tuple(PROVIDERS | settings.providers)
+
+
+def save(changes: Mapping[str, object]) -> Path:
+    """Set these settings in the config file, or remove those that are None. The rest stays as it is written.
+
+    A table is merged into the one that the file has. Returns the file's path.
+    """
+    import tomlkit
+
+    path = _path()
+    _from_file()  # A file with a mistake is left for its owner to mend.
+    document = tomlkit.parse(_read_text(path).text if os.path.lexists(path) else "")
+    _merge(document, changes)
+    text = tomlkit.dumps(document)
+    _checked(_parse(text, path), path)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        target = path.resolve()
+        temporary = target.with_name(f"{target.name}.{os.getpid()}.new")
+        temporary.touch(target.stat().st_mode if target.exists() else 0o600)
+        temporary.write_text(text, encoding="utf-8")
+        temporary.replace(target)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    return path
+
+
+def _merge(table: Any, changes: Mapping[str, object]) -> None:
+    for name, value in changes.items():
+        key = next((key for key in table if _snake_case(key) == _snake_case(name)), name)
+        if value is None:
+            table.pop(key, None)
+        elif isinstance(value, Mapping) and key in table:
+            _merge(table[key], cast("Mapping[str, object]", value))
+        else:
+            table[key] = value
+
+
+def _path() -> Path:
+    return paths.config_dir() / "config.toml"
 
 
 def _from_file() -> _Layer:
-    path = paths.config_dir() / "config.toml"
+    path = _path()
     if not os.path.lexists(path):
         return {}
-    table = _read_toml(path)
+    file = _read_text(path)
+    table = _parse(file.text, path)
+    # A wrong guess does no harm in a comment, but it would turn a path to hide into another path.
+    if file.guessed and not str(table).isascii():
+        raise UsageError(
+            f"{path} is not in UTF-8, so some of its characters are ambiguous. Save it as UTF-8."
+        )
+    return _checked(table, path)
+
+
+def _checked(table: dict[str, Any], path: Path) -> _Layer:
     for key in [key for key in table if _snake_case(key) == "version"]:
         version = _convert("version", table.pop(key), Count, f"version in {path}")
         if version > _VERSION:
@@ -66,32 +138,31 @@ def _from_file() -> _Layer:
                 f"{path} is in format version {version}, and this release reads version {_VERSION}. "
                 "Upgrade Lazarus."
             )
-    return _layer(table, str(path))
+    return _layer(mcp_forms.from_toml(table, path), str(path))
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
-    import tomllib
-
+def _read_text(path: Path) -> decoding.Decoded:
     try:
         file = decoding.read(path, _FILE_LIMIT)
         if file.cut:
             raise decoding.UnreadableError("it is larger than 1 MiB")
-        # Text copied from a web page has no-break spaces. Those after a quote may be meant.
-        text = re.sub(r"""(?m)^[^"'\n]+""", lambda start: start[0].replace("\xa0", " "), file.text)
-        table = tomllib.loads(text)
     except decoding.UnreadableError as error:
         raise UsageError(f"Cannot use {path}: {error}. Mend it or remove it.") from None
+    # Text copied from a web page has no-break spaces. Those after a quote may be meant.
+    text = re.sub(r"""(?m)^[^"'\n]+""", lambda start: start[0].replace("\xa0", " "), file.text)
+    return msgspec.structs.replace(file, text=text)
+
+
+def _parse(text: str, path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(
             f'{path} is not valid TOML: {error}. Write key = "text" with plain spaces and straight quotes, '
-            "and true or false in lower case."
+            "and true or false in lower case. JSON with mcpServers goes in mcp.json, in the same folder."
         ) from None
-    # A wrong guess does no harm in a comment, but it would turn a path to hide into another path.
-    if file.guessed and not str(table).isascii():
-        raise UsageError(
-            f"{path} is not in UTF-8, so some of its characters are ambiguous. Save it as UTF-8."
-        )
-    return table
 
 
 def _from_environment() -> _Layer:
@@ -128,6 +199,16 @@ def _layer(given: Mapping[str, object], source: str = "", types: Mapping[str, An
             layer[key] = {
                 n: _server(table, f"[mcp.{n}] of {source or 'the options'}") for n, table in servers
             }
+        elif key == "providers":
+            tables = {_provider_name(n): table for n, table in _table(value, where).items()}
+            layer[key] = {
+                n: _endpoint(table, n, f"[providers.{n}] of {source or 'the options'}")
+                for n, table in tables.items()
+            }
+        elif key == "prices":
+            layer[key] = _prices(value, where)
+        elif key == "provider":
+            layer[key] = _provider_name(_convert(key, value, Text, where))
         else:
             layer[key] = _convert(key, value, types[key], where)
     return layer
@@ -136,26 +217,64 @@ def _layer(given: Mapping[str, object], source: str = "", types: Mapping[str, An
 def _advice(key: str, known: Collection[str]) -> str:
     if key in _TYPES:
         return "Move it above the first [table]."
-    if key.endswith(("api_key", "base_url")):
-        return "Keys and URLs are read from the provider's environment variables."
+    if key == "key" or key.endswith(("api_key", "token")):
+        return (
+            "Keys come from environment variables, key_env, key_command or `lazarus auth login --provider`."
+        )
+    if key.endswith("base_url") and key not in known:
+        return "Set base_url under a heading such as [providers.mine]."
     nearest = _nearest(key, known)
     return f"Did you mean {nearest}?" if nearest else f"The settings are {', '.join(known)}."
 
 
 def _server(value: object, source: str) -> McpServer:
-    if isinstance(value, McpServer):
-        value = msgspec.structs.asdict(value)
-    server = McpServer(**_layer(_table(value, source), source, McpServer.__annotations__))
+    server = McpServer(**_fields(value, source, McpServer))
     if (server.command is None) == (server.url is None):
         raise UsageError(f"{source} needs exactly one of command and url.")
-    if server.url and not server.url.lower().startswith(("http://", "https://")):
+    if server.url and not server.url.lower().startswith(("http://", "https://", "$")):
         raise UsageError(f"url in {source} must start with http:// or https://.")
     return server
 
 
+def _endpoint(value: object, name: str, source: str) -> Endpoint:
+    endpoint = Endpoint(**_fields(value, source, Endpoint))
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,63}", name):
+        raise UsageError(f"{source} needs a name of up to 64 letters, digits, dots and dashes.")
+    if name not in PROVIDERS and not (endpoint.api and endpoint.base_url):
+        raise UsageError(f"{source} needs api (chat, responses, anthropic or gemini) and base_url.")
+    if name in ("chatgpt", "local") and endpoint != Endpoint(model=endpoint.model, prices=endpoint.prices):
+        raise UsageError(f"{source} takes only model and prices. Give another server a name of its own.")
+    if endpoint.key_env and endpoint.key_command:
+        raise UsageError(f"{source} has both key_env and key_command. Remove one.")
+    # The value is not shown, as it is likely to be the key.
+    if endpoint.key_env and not re.fullmatch(r"[A-Za-z_]\w{0,63}", endpoint.key_env, re.ASCII):
+        raise UsageError(
+            f"key_env in {source} must be the name of a variable, such as MY_KEY, and not a key."
+        )
+    return endpoint
+
+
+def _prices(value: object, source: str) -> Prices:
+    given = _fields(value, source, Prices)
+    if not {"input", "output"} <= given.keys():
+        raise UsageError(f"{source} needs input and output, in USD per million tokens.")
+    return Prices(**given)
+
+
+def _fields(value: object, source: str, kind: type[msgspec.Struct]) -> _Layer:
+    if isinstance(value, kind):
+        value = msgspec.structs.asdict(value)
+    return _layer(_table(value, source), source, kind.__annotations__)
+
+
+def _provider_name(name: str) -> str:
+    word = _snake_case(name).replace("_", "-")
+    return "google" if word == "gemini" else word
+
+
 def _table(value: object, where: str) -> Mapping[str, object]:
     if not isinstance(value, Mapping):
-        raise UsageError(f"{where} must be a table. Give each server a heading such as [mcp.git].")
+        raise UsageError(f"{where} must be a table, under a heading such as [mcp.git] or [providers.mine].")
     return cast("Mapping[str, object]", value)
 
 
@@ -225,7 +344,7 @@ def _texts(value: object) -> list[object]:
 
 
 # For each type: how to tidy what people type before msgspec checks it, and what to say if it is refused.
-# The last two don't show the value, because an argument, a header or a variable may hold a secret.
+# The last three don't show the value, because an argument, a header or a variable may hold a secret.
 _KINDS: dict[Any, tuple[Callable[[object], object], str]] = {
     bool: (_switch, "{where} must be true or false, not {value}."),
     Count: (_number, "{where} must be a whole number above zero, not {value}."),
@@ -233,10 +352,12 @@ _KINDS: dict[Any, tuple[Callable[[object], object], str]] = {
     Seconds: (_seconds, "{where} must be a time (90s, 10m, 1h30m, 2d or seconds) above zero, not {value}."),
     Number: (_number, "{where} must be a finite number, not {value}."),
     SecondsOrZero: (_seconds, "{where} must be a time (90s, 10m, 1h30m, 2d or seconds) or 0, not {value}."),
+    Price: (_number, "{where} must be a price in USD per million tokens, not {value}."),
     Text: (_text, "{where} must be text that is not empty, not {value}."),
     Texts: (_texts, "Each entry of {where} must be text that is not empty, not {value}."),
     tuple[str, ...]: (lambda value: value, '{where} must be a list of quoted values, such as ["a", "b"].'),
     dict[str, str]: (lambda value: value, '{where} must be a table of quoted values: {{ NAME = "a" }}.'),
+    dict[str, Any]: (lambda value: value, "{where} must be a table: {{ top_k = 20 }}."),
 }
 
 

@@ -49,6 +49,13 @@ class TextDelta(Event, frozen=True, tag="text"):
     text: str
 
 
+class CallDelta(Event, frozen=True, tag="call_delta"):
+    """The next piece of a cell's code, while the model is still writing its call to `tool`."""
+
+    tool: str
+    code: str
+
+
 class Retrying(Event, frozen=True, tag="retry"):
     """The request is sent again after `delay` seconds. The deltas since it was last sent are void."""
 
@@ -198,6 +205,7 @@ AnyEvent = (
     | RequestStarted
     | ThinkingDelta
     | TextDelta
+    | CallDelta
     | Retrying
     | Waiting
     | Replied

@@ -1,6 +1,7 @@
 """Decides when the history is reset, and notices when the model makes no progress."""
 
 import contextlib
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from typing import Literal
 
 from lazarus.agent import handoff, results
 from lazarus.agent.jobs import Jobs
-from lazarus.agent.model import Model
+from lazarus.agent.model import Fallback, Model
 from lazarus.agent.tools import FinishedCall
 from lazarus.data import arguments
 from lazarus.data.errors import LazarusError, ProviderError
@@ -109,6 +110,30 @@ class Context:
             )
         self._reset("overflow", body)
 
+    def shrink_if_window_ended(self, cut: Sequence[Reply]) -> bool:
+        """Some servers write until the window is full, and then report an output limit."""
+        usage = cut[-1].usage
+        # An output limit allows the same each time, and allows more than this.
+        is_squeezed = len(cut) > 1 and (usage.output < 1024 or usage.output < cut[-2].usage.output)
+        is_mostly_input = usage.input > max(_SURELY_FITS, 8 * usage.output)
+        is_full = cut[-1].flaw == "window_full" or usage.total >= 0.98 * (self._window or math.inf)
+        if not ((is_full and self.has_steps()) or (is_mostly_input and (is_full or is_squeezed))):
+            return False
+        window = usage.total if usage.total > _SURELY_FITS else None
+        self.shrink(ProviderError("The reply filled the context window.", "overflow", window=window))
+        return True
+
+    def shorter_history(self) -> Fallback | None:
+        """A reset to try when a long history is rejected, since not every wording of an overflow is known."""
+        state = self._session.state
+        if state.tokens <= _SURELY_FITS or not self.has_steps():
+            return None
+        body = handoff.from_host(state, min(_DIGEST, state.tokens // 2))
+        message = UserMessage(handoff.reset_text(state, body, self._jobs.inventory()))
+        return Fallback(
+            "with a shorter history", [message], lambda: self._reset("overflow", body, text=message.text)
+        )
+
     def start_fresh(self, why: str) -> None:
         """Reset with no handoff, because the model's present line of thought is getting nowhere."""
         self._progressed = True  # The goal counts these resets itself.
@@ -149,12 +174,13 @@ class Context:
         reason: Literal["handoff", "forced", "overflow", "plateau"],
         body: str,
         images: Sequence[Image] = (),
+        text: str = "",
     ) -> None:
         state = self._session.state
         self._jobs.save_variables()
         written = body if reason == "handoff" else ""
         body = f"{self.reminder()}\n\n{body}".lstrip()
-        text = handoff.reset_text(
+        text = text or handoff.reset_text(
             state, body, self._jobs.inventory(), smallest=reason == "overflow" and not self.has_steps()
         )
         if reason != "overflow":

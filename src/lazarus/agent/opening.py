@@ -10,11 +10,9 @@ from typing import Any, NamedTuple
 from lazarus import config, providers
 from lazarus.agent import prompt
 from lazarus.agent.goal.choosing import choose
-from lazarus.data import masking
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.messages import Usage
 from lazarus.data.paths import project_root, working_directory
-from lazarus.data.providers import KEY_VARIABLES
 from lazarus.data.settings import Settings
 from lazarus.journal import listing, records
 from lazarus.journal.folder import SessionFolder, has_moved, new_id
@@ -22,7 +20,6 @@ from lazarus.journal.session import Session
 from lazarus.machine.interface import Machine
 from lazarus.machine.local import LocalMachine
 from lazarus.providers.base import Provider
-from lazarus.providers.chatgpt import mask_stored_tokens
 
 _CONFINEMENT = ("sandbox", "allow_network", "allow_write", "hide")
 
@@ -116,14 +113,11 @@ def _settings(chosen: Mapping[str, object], stored: Mapping[str, object]) -> Set
 
 
 def connect(settings: Settings) -> Provider:
-    for name in KEY_VARIABLES:
-        masking.register(os.environ.get(name))
-    mask_stored_tokens()
     provider = providers.connect(settings)
-    if settings.max_cost and provider.cost(Usage(1, 0, 0, 1)) is None:
+    if settings.max_cost and not provider.reports_cost and provider.cost(Usage(1, 0, 0, 1)) is None:
         raise UsageError(
             f"--max-cost cannot be kept: the price of {provider.model or provider.name} is unknown."
-            " Use --max-steps or --max-time."
+            f" Use --max-steps or --max-time, or set prices under [providers.{provider.name}] in config.toml."
         )
     return provider
 

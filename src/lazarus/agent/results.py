@@ -8,7 +8,14 @@ from lazarus.machine.interface import Revivable
 
 RESUMED = "The session was resumed, and old job ids and subprocesses are gone."
 INTERRUPTED = "[The user interrupted this turn.]"
-CUT_REPLY = "[Your reply hit the output limit; no call in it ran. Go on, in smaller pieces.]"
+ASK_AGAIN = {
+    "length": "[Your reply hit the output limit; no call in it ran. Go on, in smaller pieces.]",
+    "empty": "[Your reply was empty. Go on with the task, or give your final report.]",
+    "call_as_text": "[Your call arrived as plain text, so nothing ran. Make it again, as a real tool call."
+    " If that was your final report, give it without the call.]",
+    "paused": "[Go on.]",
+    "recitation": "[Your reply was stopped for reciting published text; nothing ran. Use your own words.]",
+}
 NOT_RESET = "[Nothing was reset. The handoff must be Python that runs: write your notes as # comments.]"
 LAST_CALL_FOR_HANDOFF = (
     "[Call start_new_loop in your next reply, or the chat will be replaced without your handoff.]"

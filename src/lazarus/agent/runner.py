@@ -31,6 +31,7 @@ class Runner:
         self, settings: Settings, session: Session, machine: Machine, model: Model, inbox: Inbox, emit: Emit
     ) -> None:
         self.jobs = Jobs(session, machine, inbox, emit)
+        self.jobs.while_waiting = model.keep_cache_warm
         self.context = Context(session, machine, model, self.jobs, settings, emit)
         self.resume_untold = False
         """Whether the session was resumed, and the model has not been told yet."""

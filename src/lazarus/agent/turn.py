@@ -8,12 +8,30 @@ from lazarus.agent.jobs import Jobs
 from lazarus.agent.model import Model
 from lazarus.agent.tools import Tools
 from lazarus.agent.waiting import Waiter
-from lazarus.data.errors import LazarusError, ProviderError
+from lazarus.data.errors import ErrorKind, LazarusError, ProviderError
 from lazarus.data.messages import Reply
 from lazarus.events import Emit, Notice
 from lazarus.journal.session import Session
 
-_MOST_CUT_REPLIES = 3
+_MOST_FLAWED_REPLIES = 3
+# What the user is told of a reply that is neither an answer nor a step: each time, and when it goes on.
+_FLAWS = {
+    "length": (
+        "The reply was cut off at the model's output limit.",
+        "The model's replies keep being cut off at its output limit.",
+    ),
+    "empty": ("The model's reply was empty.", "The model's replies keep being empty. Try another model."),
+    "call_as_text": (
+        "The model's call arrived as text, so nothing ran.",
+        "The model's calls keep arriving as text, so nothing runs. Switch on tool calls in the server"
+        " (llama.cpp: --jinja; vLLM: --tool-call-parser), or change model. `lazarus doctor` tests it.",
+    ),
+    "paused": ("", "The model keeps stopping before it has finished. Try another model."),
+    "recitation": (
+        "The provider stopped the reply for reciting published text.",
+        "The provider keeps stopping the replies for reciting published text. Reword the request.",
+    ),
+}
 
 
 class Loop:
@@ -38,7 +56,7 @@ class Loop:
 
     def run_until_model_stops(self, budget: Budget) -> None:
         """Return when the model has made no call, and there is no job or follow-up for it to see."""
-        cut_replies = 0
+        flawed: list[Reply] = []
         while True:
             self._inbox.raise_if_stopped()
             budget.raise_if_spent()
@@ -49,16 +67,14 @@ class Loop:
 
             reply = self._step()
 
-            if reply.stop == "refusal":
-                raise LazarusError(
-                    "The model refused to go on. Reword the request, or change model.", "refusal"
-                )
-            cut_replies = cut_replies + 1 if reply.stop == "length" else 0
-            if cut_replies:
-                self._ask_for_shorter_replies(cut_replies)
+            flawed = [*flawed, reply] if reply.flaw or reply.stop != "end" else []
+            waits_for_job = reply.flaw in ("empty", "paused") and self._jobs.unfinished()
+            if flawed and not waits_for_job:
+                self._ask_again(flawed)
             elif reply.calls:
                 continue
             elif unfinished := self._jobs.unfinished():
+                flawed = []
                 self._jobs.wait_and_report(unfinished.job, self._context.output_limit)
             elif not self._inbox.has_follow_ups:
                 return
@@ -84,14 +100,28 @@ class Loop:
     def _ask(self) -> Reply:
         while True:
             try:
-                return self.waiter.call(self._model.ask)
+                return self.waiter.call(lambda: self._model.ask(self._context.shorter_history))
             except ProviderError as error:
                 if error.kind != "overflow":
                     raise
                 self._context.shrink(error)
 
-    def _ask_for_shorter_replies(self, cut_replies: int) -> None:
-        if cut_replies > _MOST_CUT_REPLIES:
-            raise LazarusError("The model's replies keep being cut off at its output limit.", "length")
-        self._emit(Notice("The reply was cut off at the model's output limit.", "warning"))
-        self._session.note(results.CUT_REPLY)
+    def _ask_again(self, flawed: list[Reply]) -> None:
+        """Tell the model what was wrong with the last of these replies in a row, or give up."""
+        reply = flawed[-1]
+        if reply.stop == "refusal" and not reply.flaw:
+            reason = f" ({reply.explanation})" if reply.explanation else ""
+            raise LazarusError(
+                f"The model refused to go on{reason}. Reword the request, or change model.", "refusal"
+            )
+        if reply.stop == "length" and self._context.shrink_if_window_ended(flawed):
+            flawed.clear()
+            return
+        flaw = reply.flaw if reply.flaw in _FLAWS else "length"
+        warning, failure = _FLAWS[flaw]
+        if len(flawed) > _MOST_FLAWED_REPLIES:
+            kind: ErrorKind = "no_progress" if reply.stop == "end" else reply.stop
+            raise LazarusError(failure, kind)
+        if warning:
+            self._emit(Notice(warning, "warning"))
+        self._session.note(results.ASK_AGAIN[flaw])

@@ -5,11 +5,9 @@ The message is for people. Code that must tell one failure from another reads `k
 
 from typing import Literal
 
-Failure = Literal["overflow", "rejected", "auth", "quota", "unavailable"]
+Failure = Literal["overflow", "rejected", "refusal", "auth", "quota", "unavailable"]
 """The kinds of failure of a model call."""
-ErrorKind = Literal[
-    Failure, "refusal", "length", "usage", "no_model", "no_progress", "journal", "internal", "other"
-]
+ErrorKind = Literal[Failure, "length", "usage", "no_model", "no_progress", "journal", "internal", "other"]
 
 
 class LazarusError(Exception):
@@ -36,8 +34,9 @@ class ProviderError(LazarusError):
     """A model call failed, and the provider's own retries are spent.
 
     `kind` is "overflow" when the history is too long (`window` is the real size, if the server named it),
-    and "rejected" for any other refusal of the request's content or size. A `transient` failure may pass if
-    the caller waits, and `retry_at` is the Unix time at which the server said that it would.
+    "refusal" when a policy blocks the request, and "rejected" for any other objection to its content or size.
+    A `transient` failure may pass if the caller waits, and `retry_at` is the Unix time at which the server
+    said that it would.
     """
 
     def __init__(

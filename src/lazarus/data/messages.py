@@ -51,6 +51,10 @@ class UserMessage(Struct, frozen=True, omit_defaults=True):
     images: tuple[Image, ...] = ()
 
 
+Flaw = Literal["empty", "call_as_text", "paused", "recitation", "window_full"]
+"""Why a reply is neither an answer nor a step, though asking again may give one."""
+
+
 class Reply(Struct, frozen=True, omit_defaults=True):
     """One whole answer of a model. A reply whose `stop` is not "end" has no calls.
 
@@ -66,6 +70,11 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     usage: Usage = Usage()
     origin: str = ""
     native: Any = None
+    flaw: Flaw | None = None
+    explanation: str = ""
+    """The provider's reason for a refusal."""
+    billed: float | None = None
+    """In USD, if the provider said what it charged."""
 
 
 class ToolResult(Struct, frozen=True, omit_defaults=True):

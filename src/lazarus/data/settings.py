@@ -1,16 +1,12 @@
 """What a user can set. The names are those of the flags, the config file and `Agent.open`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from lazarus.data.providers import PROVIDERS
+from lazarus.data.providers import KEY_VARIABLES
 
-if TYPE_CHECKING:
-    ProviderName = str
-else:
-    ProviderName = Literal[*PROVIDERS]
 Effort = Literal["off", "low", "medium", "high", "xhigh", "max"]
 SandboxMode = Literal["off", "workspace", "read-only"]
 Count = Annotated[int, Meta(gt=0)]
@@ -18,6 +14,7 @@ Amount = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 Seconds = Annotated[float, Meta(gt=0, le=sys.float_info.max, title="seconds")]
 Number = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 SecondsOrZero = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
+Price = Annotated[float, Meta(ge=0, le=1e6)]
 Text = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
 Texts = tuple[Text, ...]
 
@@ -33,8 +30,33 @@ class McpServer(Struct, frozen=True, forbid_unknown_fields=True):
     timeout: Seconds = 60.0
 
 
+class Prices(Struct, frozen=True, forbid_unknown_fields=True):
+    """USD per million tokens. Cached tokens cost as much as other input, unless they have a price."""
+
+    input: Price
+    output: Price
+    cache_read: Price | None = None
+    cache_write: Price | None = None
+
+
+class Endpoint(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A `[providers.NAME]` table, which adds a provider or adjusts the built-in one of that name."""
+
+    api: Literal["chat", "responses", "anthropic", "gemini"] | None = None
+    base_url: Text | None = None
+    model: Text | None = None
+    key_env: Text | None = None
+    key_command: Text | None = None
+    auth_header: Text | None = None
+    headers: dict[str, str] = field(default_factory=dict[str, str])
+    extra_body: dict[str, Any] = field(default_factory=dict[str, Any])
+    context_window: Count | None = None
+    max_output_tokens: Count | None = None
+    prices: Prices | None = None
+
+
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    provider: ProviderName | None = None
+    provider: Text | None = None
     model: Text | None = None
     thinking_effort: Effort | None = None
     account: Text = "default"
@@ -75,3 +97,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass_env: Texts = ()
     """Provider keys to leave in the environment of cells, from which they are otherwise removed."""
     mcp: dict[str, McpServer] = field(default_factory=dict[str, McpServer])
+    providers: dict[str, Endpoint] = field(default_factory=dict[str, Endpoint])
+
+    @property
+    def key_variables(self) -> set[str]:
+        """Every variable that may hold a provider's key. They are masked, and withheld from cells."""
+        return {*KEY_VARIABLES, *(each.key_env for each in self.providers.values() if each.key_env)}

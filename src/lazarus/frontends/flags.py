@@ -2,10 +2,15 @@
 
 import argparse
 
+_PROVIDERS = (
+    "kimi, chatgpt, openai, anthropic, google, openrouter, ollama, lmstudio, openai-legacy, local,"
+    " or a [providers.NAME] of the config file"
+)
+
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
-    add("--provider", metavar="NAME", help="kimi, chatgpt, openai, anthropic, google, openai-legacy or local")
+    add("--provider", metavar="NAME", help=_PROVIDERS)
     add("--model", metavar="ID", help="default: the provider's own")
     add("--thinking-effort", metavar="LEVEL", help="off, low, medium, high, xhigh or max")
     add("--account", metavar="LABEL", help="the ChatGPT account")

@@ -174,9 +174,13 @@ class Reset(_Record, frozen=True, tag="reset"):
 
 
 class Trim(_Record, frozen=True, tag="trim"):
-    """All but the last `keep` images give way to their paths, and opaque reasoning is dropped."""
+    """All but the last `keep` images give way to their paths, and opaque reasoning is dropped.
+
+    With `unseen_only`, this is done only to the messages after the last reply.
+    """
 
     keep: int
+    unseen_only: bool = False
 
 
 class Restart(_Record, frozen=True, tag="restart"):

@@ -107,7 +107,7 @@ class State:
                 self.tokens = len(self.header.system) // 3 if self.header else 0
                 self._add(record.message)
             case records.Trim():
-                self.history = trimmed(self.history, record.keep)
+                self.history = trimmed(self.history, record.keep, unseen_only=record.unseen_only)
             case records.Restart():
                 self.earlier_snapshots = self.earlier_snapshots + self.own_snapshots
                 self.own_snapshots = []
@@ -195,11 +195,17 @@ def images_in(history: Sequence[Message]) -> list[Image]:
     return [image for message in history if not isinstance(message, Reply) for image in message.images]
 
 
-def trimmed(history: Sequence[Message], keep: int) -> list[Message]:
+def count_seen(history: Sequence[Message]) -> int:
+    """How many messages there are up to and with the last reply."""
+    return max((n for n, message in enumerate(history, 1) if isinstance(message, Reply)), default=0)
+
+
+def trimmed(history: Sequence[Message], keep: int, *, unseen_only: bool = False) -> list[Message]:
     """The history with only its last `keep` images, and with no reasoning that was bound to the old one."""
-    surplus = len(images_in(history)) - keep
-    result: list[Message] = []
-    for message in history:
+    start = count_seen(history) if unseen_only else 0
+    surplus = len(images_in(history[start:])) - keep
+    result = list(history[:start])
+    for message in history[start:]:
         if isinstance(message, Reply):
             message = replace(message, native=None)
         elif surplus > 0 and message.images:

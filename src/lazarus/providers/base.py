@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 
 from lazarus.data.errors import InterruptError, UsageError
 from lazarus.data.messages import Reply, Request, Usage
@@ -30,6 +31,12 @@ class Provider(ABC):
     model: str
     caller_waits = False
     """Whether the caller waits out outages and rate limits itself, so that they should be raised early."""
+    reports_cost = False
+    """Whether every reply says what it was billed, so that no price need be known."""
+    cache_lifetime: float | None = None
+    """Seconds for which an unused prompt stays cached, if that is known and using it starts them again."""
+    project: Path | None = None
+    """The folder that cells work in. No program in it is run to get a key."""
 
     def prepare(self, emit: Emit, cancelled: Cancelled) -> None:
         """Do any slow set-up that is still undone. Call this before every turn."""
@@ -37,11 +44,15 @@ class Provider(ABC):
 
     @abstractmethod
     def complete(self, request: Request, emit: Emit, cancelled: Cancelled) -> Reply:
-        """Get one whole reply, emitting `TextDelta`, `ThinkingDelta` and `Retrying` on the way.
+        """Get one whole reply, emitting its deltas and any `Retrying` on the way.
 
         Raises `InterruptError` soon after `cancelled()` turns true, and `ProviderError` once retries are
-        spent. Only a reply that was stopped by length or refusal can lack both text and calls.
+        spent. A reply lacks both text and calls only if it has a `flaw`, or its `stop` is not "end".
         """
+
+    def refresh_cache(self, request: Request, cancelled: Cancelled) -> Reply | None:
+        """Send `request` once more, asking for as little output as can be. None if that failed."""
+        return None
 
     @abstractmethod
     def context_window(self) -> int | None:

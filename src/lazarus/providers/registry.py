@@ -2,6 +2,7 @@
 
 import os
 
+from lazarus.data import masking
 from lazarus.data.errors import NoCredentialsError, UsageError
 from lazarus.data.providers import PROVIDERS, ProviderFacts
 from lazarus.data.settings import Settings
@@ -18,6 +19,11 @@ Lazarus has no model yet. Any one of these gives it one:
 
 def connect(settings: Settings) -> Provider:
     """The provider that `settings` name, or the first that has credentials. This uses no network."""
+    from lazarus.providers.chatgpt import mask_stored_tokens
+
+    for name in settings.key_variables:
+        masking.register(os.environ.get(name))
+    mask_stored_tokens()
     facts = PROVIDERS[settings.provider] if settings.provider else _first_with_credentials(settings)
     if facts.api == "chatgpt":
         from lazarus.providers.chatgpt.provider import PlanProvider
