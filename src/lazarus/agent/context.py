@@ -129,7 +129,7 @@ class Context:
         if state.tokens <= _SURELY_FITS or not self.has_steps():
             return None
         body = handoff.from_host(state, min(_DIGEST, state.tokens // 2))
-        message = UserMessage(handoff.reset_text(state, body, self._jobs.inventory()))
+        message = UserMessage(self._reset_text(body))
         return Fallback(
             "with a shorter history", [message], lambda: self._reset("overflow", body, text=message.text)
         )
@@ -179,10 +179,7 @@ class Context:
         state = self._session.state
         self._jobs.save_variables()
         written = body if reason == "handoff" else ""
-        body = f"{self.reminder()}\n\n{body}".lstrip()
-        text = text or handoff.reset_text(
-            state, body, self._jobs.inventory(), smallest=reason == "overflow" and not self.has_steps()
-        )
+        text = text or self._reset_text(body, smallest=reason == "overflow" and not self.has_steps())
         if reason != "overflow":
             images = [
                 *(
@@ -201,6 +198,10 @@ class Context:
         self._fruitless_resets = 0 if self._progressed else self._fruitless_resets + 1
         self._handoff_requests = 0
         self._progressed = self._warned = self.handoff_wanted = False
+
+    def _reset_text(self, body: str, *, smallest: bool = False) -> str:
+        body = f"{self.reminder()}\n\n{body}".lstrip()
+        return handoff.reset_text(self._session.state, body, self._jobs.inventory(), smallest=smallest)
 
     def has_steps(self) -> bool:
         return any(isinstance(message, Reply) for message in self._session.state.history)
