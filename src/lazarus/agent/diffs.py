@@ -6,6 +6,7 @@ The loop never waits for this. It runs on the thread of a front end that asks.
 import threading
 import time
 
+from lazarus.agent import undo
 from lazarus.agent.inbox import Inbox
 from lazarus.data.errors import LazarusError
 from lazarus.data.masking import mask
@@ -45,7 +46,7 @@ class Diffs:
             if self._is_overtaken(call_id):
                 return None
             try:
-                now = self._machine.checkpoints.take(lasting=False)
+                now = self._machine.checkpoints.take(self._before, lasting=False)
                 self._slow_in_a_row = self._slow_in_a_row + 1 if time.monotonic() - began > _SLOW else 0
                 if self._is_overtaken(call_id):
                     return None
@@ -57,11 +58,11 @@ class Diffs:
 
     def of_session(self) -> str:
         """From before the session's first cell to the files as they are now."""
-        now = self._machine.checkpoints.take(lasting=False)
+        store = self._machine.checkpoints
         for record in journal.read(self._session.folder.path):
-            if isinstance(record, records.Checkpoint):
-                return self._between(record.files, now)
-        return ""
+            if isinstance(record, records.Checkpoint) and record.files:
+                return self._between(record.files, store.take(record.files, lasting=False))
+        return mask(undo.diff(self._session, store))  # This is empty, or says why there is no checkpoint.
 
     def _is_overtaken(self, call_id: str) -> bool:
         """Whether a later call may have written files. One that waits for approval has not."""

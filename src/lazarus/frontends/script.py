@@ -57,6 +57,8 @@ def run(
             message = scrub(mask(str(error)))
             script.show(events.TurnFinished("failed", "", message, (), events.Totals(), 0, error.kind))
         raise
+    for notice in agent.notices():
+        script.tell(notice.text)
     if (status or not quiet) and (command := resume_command(agent.status, agent.settings)):
         script.tell(f"To go on: {command}")
     return status

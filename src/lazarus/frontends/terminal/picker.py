@@ -98,7 +98,7 @@ def pick_alone(title: str, choices: Sequence[Choice]) -> str | None:
     @keys.add("enter")
     def _(_: KeyPressEvent) -> None:
         if picker.chosen:
-            app.exit(picker.chosen.value)
+            app.exit(result=picker.chosen.value)
 
     @keys.add("escape", eager=True)
     @keys.add("c-c")
