@@ -41,7 +41,12 @@ class HandOff(Command, frozen=True, tag="handoff"):
 
 
 class Cancel(Command, frozen=True, tag="cancel"):
-    """Stop the work that is running. Commands that are waiting come back in an `Unsent` event."""
+    """Stop the work that is running. Commands that are waiting come back in an `Unsent` event.
+
+    With a `job`, stop only that job. The turn goes on, and the model is told.
+    """
+
+    job: int | None = None
 
 
 class Answer(Command, frozen=True, tag="answer"):

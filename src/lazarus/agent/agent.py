@@ -124,7 +124,11 @@ class Agent:
 
     def send(self, command: commands.AnyCommand) -> None:
         """Give the agent a command. Once this returns, work that has to wait is safe in the journal."""
-        if isinstance(command, commands.Cancel):
+        if isinstance(command, commands.Cancel) and command.job is not None:
+            if not any(job.job == command.job and job.state == "running" for job in self._machine.jobs()):
+                raise UsageError(f"Job {command.job} is not running.")
+            self._machine.cancel(command.job)
+        elif isinstance(command, commands.Cancel):
             self.cancel()
         elif isinstance(command, commands.Answer):
             self._inbox.answer(command)
