@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from lazarus import events
-from lazarus.machine.interpreter import logs, supervisor
+from lazarus.machine.interpreter import launch, logs, supervisor
 from lazarus.worker.protocol import INTERRUPT
 from tests.support.driving import LAZARUS, alive, eventually, lazarus, of, play, results
 from tests.support.model_server import KEY, call, cell, say
@@ -158,8 +158,8 @@ def test_a_cell_written_for_a_worker_that_has_since_died_is_not_run(agent, model
 
 
 def test_a_worker_that_cannot_start_says_why(start, model, tmp_path, monkeypatch):
-    (tmp_path / "IPython.py").write_text("raise ImportError('broken on purpose')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    (tmp_path / "boot.py").write_text("raise ImportError('broken on purpose')")
+    monkeypatch.setattr(launch, "_BOOT", tmp_path / "boot.py")
     play(start(), model, "1")
     assert "while starting" in model.requests[-1].text and "broken on purpose" in model.requests[-1].text
 

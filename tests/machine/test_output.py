@@ -85,3 +85,11 @@ def test_a_secret_is_masked_however_the_stream_is_split(parts, size):
     data, masker = b"".join(parts), masking.StreamMasker()
     masked = b"".join(masker.feed(data[at : at + size]) for at in range(0, len(data), size)) + masker.flush()
     assert masked == data.replace(b"sk-a-secret-for-streams", b"[masked]")
+
+
+@given(content=text, limit=limits, start=st.integers(0, 50))
+def test_a_cut_names_the_lines_of_the_log_that_it_touches(tmp_path_factory, content, limit, start):
+    path = write(tmp_path_factory, data := b"\n" * start + content.encode())
+    if cut := shape(path, start, len(data), limit).cut:
+        ends = cut.start, cut.start + cut.size - 1
+        assert cut.lines == tuple(data[:at].count(b"\n") + 1 for at in ends) or not cut.size

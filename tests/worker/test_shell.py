@@ -1,5 +1,6 @@
 import os
 import sys
+from pathlib import Path
 
 from tests.support.driving import alive, eventually, play, results
 
@@ -19,7 +20,7 @@ def test_output_is_printed_once_and_a_failure_is_always_shown(run):
         "b\n<status 0, 2 characters in .text>",
         "c\n[exit status 7]\n(7, 'c')",
         "[exit status 7]\non",
-        "[exit status 2]\n'd\\n'",
+        "[exit status 2: echo d; exit 2]\n'd\\n'",
         "['e', 'f']",
         "g",
         "[killed by SIGKILL]",
@@ -118,3 +119,43 @@ def test_a_chatty_leftover_is_reported_three_times_and_then_only_logged(agent, m
     wait = f"import os\nsize = os.path.getsize(log := {str(log)!r})\nwhile os.path.getsize(log) == size: pass"
     play(agent, model, "!while :; do echo chatter; sleep 0.02; done &", *[wait] * 5)
     assert model.requests[-1].text.count("late output") == 3 and f"only in {log}" in model.requests[-1].text
+
+
+def test_tail_prints_the_last_lines_and_the_status_and_keeps_the_rest(run):
+    long, short = run("r = sh('seq 5; exit 2', tail=2)\nr.text", "sh('printf a', tail=2)")
+    note, *rest = long.splitlines()
+    assert rest == ["4", "5", "[exit status 2]", repr("1\n2\n3\n4\n5\n")] and short == "a"
+    assert Path(note.removeprefix("[lines 1-3 are in ").removesuffix("]")).read_text() == "1\n2\n3\n4\n5\n"
+
+
+def test_input_of_any_size_is_the_commands_stdin(run):
+    big = "len(sh('cat', input=b'x' * 5_000_000, quiet=True).text)"
+    assert run("sh('cat', input='é')", big) == ["é", "5000000"]
+
+
+def test_a_silent_failure_in_a_helper_names_its_command(run):
+    assert run("def has(): return bool(sh('test -e f'))\nhas()") == ["[exit status 1: test -e f]\nFalse"]
+
+
+def test_a_command_on_a_terminal_can_be_typed_to(run):
+    script = "read -p 'name? ' name </dev/tty; printf \"hi $name> \"; sleep 100"
+    asked, answered, interrupted, refused, short = run(
+        f"p = sh({script!r}, tty=True)",
+        "reply = p.send('Ann')\nprint(repr(reply), p.wait(0, until='name'))",
+        "p.send('\\x03');",
+        "p.send('more')",
+        "sh('test -t 1 && echo yes', tty=True).status",
+    )
+    assert asked == "name? " and answered.startswith("hi Ann> \n[no match") and "'hi Ann> ' None" in answered
+    assert "SIGINT" in interrupted and "has ended" in refused and short == "yes\n0"
+
+
+def test_waiting_for_a_pattern_returns_the_match_or_says_why_not(run):
+    ready, slow, dead = run(
+        "p = sh(r'printf \"port \\e[1m81\\e[0m\\n\"; sleep 100', background=True)\n"
+        "p.wait(until=r'port (\\d+)$')[1]",
+        "p.wait(0.1, until='never')",
+        "sh('echo in use; exit 1', background=True).wait(until='ready')",
+    )
+    assert ready == "'81'" and slow.startswith("[no match for 'never': job 2 still runs")
+    assert dead.endswith("ended (exit status 1)]\nin use")

@@ -54,26 +54,44 @@ class Jobs:
                 return
 
     def stop(self, job: int) -> None:
-        self._machine.cancel(job)
-        if not self._show_output(job, _AFTER_CANCEL):
+        """The turn is stopping: cancel `job` and every other in the foreground. Servers are left running."""
+        servers = {report.job for report in self._machine.jobs() if report.background}
+        stopped = sorted({job, *(report.job for report in self.foreground())} - servers)
+        for each in stopped:
+            self._machine.cancel(each)
+        ended = [self._show_output(each, _AFTER_CANCEL) for each in stopped]
+        if not all(ended):
             self._emit(Notice(_STILL_STOPPING, "warning"))
 
+    def foreground(self) -> list[Report]:
+        """The running cell, and the commands that go on as their cells' jobs."""
+        return [job for job in self._machine.jobs() if job.state == "running" and not job.background]
+
+    def name_what_closing_ends(self) -> None:
+        if commands := self._machine.subprocesses():
+            names = "".join(f"\n  {plain(command)}" for command in commands[:20])
+            self._emit(Notice(f"Stopping what was still running:{names}"))
+
     def wait_for_stopping_cell(self) -> Report | None:
-        """Let a cell that is being stopped end. Returns the cell that is still running, if any."""
+        """Let a cell that is being stopped end. Returns the cell that still has the interpreter, if any."""
         while (running := self._machine.running()) and running.stopping:
             self._machine.wait(running.job, TICK)
-        return running
+        return None if running and running.released else running
 
     def report_news(self, limit: int) -> None:
         """Tell the model of jobs that ended unread, late output, and a worker that died between cells."""
         for summary in self._machine.unread():
-            report = self._machine.read(summary.job, _LATE_OUTPUT if summary.late else limit)
+            report = self._machine.read(
+                summary.job, _LATE_OUTPUT if summary.late or summary.background else limit
+            )
             self._note(results.job(report), report)
         self.report_loss()
 
     def unfinished(self) -> Report | None:
-        """A job whose end the model has not seen."""
-        return self._machine.running() or next((job for job in self._machine.unread() if not job.late), None)
+        """A job in the foreground whose end the model has not seen."""
+        running = self._machine.running()  # This comes first, or a job could end between the two looks.
+        unread = (job for job in self._machine.unread() if not (job.late or job.background))
+        return next(unread, running)
 
     def wait_and_report(self, job: int, limit: int) -> None:
         """The model has stopped while a job runs, so wait for it and hand over the result."""
@@ -126,7 +144,10 @@ class Jobs:
             variables = f"job {running.job} is still running: {running.title}"
         else:
             variables = self._machine.list_variables(self._snapshots())
-        return results.inventory(variables, self._machine.subprocesses())
+        jobs = [
+            job for job in self._machine.jobs() if job.state == "running" and (job.background or job.released)
+        ]
+        return results.inventory(variables, jobs, self._machine.subprocesses())
 
     def save_variables(self) -> None:
         if not self.wait_for_stopping_cell():

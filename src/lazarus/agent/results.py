@@ -40,11 +40,18 @@ def cell(report: Report) -> str:
 
 
 def job_list(reports: Sequence[Report]) -> list[str]:
-    return [f"{status_line(report, listed=True)} {report.title}" for report in reports[-_LISTED_JOBS:]]
+    listed = [*(old for old in reports[:-_LISTED_JOBS] if old.state == "running"), *reports[-_LISTED_JOBS:]]
+    return [f"{status_line(report, listed=True)} {report.title}" for report in listed]
 
 
 def status_line(report: Report, *, listed: bool = False) -> str:
     details = ["being interrupted" if report.stopping else "", report.detail]
+    if report.background:
+        details.append("in the background" if listed else f"in the background: {report.title}")
+    if report.time_left is not None and not report.stopping:
+        details.append(f"times out in {report.time_left:.0f}s")
+    if report.released and report.state == "running":
+        details.append("other cells can run meanwhile")
     if report.late and not listed:
         details.append("late output, written after its cell ended")
     if report.last:
@@ -59,8 +66,12 @@ def status_line(report: Report, *, listed: bool = False) -> str:
 def output(report: Report) -> str:
     if not (cut := report.cut):
         return report.output
-    gap = f"[... {cut.size} bytes left out, from byte {cut.start} of {report.log} ...]"
-    return f"{report.output}\n{gap}\n{cut.tail}"
+    gap = f"{cut.size} bytes left out, from byte {cut.start} of {report.log}"
+    if cut.lines:
+        by_job = f"job(id={report.job}, cursor={cut.start}) or " if report.job else ""
+        first, last = cut.lines
+        gap = f"lines {first}-{last}: {gap} ; get them with {by_job}read(that path, {first}, {last})"
+    return f"{report.output}\n[... {gap} ...]\n{cut.tail}"
 
 
 def not_run(reason: str) -> str:
@@ -93,8 +104,10 @@ def _names(remarks: dict[str, str]) -> str:
     return ", ".join(f"{name} ({remark})" for name, remark in remarks.items())
 
 
-def inventory(variables: str, subprocesses: Sequence[str]) -> str:
-    return "\n".join([variables, *(f"subprocess: {plain(command)}" for command in subprocesses[:20])])
+def inventory(variables: str, jobs: Sequence[Report], subprocesses: Sequence[str]) -> str:
+    titles = {job.title for job in jobs}
+    others = [f"subprocess: {plain(command)}" for command in subprocesses if command not in titles]
+    return "\n".join([variables, *map(plain, job_list(jobs)[:20]), *others[:20]])
 
 
 def handoff_request(*, by_user: bool) -> str:

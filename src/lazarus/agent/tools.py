@@ -24,7 +24,7 @@ TOOLS = (
         "Run a cell. If it outlasts yield_after it goes on as a job. One cell runs at a time.",
         {
             "type": "object",
-            "properties": {**_CODE, "yield_after": {"type": "number", "description": "0-60 s; default 10"}},
+            "properties": {**_CODE, "yield_after": {"type": "number", "description": "0-60 s; default 60"}},
             "required": ["code"],
         },
     ),
@@ -51,6 +51,9 @@ TOOLS = (
 _LONGEST_YIELD = 60
 _UNDISTURBED = 10
 """Seconds for which a new cell is waited for even if the user has sent a follow-up."""
+_RELEASE = 0.5
+_RELEASE_FOR_NEXT_CELL = 3
+"""Seconds that a cell gets to reach its last command and free the interpreter, before another is refused."""
 
 
 class FinishedCall(NamedTuple):
@@ -103,13 +106,14 @@ class Tools:
     def _python(self, given: arguments.Python, limit: int) -> tuple[str, Report]:
         job = self._start(given.code, given.timeout)
         self._jobs.watch(job, min(max(0, given.yield_after), _LONGEST_YIELD), steerable_after=_UNDISTURBED)
+        self._machine.release(job, _RELEASE if given.yield_after > 0 else 0)
         report = self._machine.read(job, limit)
         return results.cell(report), report
 
     def _job(self, given: arguments.Job, limit: int) -> tuple[str, Report | None]:
-        job, running = given.id, self._machine.running()
-        if job is None and running and (given.cancel or given.wait > 0):
-            job = running.job  # No other job can be meant.
+        job, running = given.id, self._jobs.foreground()
+        if job is None and len(running) == 1 and (given.cancel or given.wait > 0):
+            job = running[0].job  # No other job can be meant.
         if job is None:
             return "\n".join(results.job_list(self._machine.jobs())) or "no jobs", None
         if all(known.job != job for known in self._machine.jobs()):
@@ -132,6 +136,8 @@ class Tools:
         return text if report.state == "done" else f"{text}\n{results.NOT_RESET}", report
 
     def _start(self, code: str, timeout: float) -> int:
+        if running := self._jobs.wait_for_stopping_cell():
+            self._machine.release(running.job, _RELEASE_FOR_NEXT_CELL)
         if running := self._jobs.wait_for_stopping_cell():
             raise _RefusedError(
                 f"job {running.job} is still running. Wait for it or cancel it with the job tool"

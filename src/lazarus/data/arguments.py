@@ -15,7 +15,7 @@ _Seconds = Annotated[float, Meta(gt=0)]
 class Python(Struct, frozen=True):
     code: str
     timeout: _Seconds = 300
-    yield_after: float = 10
+    yield_after: float = 60
 
 
 class Job(Struct, frozen=True):

@@ -52,6 +52,8 @@ class Cut(Struct, frozen=True):
     start: int
     size: int
     tail: str
+    lines: tuple[int, int] | None = None
+    """The first and the last line of the log that are missing, wholly or in part."""
 
 
 class Report(Struct, frozen=True, omit_defaults=True):
@@ -83,6 +85,12 @@ class Report(Struct, frozen=True, omit_defaults=True):
     """Empty in events and in the journal, where the message for the model holds them."""
     last_line: str = ""
     """For a check: the last line of its stdout that is not blank, cut to 200 characters."""
+    background: bool = False
+    """Whether it is a command that a cell started in the background. No turn waits for one."""
+    released: bool = False
+    """Whether the cell's last command went on without the interpreter."""
+    time_left: float | None = None
+    """For a running job, the seconds until its timeout."""
 
     @property
     def is_error(self) -> bool:

@@ -122,12 +122,19 @@ class Machine(Protocol):
 
     def cancel(self, job: int) -> None: ...
 
+    def release(self, job: int, seconds: float) -> None:
+        """If the cell's last statement is a command, let that go on as the job, and free the interpreter.
+
+        This takes effect once the cell reaches the command, and waits `seconds` at most for that.
+        """
+        ...
+
     def running(self) -> Report | None:
-        """The cell that is running. This, `jobs` and `unread` give reports without output."""
+        """The running cell, or else a released command. This, `jobs` and `unread` give no output."""
         ...
 
     def jobs(self) -> list[Report]:
-        """The recent jobs, oldest first."""
+        """The recent jobs and all that still run, oldest first."""
         ...
 
     def unread(self) -> list[Report]:

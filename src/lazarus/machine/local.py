@@ -1,7 +1,9 @@
 """The `Machine` that is this computer. Cells run one at a time, on a worker that is replaced if it dies."""
 
 import contextlib
+import math
 import threading
+import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Literal
@@ -11,6 +13,7 @@ import msgspec
 from lazarus.data.errors import LazarusError
 from lazarus.data.results import Report
 from lazarus.data.settings import Settings
+from lazarus.data.text import scrub
 from lazarus.journal.folder import SessionFolder
 from lazarus.machine.checkpointing import Checkpoints, local_checkpoints
 from lazarus.machine.interface import (
@@ -25,8 +28,9 @@ from lazarus.machine.interface import (
 from lazarus.machine.interpreter.job_files import JobFiles
 from lazarus.machine.interpreter.jobs import Job
 from lazarus.machine.interpreter.launch import Launcher
+from lazarus.machine.interpreter.logs import Log
 from lazarus.machine.interpreter.output import excerpt
-from lazarus.machine.interpreter.supervisor import Worker
+from lazarus.machine.interpreter.supervisor import WithDescriptor, Worker
 from lazarus.machine.project.instructions import read_instructions
 from lazarus.machine.project.overview import overview
 from lazarus.machine.project.skills import find_skills
@@ -40,7 +44,7 @@ class LocalMachine:
     """`Machine` documents the methods. Making one raises `UsageError` if the settings cannot be met."""
 
     def __init__(self, settings: Settings, root: Path, cwd: str, folder: SessionFolder, session_id: str):
-        self._launcher = Launcher(settings, root, folder.path)
+        self._launcher = Launcher(settings, root, folder.path, session_id)
         self._mcp = McpServices(settings.mcp, root, self._launcher.environment())
         self._files = JobFiles(folder)
         self._folder = folder
@@ -50,6 +54,8 @@ class LocalMachine:
         self._checkpoints: Checkpoints | None = None
         self._worker: Worker | None = None
         self._jobs: dict[int, Job] = {}
+        self._opened: dict[int, Log] = {}
+        """The logs of background commands that are about to start."""
         self._cell: Job | None = None
         self._command: Job | None = None
 
@@ -69,7 +75,9 @@ class LocalMachine:
         instructions, warnings = read_instructions(Path(cwd), self._launcher.hides)
         skills = [Skill(skill.name, skill.description, str(skill.path)) for skill in found]
         about = overview(Path(cwd), self._launcher.hides, own_python=self._own_python)
-        return Project(instructions, skills, skill_warnings + warnings, about)
+        return Project(
+            instructions, skills, skill_warnings + warnings + self._launcher.warnings(Path(cwd)), about
+        )
 
     def limits(self) -> str:
         return self._launcher.limits()
@@ -88,6 +96,8 @@ class LocalMachine:
                 job.finished.wait()
             if self._worker is not None:
                 self._worker.kill("was closed")
+            for job in list(self._jobs.values()):
+                job.finished.wait(2)  # A command on a terminal is ended by its supervisor.
 
     def save_protected(self, paths: Collection[str], cwd: str) -> str:
         from lazarus.machine import protection
@@ -103,7 +113,7 @@ class LocalMachine:
         number, log = self._files.next_job()
         job = self._cell = self._jobs[number] = Job(number, code, log, timeout)
         for old in list(self._jobs.values())[:-_REMEMBERED_JOBS]:
-            if not old.log.open:
+            if old.finished.is_set() and not old.log.open:
                 del self._jobs[old.id]
         self._send(job, snapshots, action="cell", code=code)
         return number
@@ -127,8 +137,15 @@ class LocalMachine:
     def cancel(self, job: int) -> None:
         self._job(job).cancel()
 
+    def release(self, job: int, seconds: float) -> None:
+        cell, deadline = self._job(job), time.monotonic() + seconds
+        cell.release_wanted = True
+        while cell.may_be_released and cell is self._running_cell() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
     def running(self) -> Report | None:
-        return self._cell.summary() if self._cell and not self._cell.finished.is_set() else None
+        jobs = reversed(list(self._jobs.values()))  # A cell that is running is newer than any released one.
+        return next((job.summary() for job in jobs if not (job.background or job.finished.is_set())), None)
 
     def jobs(self) -> list[Report]:
         return [job.summary() for job in list(self._jobs.values())]
@@ -144,7 +161,7 @@ class LocalMachine:
 
     def take_loss(self) -> str | None:
         worker = self._worker
-        if self.running() or worker is None or worker.check_alive():
+        if self._running_cell() or worker is None or worker.check_alive():
             return None
         self._worker, self._cwd = None, worker.cwd
         return worker.death
@@ -169,6 +186,10 @@ class LocalMachine:
     def _job(self, number: int) -> Job:
         return self._command if self._command and number == self._command.id else self._jobs[number]
 
+    def _running_cell(self) -> Job | None:
+        cell = self._cell
+        return cell if cell and not (cell.released or cell.finished.is_set()) else None
+
     def _services(self) -> dict[str, Callable[..., object]]:
         """What the helpers in a cell can ask of the host."""
         return {
@@ -176,14 +197,49 @@ class LocalMachine:
             **self._mcp.services(),
             "ask_agent": self._ask_agent,
             "show_image": self._show_image,
-            "open_log": self._files.open_background_log,
+            "open_job": self._open_job,
+            "start_job": self._start_job,
+            "end_job": self._end_job,
+            "mark_read": self._mark_read,
+            "pause_timeout": self._pause_timeout,
+            "open_log": self._files.open_extra_log,
             "drain_logs": self._files.drain,
         }
 
     def _ask_agent(self, name: str, note: str) -> object:
-        if self._cell is None or self._cell.finished.is_set():
+        if (cell := self._running_cell()) is None:
             raise LazarusError(f"{name}() works only while a cell runs")
-        return msgspec.to_builtins(self._cell.ask(CellRequest(str(name), str(note))))
+        return msgspec.to_builtins(cell.ask(CellRequest(str(name), str(note))))
+
+    def _open_job(self) -> WithDescriptor:
+        number, log = self._files.next_job()
+        self._opened[number] = log
+        return WithDescriptor({"job": number, "log": str(log.path)}, log.sink)
+
+    def _start_job(self, job: int, command: str, pid: int, timeout: float | None) -> None:
+        assert self._worker is not None
+        limit = math.inf if timeout is None else float(timeout)
+        started = Job(job, scrub(command), self._opened.pop(job), limit, background=True)
+        self._worker.adopt(started, int(pid))
+        self._jobs[started.id] = started
+        if cell := self._running_cell():
+            cell.started_in_background.append(started)
+
+    def _end_job(self, job: int, command: str, status: int, timed_out: bool = False) -> str:
+        """Returns the state in which the job ended."""
+        if (found := self._jobs.get(job)) is None:
+            return ""
+        found.command_exited(scrub(command), int(status), timed_out=bool(timed_out))
+        found.finished.wait()
+        return found.state
+
+    def _mark_read(self, job: int) -> None:
+        if found := self._jobs.get(job):
+            found.mark_read()
+
+    def _pause_timeout(self, job: int, key: int, seconds: float | None) -> None:
+        if found := self._jobs.get(job):
+            found.pause_timeout(key, None if seconds is None else float(seconds))
 
     def _show_image(self, png: str) -> str:
         return self._files.keep_image(self._cell, png)

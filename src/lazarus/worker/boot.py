@@ -19,6 +19,16 @@ def _load(name: str) -> Any:
     return importlib.import_module(f"{PACKAGE}.{name}")
 
 
+def _restore_pythonpath() -> list[str]:
+    """The host held back the user's PYTHONPATH, so that it comes after our packages. Commands get it."""
+    if (value := os.environ.pop("LAZARUS_PYTHONPATH", None)) is None:
+        return []
+    os.environ["PYTHONPATH"] = value
+    entries = [os.path.abspath(entry) for entry in value.split(os.pathsep) if entry]
+    sys.path.extend(entries)
+    return entries
+
+
 def _adapt_to_project_python(bytecode: str, packages: str = "") -> None:
     _load("dependencies").keep_bytecode_in(bytecode)
     if sys.prefix != sys.base_prefix:
@@ -45,9 +55,12 @@ if __name__ == "__main__":
     assert spec is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
     control, calls, *folders = sys.argv[1:]
+    users_path = _restore_pythonpath()
     if folders:
         _adapt_to_project_python(*folders)
     runner = _load("server").JobRunner(int(control), int(calls))
+    if folders:  # The project's Python sees the variable as it usually does, unless that would hide Pillow.
+        sys.path.sort(key=lambda entry: entry not in users_path or os.path.isdir(f"{entry}/PIL"))
     sys.path.append("")
     sys.argv[:] = [""]
     gc.freeze()

@@ -4,12 +4,14 @@ The host also runs this file by itself, to ask an interpreter what it is. So it 
 """
 
 import importlib.machinery
-import importlib.metadata
 import json
 import os
 import re
+import shutil
 import sys
-from collections.abc import Iterable
+import sysconfig
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 NEEDS = ("ipython>=8.30,<10", "cloudpickle>=3.1,<4", "pillow>=10.1,<14")
 
@@ -21,7 +23,9 @@ def tag() -> str:
 
 def add_to_path(folder: str) -> None:
     """Put `folder` last on the path, and first for packages that the project has in an unfit version."""
-    ours = importlib.metadata.distributions(path=[folder])
+    from importlib import metadata  # It is slow to load, and most workers never need it.
+
+    ours = metadata.distributions(path=[folder])
     needs = [*NEEDS, *(need for package in ours for need in package.requires or () if "extra" not in need)]
     unfit = {"pil" if name == "pillow" else name for name in _unmet(needs, missing=False)}
 
@@ -48,14 +52,26 @@ def keep_bytecode_in(folder: str) -> None:
     sys.pycache_prefix, sys.dont_write_bytecode = folder, False
 
 
+def pip_commands(python: str, path: str | None) -> Iterator[list[str]]:
+    """The ways to run pip for the interpreter `python`. Any of them may turn out not to work."""
+    yield [python, "-I", "-B", "-m", "pip"]
+    yield [sys.executable, "-I", "-B", "-m", "pip", "--python", python]
+    for wheel in Path(sysconfig.get_path("stdlib")).glob("ensurepip/_bundled/pip-*.whl"):
+        yield [python, "-I", "-B", str(wheel / "pip")]
+    if pip := shutil.which("pip3", path=path):
+        yield [pip, "--python", python]
+
+
 def _unmet(needs: Iterable[str], *, missing: bool) -> set[str]:
     """The packages whose installed version does not fit. With `missing`, also those not installed."""
+    from importlib import metadata
+
     names: set[str] = set()
     for need in needs:
         name = re.split(r"[^\w.-]", need)[0].lower().replace("-", "_")
         try:
-            version = _numbers(importlib.metadata.version(name) or "")
-        except importlib.metadata.PackageNotFoundError:
+            version = _numbers(metadata.version(name) or "")
+        except metadata.PackageNotFoundError:
             if missing:
                 names.add(name)
             continue

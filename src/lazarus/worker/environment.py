@@ -1,10 +1,13 @@
 """The environment of shell commands. The host uses this too, for the check command."""
 
 import contextlib
+import itertools
 import os
+import re
 import shutil
 import signal
 import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,28 +16,97 @@ TIMED_OUT = 124
 """The status of a command that was ended at its timeout, as with the `timeout` program."""
 chosen_venv: Path | None = None
 """In a worker, the environment that `--python` named."""
+_activated: dict[str, str] = {}
+"""In a worker, the `VIRTUAL_ENV` that `activate` set, and the one that it `replaced`."""
+_CD = re.compile(r"""(?:^|[\n;&|(])[ \t]*(?:cd|pushd) +("[^"]+"|'[^']+'|[^\s;&|()]+)""")
 
 
 def project_venv(root: Path, cwd: Path | None = None) -> Path | None:
-    """The nearest `.venv` from the current directory up to the project's root."""
+    """The nearest virtual environment from the current directory up to the project's root."""
     if chosen_venv:
         return chosen_venv
     folders = [root]
     with contextlib.suppress(OSError):
-        here = cwd or Path.cwd()
+        here = Path(os.path.abspath(cwd or "."))
         folders[:0] = [folder for folder in (here, *here.parents) if root in folder.parents]
-    return next((folder / ".venv" for folder in folders if os.path.isdir(folder / ".venv/bin")), None)
+    return next(filter(None, map(_venv_in, folders)), None)
 
 
-def for_commands(environment: Mapping[str, str], root: Path, cwd: Path | None = None) -> dict[str, str]:
+def _venv_in(folder: Path) -> Path | None:
+    """Of several, `.venv` comes first, then the one that the user activated, and then `venv`."""
+    if os.path.isdir(folder / ".venv/bin"):
+        return folder / ".venv"
+    try:
+        with os.scandir(folder) as entries:  # A folder of data could be large enough to slow every command.
+            names = sorted(entry.name for entry in itertools.islice(entries, 1000) if entry.is_dir())
+    except OSError:
+        return None
+    users = Path(_deactivated(os.environ).get("VIRTUAL_ENV", ""))
+    for name in [users.name, "venv", *names] if users.parent == folder else ["venv", *names]:
+        path = f"{folder}/{name}"
+        is_venv = os.path.isfile(f"{path}/pyvenv.cfg") and os.path.isdir(f"{path}/bin")
+        if is_venv and os.path.realpath(path) != os.path.realpath(sys.prefix):  # Never Lazarus's own.
+            return Path(path)
+    return None
+
+
+def for_commands(
+    environment: Mapping[str, str], root: Path, cwd: Path | None = None, command: str = ""
+) -> dict[str, str]:
+    """If `command` begins with `cd`, it gets the virtual environment of that folder."""
     # Bytecode is checked by size and whole seconds, so tests run after a quick edit could see the old code.
-    result = {"PYTHONDONTWRITEBYTECODE": "1", **environment}
-    if venv := project_venv(root, cwd):
-        result |= {
-            "PATH": f"{venv}/bin{os.pathsep}{result.get('PATH', os.defpath)}",
-            "VIRTUAL_ENV": str(venv),
-        }
+    result = {"PYTHONDONTWRITEBYTECODE": "1", **_deactivated(environment)}
+    if venv := project_venv(root, _first_folder(command, cwd)):
+        result["PATH"] = f"{venv}/bin{os.pathsep}{result.get('PATH', os.defpath)}"
+        result["VIRTUAL_ENV"] = str(venv)
     return result
+
+
+def hint_at_other_venv(root: Path, cwd: Path | None, command: str) -> str:
+    """A line for the model, if `command` goes on to a folder whose environment it does not get."""
+    for change in itertools.islice(_CD.finditer(command), 20):
+        venv = project_venv(root, _target(change, cwd))
+        if venv and venv.parent != root and venv != project_venv(root, _first_folder(command, cwd)):
+            is_named = f"{venv.name}/bin/" in command
+            return (
+                "" if is_named else f"[{venv} is not active here; sh(..., cwd={str(venv.parent)!r}) uses it]"
+            )
+    return ""
+
+
+def activate(root: Path) -> None:
+    """Give this process the PATH that `sh` gives a command, so that `subprocess` finds the same programs."""
+    plain, venv = _deactivated(os.environ), project_venv(root)
+    wanted = for_commands(os.environ, root) if venv else plain
+    _activated.clear()
+    if venv:
+        _activated.update(VIRTUAL_ENV=str(venv), replaced=plain.get("VIRTUAL_ENV", ""))
+    for name in ("PATH", "VIRTUAL_ENV"):
+        if name in wanted:
+            os.environ[name] = wanted[name]
+        else:
+            os.environ.pop(name, None)
+
+
+def _deactivated(environment: Mapping[str, str]) -> dict[str, str]:
+    """`environment` without what `activate` added."""
+    result, venv = dict(environment), _activated.get("VIRTUAL_ENV")
+    if venv and "PATH" in result:
+        result["PATH"] = result["PATH"].replace(f"{venv}/bin{os.pathsep}", "", 1)
+    if venv and result.get("VIRTUAL_ENV") == venv:
+        del result["VIRTUAL_ENV"]
+        if replaced := _activated.get("replaced"):
+            result["VIRTUAL_ENV"] = replaced
+    return result
+
+
+def _first_folder(command: str, cwd: Path | None) -> Path | None:
+    change = _CD.match(command.lstrip())
+    return _target(change, cwd) if change else cwd
+
+
+def _target(change: re.Match[str], cwd: Path | None) -> Path:
+    return Path(cwd or ".", os.path.expanduser(change[1].strip("'\"")))
 
 
 def keep_copying(source: int, sink: int) -> None:

@@ -1,6 +1,7 @@
 """What the helpers know of the host, and how they ask it for a service."""
 
 import itertools
+import math
 import os
 import threading
 from pathlib import Path
@@ -13,6 +14,9 @@ root = Path()
 session = Path()
 """The session's folder."""
 channel: Channel | None = None
+job = 0
+"""The id of the latest cell."""
+cell_timeout = math.inf
 
 _ids = itertools.count(1)
 _reading = threading.Lock()

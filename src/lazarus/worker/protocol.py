@@ -5,7 +5,10 @@ Then for each job: the host sends it, the worker answers `started`, any `cwd`s a
 `done`, and the host says whether it had to stop the job. On the call channel the worker asks the host for a
 service and gets a `result` or an `error` with the same `id`.
 
-`done` has `ok`, `cwd`, and two lists of at most 100 entries (see report.py):
+While a cell runs, the host may send `release`. If the cell's last statement is a command, the cell then ends
+without waiting for it, and `done` has its pid as `released`. Any other cell says `keeps_interpreter` early.
+
+`done` also has `ok`, `cwd`, and two lists of at most 100 entries (see report.py):
 - `commands`, each with `command`, `status` (negative for a signal, 124 after a timeout) and `timed_out`;
 - `edits`, each with an absolute `path`, the first changed `line`, `added`, `removed` and a unified `diff`.
 """

@@ -10,9 +10,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
-from . import host, imports, report, streams, threads
+from . import environment, host, imports, last_command, report, streams, threads
 from .cells import Cells, show_error
-from .helpers import registry
+from .helpers import packages, registry
 from .protocol import INTERRUPT, SAVE_IF_SAFE, Channel, ChannelClosedError, Message
 from .variables import pickling
 from .variables.inventory import inventory
@@ -32,6 +32,10 @@ class JobRunner:
         self._cells = Cells.create()
         self._memory = Memory(self._cells.namespace)
         registry.install(self._memory)
+        last_command.current = self._last_command = last_command.LastCommand(self._control)
+        shell: Any = self._cells
+        shell.ast_transformers.append(self._last_command)
+        packages.current = packages.Packages(setup["packages"])
         _enter(setup["cwd"])
         self._report_directory_changes()
         sys.breakpointhook = _no_debugger
@@ -57,6 +61,8 @@ class JobRunner:
     def _run(self, job: Message) -> None:
         threads.begin_cell()
         report.begin_cell()
+        self._last_command.begin_cell()
+        host.job, host.cell_timeout = job["id"], job["timeout"]
         streams.attach(job["fd"])
         self._interrupted = False
         self._memory.earlier, self._memory.own = job["earlier_snapshots"], job["own_snapshots"]
@@ -64,6 +70,7 @@ class JobRunner:
         if "cwd" in job:
             _enter(job["cwd"])
         _leave_deleted_directory()
+        environment.activate(host.root)
         try:
             try:
                 self._interruptible = True
@@ -86,9 +93,19 @@ class JobRunner:
         imports.warn_of_shadowed_modules(job.get("code", ""))
         if self._interrupted:
             threads.report_blocked_threads()
-        self._control.send({"type": "done", "id": job["id"], "ok": ok, "cwd": os.getcwd(), **report.fields()})
+        self._control.send(
+            {
+                "type": "done",
+                "id": job["id"],
+                "ok": ok,
+                "cwd": os.getcwd(),
+                "released": self._last_command.released_pid,
+                **report.fields(),
+            }
+        )
         # Wait for the host before saving. It may be ending the cell's processes, and would end the saver too.
-        stopped = self._receive()["stopped"]
+        while (stopped := self._receive().get("stopped")) is None:
+            pass  # A request to release the last command came when there was none.
         if job["action"] == "cell":
             self._memory.save_after(job["code"], always=stopped)
 
@@ -128,6 +145,7 @@ class JobRunner:
 
         def reporting_chdir(path: Any) -> None:
             chdir(path)
+            environment.activate(host.root)
             if os.getpid() == self._pid and self._interruptible:
                 self._control.send({"type": "cwd", "cwd": os.getcwd()})
 

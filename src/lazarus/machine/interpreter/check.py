@@ -38,7 +38,7 @@ def _supervise(job: Job, command: str, processes: ProcessSession, streams: "_Str
     processes.end()
     streams.close()
     timed_out = stop is not None and stop[0] == "timed out"
-    status = TIMED_OUT if timed_out else processes.leader.returncode
+    status = TIMED_OUT if timed_out else processes.leader.wait()
     job.effects = Effects((CommandResult(command[:_LONGEST_LINE], status, timed_out),))
     job.last_line = streams.last_line()
     job.finish(*(stop or ("failed" if status else "done", describe_exit(status))))

@@ -27,9 +27,10 @@ class JobFiles:
 
     def next_job(self) -> tuple[int, Log]:
         """An id that no job of this session has had, and its log."""
-        log = self.new_log(str(self._last_id + 1))
-        self._last_id += 1
-        return self._last_id, log
+        with self._lock:
+            log = self.new_log(str(self._last_id + 1))
+            self._last_id += 1
+            return self._last_id, log
 
     def new_log(self, name: str) -> Log:
         with self._lock:
@@ -41,7 +42,8 @@ class JobFiles:
         path = self._folder.jobs / f"{job}.log"
         return str(path) if os.path.exists(path) else None
 
-    def open_background_log(self) -> WithDescriptor:
+    def open_extra_log(self) -> WithDescriptor:
+        """A log that belongs to no job, for output that a cell chose not to print."""
         with self._lock:
             log = self.new_log(self._unused(f"{self._last_id}.{{}}.log").stem)
         return WithDescriptor(str(log.path), log.sink)

@@ -1,6 +1,7 @@
 """A job: one cell or command, its log, and how much of it has been read."""
 
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -13,6 +14,8 @@ from lazarus.data.results import CommandResult, Edit, JobState, Report
 from lazarus.machine.interface import CellRequest, CellResponse
 from lazarus.machine.interpreter.logs import Log
 from lazarus.machine.interpreter.output import page, sample, shape
+from lazarus.worker.clock import AwakeClock
+from lazarus.worker.environment import TIMED_OUT, describe_exit
 from lazarus.worker.protocol import Message
 
 _LIVE_BYTES = 8 << 10
@@ -26,7 +29,7 @@ class Effects(msgspec.Struct):
 
 
 class Job:
-    def __init__(self, number: int, code: str, log: Log, timeout: float) -> None:
+    def __init__(self, number: int, code: str, log: Log, timeout: float, *, background: bool = False) -> None:
         self.id = number
         self.title = next((line.strip()[:80] for line in code.splitlines() if line.strip()), "")
         self.log = log
@@ -39,16 +42,29 @@ class Job:
         self.request: CellRequest | None = None
         self._responses: queue.SimpleQueue[CellResponse] = queue.SimpleQueue()
         self._asking = threading.Lock()
-        self._time_asking = 0.0
-        self._timeout = timeout
+        self.background = background
+        self.started_in_background: list[Job] = []
+        self.release_wanted = False
+        """Whether the cell's last command should go on without the interpreter."""
+        self.may_be_released = True
+        self.released = False
+        self.exited = threading.Event()
+        """For a command that runs without the interpreter: set when the worker has reported its exit."""
+        self._exit: CommandResult | None = None
+        self.timeout = timeout
+        self._clock = AwakeClock()
+        self._time_left = timeout
+        self._pauses: dict[int, float] = {}
+        """For each wait with a longer timeout of its own, when that is up, on `_clock`."""
         self._started = time.monotonic()
         self._ended: float | None = None
         self._stop: tuple[JobState, str] | None = None
         self._read = 0
         self._shown = 0
         self._late_reports = 0
+        self._is_known = False
         self.effects = Effects()
-        log.supervised = True
+        log.supervised = not background  # At the limit, a background command finds its pipe closed.
 
     @property
     def seconds(self) -> float:
@@ -57,18 +73,17 @@ class Job:
     @property
     def has_news(self) -> bool:
         late = self._read < self.log.size and self._late_reports < _LATE_REPORTS
-        return self.finished.is_set() and (not self._end_reported or late)
+        return self.finished.is_set() and not self._is_known and (not self._end_reported or late)
 
     def ask(self, request: CellRequest) -> CellResponse:
         """Wait for the agent's response, or for the end of the job. A cell's threads take turns."""
         with self._asking:
-            began, self.request = time.monotonic(), request
+            self.request = request
             response = None
             while response is None and not self.finished.is_set():
                 with contextlib.suppress(queue.Empty):
                     response = self._responses.get(timeout=0.05)
             self.request = None
-            self._time_asking += time.monotonic() - began
         return response or CellResponse("the cell has ended", failed=True)
 
     def respond(self, response: CellResponse) -> None:
@@ -78,17 +93,54 @@ class Job:
     def cancel(self) -> None:
         self._stop = self._stop or ("cancelled", "")
 
+    def stop_background(self) -> None:
+        """The cell is being stopped with all that it started. Its own result names those commands."""
+        for job in self.started_in_background:
+            if not job.exited.is_set():
+                job.cancel()
+                job.mark_read()
+
+    def pause_timeout(self, key: int, seconds: float | None) -> None:
+        """Stop the timeout's clock for `seconds` at most. None ends the pause."""
+        others = {other: end for other, end in self._pauses.items() if other != key}
+        self._pauses = others if seconds is None else others | {key: self._clock.seconds + seconds}
+
     def reason_to_stop(self) -> tuple[JobState, str] | None:
         """For the supervisor: the state and detail that the job ends with, if it is to be stopped."""
-        if self._stop is None and self.log.problem:
+        step = self._clock.tick()
+        if not self._asking.locked() and self._pause_left() is None:
+            self._time_left -= step
+        if self._stop is None and self.log.problem and not self.background:
             self._stop = "failed", f"stopped because {self.log.problem}"
-        elif (
-            self._stop is None
-            and not self._asking.locked()
-            and self.seconds - self._time_asking > self._timeout
-        ):
-            self._stop = "timed out", f"its timeout was {self._timeout:g}s"
+        elif self._stop is None and self._time_left < 0:
+            self._stop = "timed out", f"its timeout was {self.timeout:g}s"
         return self._stop
+
+    def _pause_left(self) -> float | None:
+        end = max(self._pauses.values(), default=-math.inf)
+        return end - self._clock.seconds if end > self._clock.seconds else None
+
+    def command_exited(self, command: str, status: int, *, timed_out: bool) -> None:
+        self._exit = CommandResult(command, TIMED_OUT if timed_out else status, timed_out)
+        self.exited.set()
+
+    def finish_command(self) -> None:
+        """End a job whose command ran without the interpreter."""
+        if self._exit:
+            self.effects.commands += (self._exit,)
+        if self._stop:
+            self.finish(*self._stop)
+        elif self._exit is None:
+            self.finish("lost", "it was ended with the interpreter")
+        elif self._exit.timed_out:
+            self.finish("timed out", "the command reached its timeout")
+        else:
+            details = describe_exit(self._exit.status), self.log.problem
+            self.finish("failed" if self._exit.status else "done", "; ".join(filter(None, details)))
+
+    def mark_read(self) -> None:
+        """A cell has seen the end of this background command, so neither that nor its output is news."""
+        self._is_known = True
 
     def finish(self, state: JobState, detail: str = "") -> None:
         self.log.drain()
@@ -105,6 +157,7 @@ class Job:
 
     def summary(self) -> Report:
         ended = self.finished.is_set()
+        time_left = self._pause_left() or self._time_left
         return Report(
             self.id,
             self.state if ended else "running",
@@ -114,6 +167,9 @@ class Job:
             title=self.title,
             late=self._end_reported,
             last_line=self.last_line,
+            background=self.background,
+            released=self.released,
+            time_left=round(max(0, time_left), 1) if not ended and time_left < math.inf else None,
         )
 
     def read(self, limit: int) -> Report:

@@ -3,15 +3,17 @@
 import os
 import signal
 import sys
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lazarus.data.errors import LazarusError
+from lazarus.data.paths import cache_dir
 from lazarus.data.providers import KEY_VARIABLES
 from lazarus.data.settings import Settings
 from lazarus.machine.interpreter.processes import ProcessSession
-from lazarus.worker.environment import BASH, for_commands
+from lazarus.worker.environment import BASH, for_commands, project_venv
 
 if TYPE_CHECKING:
     from lazarus.machine.interpreter.pythons import ProjectPython
@@ -33,9 +35,15 @@ _NON_INTERACTIVE = {
 class Launcher:
     """The constructor raises `UsageError` if the sandbox or the Python in the settings cannot be used."""
 
-    def __init__(self, settings: Settings, root: Path, session: Path) -> None:
+    def __init__(self, settings: Settings, root: Path, session: Path, session_id: str) -> None:
         self.root = root
         self.session = session
+        # What a sandboxed cell installs must never be loaded by another session, which may have more rights.
+        owner = f"project-{zlib.crc32(os.fsencode(root)):08x}"
+        if settings.sandbox != "off":
+            owner = f"session-{zlib.crc32(session_id.encode()):08x}"
+        self.packages = cache_dir() / "cell-packages" / owner
+        """Where `%pip` installs."""
         self._settings = settings
         self._sandbox: Sandbox | None = None
         self._python: ProjectPython | None = None
@@ -62,11 +70,23 @@ class Launcher:
         # The task is not among the arguments, so that a cell's `pkill -f` cannot match it here.
         boot = [str(_BOOT), str(control), str(calls)]
         command = self._python.command(boot) if self._python else [sys.executable, "-P", *boot]
-        return self._start(command, self.root, self._base_environment(), output, output, (control, calls))
+        environment = self._base_environment()
+        if "PYTHONPATH" in environment:  # boot.py puts it back, once it can no longer hide our packages.
+            environment["LAZARUS_PYTHONPATH"] = environment.pop("PYTHONPATH")
+        return self._start(command, self.root, environment, output, output, (control, calls))
 
     def shell(self, command: str, cwd: Path, output: int, errors: int) -> ProcessSession:
-        environment = for_commands(self._base_environment(), self.root, cwd)
+        environment = for_commands(self._base_environment(), self.root, cwd, command)
         return self._start([BASH, "-c", command], cwd, environment, output, errors)
+
+    def warnings(self, cwd: Path) -> list[str]:
+        """Tell the user if commands do not get the environment that they have activated."""
+        variables = self._base_environment()
+        conda = variables.get("CONDA_PREFIX") if variables.get("CONDA_DEFAULT_ENV") != "base" else None
+        active, used = variables.get("VIRTUAL_ENV") or conda, project_venv(self.root, cwd)
+        if self._python or not (active and used) or os.path.realpath(active) == os.path.realpath(used):
+            return []
+        return [f"Commands use the project's {used}, not the activated {active}. --python chooses another."]
 
     def before_job(self, pid: int) -> None:
         """Bring the sandbox of the worker `pid` up to date. If this raises, the worker must be ended."""

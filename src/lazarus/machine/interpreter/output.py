@@ -9,6 +9,7 @@ from lazarus.data.text import plain
 
 # Up to this size a part is cleaned before it is measured: progress bars and colours shrink a lot.
 _CLEANED_WHOLE = 2 << 20
+_CHUNK = 1 << 20
 
 
 class Shaped(NamedTuple):
@@ -31,7 +32,10 @@ def shape(path: Path, start: int, end: int, limit: int, *, growing: bool = False
     head = _head(_read(path, start, min(middle, start + limit // 2)), limit // 2)
     tail = _tail(_read(path, max(middle, end - limit // 2), end), limit // 2)
     left_out = end - start - len(head) - len(tail)
-    return Shaped(_clean(head).removesuffix("\n"), end, Cut(start + len(head), left_out, _clean(tail)))
+    gap = start + len(head)
+    first_line = 1 + _count_lines(path, 0, gap)
+    lines = first_line, first_line + _count_lines(path, gap, gap + left_out - 1)
+    return Shaped(_clean(head).removesuffix("\n"), end, Cut(gap, left_out, _clean(tail), lines))
 
 
 def excerpt(path: Path, size: int, limit: int) -> str:
@@ -61,6 +65,10 @@ def _read(path: Path, start: int, end: int) -> bytes:
             return os.pread(file.fileno(), max(0, end - start), start)
     except OSError:  # A cell may have deleted it.
         return b""
+
+
+def _count_lines(path: Path, start: int, end: int) -> int:
+    return sum(_read(path, at, min(end, at + _CHUNK)).count(b"\n") for at in range(start, end, _CHUNK))
 
 
 def _clean(data: bytes) -> str:

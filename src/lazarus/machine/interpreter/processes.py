@@ -36,11 +36,11 @@ class ProcessSession:
             pass_fds=fds,
             start_new_session=True,
         )
-        end_session = [sys.executable, "-I", __file__, str(self.leader.pid)]
-        self._watchdog = Watchdog(self.leader.pid, then=end_session)
+        script = [sys.executable, "-I", __file__, str(self.leader.pid)]
+        self._watchdog = Watchdog(self.leader.pid, then=script)
 
     def members(self) -> set[int]:
-        return _members(self.leader.pid)
+        return session_members(self.leader.pid)
 
     def innermost(self) -> int:
         """The leader's pid, or in a sandbox the wrapped program's. Call it before that has children."""
@@ -51,12 +51,8 @@ class ProcessSession:
 
     def started_since(self, earlier: set[int], parent: int) -> set[int]:
         """The descendants of `parent` that are new since `earlier`, except those of an older child."""
-        import psutil
-
-        candidates = self.members()
-        with contextlib.suppress(psutil.Error):  # Children that have called `setsid` count too.
-            candidates |= {child.pid for child in psutil.Process(parent).children(recursive=True)}
-        parents = _parents(candidates)
+        # Children that have called `setsid` count too.
+        parents = _parents(self.members() | with_descendants({parent}))
 
         def is_new(pid: int) -> bool:
             with contextlib.suppress(OSError):
@@ -69,20 +65,20 @@ class ProcessSession:
 
         return set(filter(is_new, parents))
 
-    def others(self, apart_from: int) -> list[str]:
-        """The command lines of the running processes, except the worker `apart_from` and its wrappers."""
-        if len(members := self.members()) <= 1:
-            return []
-        import psutil
+    def child_of(self, parent: int, pid: int) -> int | None:
+        """Our pid for the child that `parent` knows as `pid`. A sandbox numbers its processes anew."""
+        if parent == self.leader.pid:
+            return pid
+        for child in with_descendants({parent}) - {parent}:
+            with contextlib.suppress(OSError), open(f"/proc/{child}/status", "rb") as status:
+                if any(line.startswith(b"NSpid:") and int(line.split()[-1]) == pid for line in status):
+                    return child
+        return None
 
-        lines: list[str] = []
-        with contextlib.suppress(psutil.Error):
-            own = psutil.Process(apart_from)
-            for pid in sorted(members - {apart_from} - {above.pid for above in own.parents()}):
-                with contextlib.suppress(psutil.Error):
-                    if (command := psutil.Process(pid).cmdline()) and command != own.cmdline():
-                        lines.append(" ".join(" ".join(command).split())[:100])
-        return lines
+    def others(self, apart_from: int, also: Collection[int]) -> list[str]:
+        """The running commands, except the worker `apart_from`. `also` leads sessions of terminals."""
+        members = self.members().union(*map(session_members, also))
+        return command_lines(members, apart_from) if len(members) > 1 else []
 
     def end(self) -> None:
         """Kill every member. A second call does nothing, as the session's id may be in use again."""
@@ -116,6 +112,47 @@ def send(pids: Collection[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def command_lines(pids: set[int], worker: int) -> list[str]:
+    """A line for each of `pids` that no other of them started, except `worker`, its wrappers and forks."""
+    import psutil
+
+    lines: list[str] = []
+    with contextlib.suppress(psutil.Error):
+        own = psutil.Process(worker)
+        parents = _parents(pids - {worker} - {above.pid for above in own.parents()})
+        for pid in sorted(pid for pid, parent in parents.items() if parent not in parents):
+            with contextlib.suppress(psutil.Error):
+                if (command := psutil.Process(pid).cmdline()) and command != own.cmdline():
+                    words = command[2:] if command[0].endswith("/bash") and "-c" in command[1:2] else command
+                    lines.append(" ".join(" ".join(words).split())[:100])
+    return lines
+
+
+def end_group(leader: int) -> None:
+    """Interrupt and then end a process group, with the descendants that have left it."""
+    found: set[int] = set()
+
+    def find() -> set[int]:
+        found.update(with_descendants(found | _having(os.getpgid, leader)))
+        return set(_parents(found))
+
+    end_all(find, (signal.SIGINT, signal.SIGTERM))
+
+
+def end_session(leader: int) -> None:
+    end_all(lambda: _parents(session_members(leader)))
+
+
+def with_descendants(pids: set[int]) -> set[int]:
+    import psutil
+
+    found = set(pids)
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            found |= {child.pid for child in psutil.Process(pid).children(recursive=True)}
+    return found
+
+
 def all_pids() -> set[int]:
     if sys.platform == "linux":  # This runs before every cell; psutil is imported only when there is work.
         return {int(name) for name in os.listdir("/proc") if name.isdigit()}
@@ -124,11 +161,15 @@ def all_pids() -> set[int]:
     return set(psutil.pids())
 
 
-def _members(session: int) -> set[int]:
+def session_members(session: int) -> set[int]:
+    return _having(os.getsid, session)
+
+
+def _having(get_id: Callable[[int], int], wanted: int) -> set[int]:
     members: set[int] = set()
     for pid in all_pids():
         try:
-            if pid and os.getsid(pid) == session:
+            if pid and get_id(pid) == wanted:
                 members.add(pid)
         except OSError:
             continue
@@ -148,4 +189,4 @@ def _parents(pids: Collection[int]) -> dict[int, int]:
 
 
 if __name__ == "__main__":
-    end_all(lambda: _parents(_members(int(sys.argv[1]))))
+    end_session(int(sys.argv[1]))

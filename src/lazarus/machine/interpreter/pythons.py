@@ -6,10 +6,9 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -145,18 +144,10 @@ class ProjectPython:
             # Copies, as a hard link would share its bytes with a project's environment.
             options += ["--link-mode", "copy", *([] if self._sandbox else ["--compile-bytecode"])]
             return [uv, "pip", "install", "--python", python, *options]
-        for pip in self._pip_commands(python):
+        for pip in lending.pip_commands(python, self._environment.get("PATH")):
             if self._run([*pip, "--version"], 60)[0]:
                 return [*pip, "install", "--no-input", "--no-user", "--disable-pip-version-check", *options]
         raise self._cannot_fetch("there is neither uv nor pip")
-
-    def _pip_commands(self, python: str) -> Iterator[list[str]]:
-        yield [python, "-I", "-B", "-m", "pip"]
-        yield [sys.executable, "-I", "-B", "-m", "pip", "--python", python]
-        for wheel in Path(sysconfig.get_path("stdlib")).glob("ensurepip/_bundled/pip-*.whl"):
-            yield [python, "-I", "-B", str(wheel / "pip")]
-        if pip := shutil.which("pip3", path=self._environment.get("PATH")):
-            yield [pip, "--python", python]
 
     def _run(self, command: Sequence[str], timeout: float, cwd: Path = Path("/")) -> tuple[bool, str]:
         """The default `cwd` is outside the project, whose settings could point pip at another registry."""

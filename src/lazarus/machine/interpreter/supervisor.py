@@ -46,6 +46,8 @@ class Worker:
         self.death = ""
         """How the worker ended, once it has."""
         self._pid: int | None = None
+        self._commands: set[int] = set()
+        """The pids of the commands that run as jobs."""
         self._launcher = launcher
         self._boot_log = boot_log
         (control, their_control), (calls, their_calls) = socket.socketpair(), socket.socketpair()
@@ -56,7 +58,8 @@ class Worker:
         control.settimeout(30)  # A worker that has stopped reading must not hold the host for ever.
         self._control, self._calls = Channel(control), Channel(calls)
         with contextlib.suppress(ChannelClosedError):
-            self._control.send({"root": str(launcher.root), "session": str(launcher.session), "cwd": cwd})
+            places = {"root": launcher.root, "session": launcher.session, "packages": launcher.packages}
+            self._control.send({"cwd": cwd, **{name: str(path) for name, path in places.items()}})
         threading.Thread(target=self._serve, args=(services,), name="services", daemon=True).start()
 
     @property
@@ -70,7 +73,7 @@ class Worker:
         return not self.death
 
     def subprocesses(self) -> list[str]:
-        return self._processes.others(self._pid) if self._pid and not self.death else []
+        return self._processes.others(self._pid, set(self._commands)) if self._pid and not self.death else []
 
     def kill(self, cause: str) -> None:
         if self._pid is not None and not self.death:
@@ -89,15 +92,41 @@ class Worker:
                 if not self._wait_until_ready(job):
                     return
                 earlier = processes.all_pids()
-                self._control.send({**order, "id": job.id}, job.log.sink)
+                self._control.send({**order, "id": job.id, "timeout": job.timeout}, job.log.sink)
             self._follow(job, earlier)
         except ChannelClosedError:
             self.kill(self._cause_of_death())
         except Exception as error:  # Whatever it was, nobody may be left waiting.
             self.kill(f"could not be supervised ({error!r})")
         finally:
-            if not job.finished.is_set():
+            if not (job.finished.is_set() or job.released):
                 job.finish("lost", f"the interpreter {self.death}")
+
+    def adopt(self, job: Job, pid: int) -> None:
+        """Supervise a command that the worker has started, and knows as `pid`, until its job ends."""
+        assert self._pid is not None
+        leader = self._processes.child_of(self._pid, pid)
+        name = f"command of job {job.id}"
+        if leader is not None:
+            self._commands.add(leader)
+        threading.Thread(target=self._follow_command, args=(job, leader), name=name, daemon=True).start()
+
+    def _follow_command(self, job: Job, leader: int | None) -> None:
+        """The worker reports the exit, but the host ends the command, because the worker may be stuck."""
+        try:
+            while not job.exited.wait(_TICK):
+                if self._processes.leader.poll() is not None:
+                    if leader is not None:  # A command on a terminal has a session of its own.
+                        processes.end_session(leader)
+                    return
+                if job.reason_to_stop():
+                    if leader is not None:
+                        processes.end_group(leader)
+                    job.exited.wait(0.5)  # The worker may have last lines to write.
+                    return
+        finally:
+            self._commands -= {leader}
+            job.finish_command()
 
     def _wait_until_ready(self, job: Job) -> bool:
         while self._pid is None:
@@ -114,17 +143,23 @@ class Worker:
         pid = self._pid
         assert pid is not None
         interrupter = _Interrupter(pid, lambda: self._processes.started_since(earlier, pid))
-        started, next_save = False, time.monotonic() + 1
+        started, release_sent, next_save = False, False, time.monotonic() + 1
         while True:
             message = self._receive()
             if message.get("type") == "done" and message.get("id") == job.id:
                 break
             started = started or message.get("type") == "started"
+            if message.get("type") == "keeps_interpreter":
+                job.may_be_released = False
+            if job.release_wanted and not release_sent:
+                release_sent = True
+                self._control.send({"release": True})
             if stop := job.reason_to_stop():
                 if interrupter.is_overdue():
                     self.kill(f"was killed, as the cell would not stop ({stop[1] or stop[0]})")
                     return
                 if started:
+                    job.stop_background()
                     interrupter.advance(acknowledged=message.get("type") == "interrupted")
             elif started and time.monotonic() > next_save:
                 next_save = time.monotonic() + 1
@@ -134,7 +169,12 @@ class Worker:
         self._control.send({"stopped": bool(interrupter.sent)})
         job.keep_effects(message)
         if interrupter.sent and (stop := job.reason_to_stop()):
-            job.finish(stop[0], "; ".join(filter(None, (stop[1], "variables are kept"))))
+            ended = ", ".join(f"`{command}`" for command in interrupter.commands[:10])
+            details = stop[1], ended and f"it stopped {ended}", "variables are kept"
+            job.finish(stop[0], "; ".join(filter(None, details)))
+        elif isinstance(released := message.get("released"), int):
+            self.adopt(job, released)
+            job.released = True
         else:
             job.finish("done" if message.get("ok") else "failed")
 
@@ -185,6 +225,8 @@ class _Interrupter:
 
     def __init__(self, pid: int, cell_processes: Callable[[], set[int]]) -> None:
         self.sent = 0
+        self.commands: list[str] = []
+        """What the cell had running when it was first interrupted."""
         self.cell_processes = cell_processes
         self._pid = pid
         self._began: float | None = None
@@ -198,6 +240,8 @@ class _Interrupter:
     def advance(self, *, acknowledged: bool) -> None:
         # One interrupt a second, and no more: a `finally` block needs time to clean up.
         if time.monotonic() >= (self._began or 0) + self.sent:
+            if not self.sent:
+                self.commands = processes.command_lines(self.cell_processes(), self._pid)
             self.sent += 1
             processes.send([self._pid], INTERRUPT)
             self._end_processes_at = min(self._end_processes_at, time.monotonic() + _ACKNOWLEDGED_WITHIN)

@@ -1,25 +1,19 @@
 """`sh`: shell commands without the traps of `subprocess` and `os.system`."""
 
-import codecs
 import contextlib
 import os
 import re
-import shlex
-import signal
-import subprocess
 import sys
-import tempfile
 import threading
-import time
+import traceback
 from pathlib import Path
-from typing import Any, NoReturn
 
-from .. import host, report, streams
-from ..environment import BASH, TIMED_OUT, describe_exit, for_commands, keep_copying
-from ..protocol import readable
+from .. import environment, host, last_command, report, streams
+from ..environment import TIMED_OUT, describe_exit
+from ..protocol import is_cell_filename
+from .background import Process
+from .children import Child, Output, outlast_cell_timeout
 
-_KEPT = 32 << 20
-_LONGEST_ARGUMENT = 100_000
 _ONLY_CHANGES_THE_SHELL = re.compile(r"\s*(cd|export|source)\s[^;&|\n]*")
 
 
@@ -42,60 +36,6 @@ class Result:
         return f"<status {self.status}, {len(self.text)} characters in .text>"
 
 
-class Process:
-    """A command in the background: `pid`, `log` (a path), `status` (None while it runs) and `text`."""
-
-    def __init__(self, command: str, timeout: float | None, cwd: Path | None) -> None:
-        self._timed_out = False
-        answer = host.call("open_log")
-        self.command = command
-        self.log = Path(answer["result"])
-        try:
-            self._child = _start(command, answer["fd"], cwd)
-        finally:
-            os.close(answer["fd"])
-        self.pid = self._child.pid
-        threading.Thread(target=self._end_after, args=(timeout,), daemon=True).start()
-
-    @property
-    def status(self) -> int | None:
-        status = self._child.poll()
-        return TIMED_OUT if self._timed_out and status is not None else status
-
-    @property
-    def text(self) -> str:
-        """The output so far: its last 32 MiB, if there is more."""
-        host.call("drain_logs")
-        with self.log.open("rb") as file:
-            file.seek(max(0, self.log.stat().st_size - _KEPT))
-            return file.read().decode(errors="replace")
-
-    def wait(self, timeout: float | None = None) -> int | None:
-        """Wait for the end, `timeout` seconds at most, and return `status`."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._child.wait(timeout)
-        host.call("drain_logs")
-        return self.status
-
-    def kill(self) -> None:
-        """End the command and what it started."""
-        _end(self._child)
-
-    def _end_after(self, timeout: float | None) -> None:
-        try:
-            self._child.wait(timeout)
-        except subprocess.TimeoutExpired:
-            self._timed_out = True
-            self.kill()
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a process")
-
-    def __repr__(self) -> str:
-        state = "running" if self.status is None else f"status {self.status}"
-        return f"<pid {self.pid} {state}: {self.command[:60]!r}, log {self.log}>"
-
-
 def sh(
     command: str,
     timeout: float | None = None,
@@ -103,122 +43,107 @@ def sh(
     *,
     quiet: bool = False,
     cwd: str | Path | None = None,
+    tail: int | None = None,
+    input: str | bytes | None = None,
+    tty: bool = False,
 ) -> Result | Process:
     """Run `command` in bash, print its output as it comes, and return its `.status` and `.text`.
 
-    A status other than 0 is printed, not raised. `quiet=True` prints only that, for output that you want
-    to filter first. After `timeout` seconds the command is ended, with status 124. There is no terminal
-    and no input. The project's `.venv` is first on PATH. Each call is a new shell, so `cd` and `export`
-    do not last: use `cwd=`, `os.chdir` and `os.environ`.
+    A status other than 0 is printed, not raised. `quiet=True` prints only that, and `tail=N` also the last N
+    lines. `input` is the command's stdin, which is otherwise empty. After `timeout` seconds the command is
+    ended, with status 124. The project's virtual environment is first on PATH. Each call is a new shell, so
+    `cd` and `export` do not last: use `cwd=`, `os.chdir` and `os.environ`.
 
-    `background=True` returns at once, with a handle: `.status` (None while it runs), `.text`, `.log`,
-    `.pid`, `.wait(timeout)`, `.kill()`. Its output goes to the log only.
+    `background=True` returns at once, with a handle: `.status` (None while it runs), `.text`, `.log`, `.job`,
+    `.pid`, `.wait(timeout, until=REGEX)`, `.kill()`. Its output goes to the log only.
+
+    `tty=True` gives a debugger or a prompt a terminal, and returns the handle once the command is quiet.
+    `.send(line)` types a line and prints the answer.
     """
     if not isinstance(command, str):  # pyright: ignore[reportUnnecessaryIsInstance]
         raise TypeError("sh() takes the command as one string; shlex.join() makes one from a list")
+    if tail is not None and not (isinstance(tail, int) and tail >= 0):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise ValueError("tail= is a number of lines, 0 or more")
+    timeout = None if timeout is None else float(timeout)
     folder = None if cwd is None else Path(cwd).expanduser().absolute()
-    if background:
-        return Process(command, timeout, folder)
-    source, sink = os.pipe()
-    output = _Output(source, echo=not quiet)
+    if hint := environment.hint_at_other_venv(host.root, folder, command):
+        print(hint)
+    if not (background or tty):
+        return _Foreground(command, timeout, tail, quiet=quiet).run(folder, input)
+    process = Process(command, timeout, folder, input, tty=tty, quiet=quiet)
+    if not background:
+        process.wait_until_quiet()
+    return process
+
+
+class _Foreground:
+    """A command that its cell waits for, unless the host releases it to go on as the cell's job."""
+
+    def __init__(self, command: str, timeout: float | None, tail: int | None, *, quiet: bool) -> None:
+        self._command = command
+        self._timeout = timeout
+        self._tail = tail
+        self._quiet = quiet
+
+    def run(self, cwd: Path | None, input: str | bytes | None) -> Result:
+        last = last_command.current
+        with outlast_cell_timeout(self._timeout) as cleanup:
+            source, sink = os.pipe()
+            output = Output(source, sys.stdout.write, echo=not self._quiet and self._tail is None)
+            log = os.dup(streams.job_pipe())
+            cleanup.callback(os.close, log)
+            cleanup.callback(output.close, log)
+            cleanup.callback(self._write_tail, output)  # An interrupted command shows its last lines too.
+            child = Child(self._command, sink, cwd, self._timeout, input)
+            status = child.follow(output, last.should_release) if last.is_this_one() else child.follow(output)
+            if status is None:
+                output.write = lambda text: streams.write_all(log, text.encode())
+                rest = host.job, self._command, child, output, cleanup.pop_all()
+                threading.Thread(target=_finish_as_job, args=rest, daemon=True).start()
+                last.released_pid = child.process.pid
+                return Result(0, "")  # Nothing can receive this.
+        environment.activate(host.root)  # The command may have made the project's environment.
+        result = Result(TIMED_OUT if child.timed_out else status, output.text())
+        if note := self._note(result, timed_out=child.timed_out):
+            output.write_note(f"[{note}]")
+        report.add_command(self._command, result.status, timed_out=child.timed_out)
+        return result
+
+    def _write_tail(self, output: Output) -> None:
+        if self._tail is None or not (text := output.text()):
+            return
+        lines = text.removesuffix("\n").split("\n")
+        hidden = max(0, len(lines) - self._tail)
+        if hidden and host.channel is not None:
+            answer = host.call("open_log")
+            with open(answer["fd"], "wb") as log:
+                log.write(text.encode())
+            host.call("drain_logs")
+            output.write(f"[lines 1-{hidden} are in {answer['result']}]\n")
+        output.write("".join(f"{line}\n" for line in lines[hidden:]))
+
+    def _note(self, result: Result, *, timed_out: bool) -> str:
+        if result:
+            is_useless = _ONLY_CHANGES_THE_SHELL.fullmatch(self._command)
+            return "this does not outlast the command: use os.chdir() or os.environ" if is_useless else ""
+        ending = f"timed out after {self._timeout:g} s" if timed_out else describe_exit(result.status)
+        # With no output above it, a bare status would read as the failure of the cell.
+        if self._quiet or (not result.text and _is_in_a_cells_function()):
+            return f"{ending}: {' '.join(self._command[:200].split())[:80]}"
+        return ending
+
+
+def _finish_as_job(
+    job: int, command: str, child: Child, output: Output, cleanup: contextlib.ExitStack
+) -> None:
     try:
-        try:
-            child = _start(command, sink, folder)
-        finally:
-            os.close(sink)
-        status = _follow(child, output, timeout)
+        with cleanup:
+            child.follow(output)
     finally:
-        output.release()
-    if status is None:
-        output.print_note(f"[timed out after {timeout:g} s]")
-    elif status:
-        output.print_note(f"[{describe_exit(status)}]")
-    elif _ONLY_CHANGES_THE_SHELL.fullmatch(command):
-        output.print_note("[this does not outlast the command: use os.chdir() or os.environ]")
-    result = Result(TIMED_OUT if status is None else status, output.text())
-    report.add_command(command, result.status, timed_out=status is None)
-    return result
+        status = child.process.wait()
+        host.call("end_job", job=job, command=command[:200], status=status, timed_out=child.timed_out)
 
 
-def _start(command: str, output: int, cwd: Path | None) -> "subprocess.Popen[bytes]":
-    if len(os.fsencode(command)) > _LONGEST_ARGUMENT:
-        with tempfile.NamedTemporaryFile("wb", suffix=".sh", delete=False) as script:
-            script.write(f"rm {shlex.quote(script.name)}; ".encode() + os.fsencode(command))
-        command = f". {shlex.quote(script.name)}"
-    # Its own process group, so that it can be ended whole and its `kill 0` spares the interpreter.
-    group: Any = {"process_group": 0} if sys.version_info >= (3, 11) else {"preexec_fn": os.setpgrp}
-    return subprocess.Popen[bytes](
-        [BASH, "-c", command],
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=output,
-        cwd=cwd,
-        env=for_commands(os.environ, host.root, cwd),
-        **group,
-    )
-
-
-def _follow(child: "subprocess.Popen[bytes]", output: "_Output", timeout: float | None) -> int | None:
-    """Wait for the shell to exit, and not for the pipe to close: something it started may hold that."""
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    pause = 0.00005
-    while (status := child.poll()) is None:
-        if time.monotonic() > deadline:
-            _end(child)
-            break
-        if output.open:
-            output.read(0.02)
-        else:
-            time.sleep(pause := min(pause * 2, 0.02))
-    for _ in range(16):  # Read one pipeful at most, since a leftover child could write for ever.
-        if not output.read(0):
-            break
-    return status
-
-
-def _end(child: "subprocess.Popen[bytes]") -> None:
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        with contextlib.suppress(OSError):
-            os.killpg(child.pid, number)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(0.5)
-
-
-class _Output:
-    """Reads a command's pipe, echoes it, and keeps the start and the end."""
-
-    def __init__(self, source: int, *, echo: bool) -> None:
-        self.open = True
-        self._source = source
-        self._echo = echo
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._head = bytearray()
-        self._tail = bytearray()
-        self._total = 0
-
-    def read(self, timeout: float) -> bool:
-        if not self.open or not readable(self._source, timeout):
-            return False
-        chunk = os.read(self._source, 1 << 16)
-        self.open = bool(chunk)
-        self._total += len(chunk)
-        (self._head if len(self._head) < _KEPT // 2 else self._tail).extend(chunk)
-        del self._tail[: -_KEPT // 2]
-        if self._echo:
-            sys.stdout.write(self._decoder.decode(chunk, final=not chunk))
-        return self.open
-
-    def print_note(self, line: str) -> None:
-        mid_line = self._echo and bytes((self._tail or self._head)[-1:]) not in (b"", b"\n")
-        print(f"\n{line}" if mid_line else line)
-
-    def text(self) -> str:
-        missing = self._total - len(self._head) - len(self._tail)
-        gap = f"\n[... {missing} bytes left out ...]\n".encode() if missing else b""
-        return (self._head + gap + self._tail).decode(errors="replace")
-
-    def release(self) -> None:
-        """What is written from now on goes to this job's log, as late output."""
-        if self.open:
-            keep_copying(self._source, streams.job_pipe())
-        os.close(self._source)
+def _is_in_a_cells_function() -> bool:
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))  # pyright: ignore[reportPrivateUsage]
+    return any(is_cell_filename(code.co_filename) and code.co_name != "<module>" for code in codes)
