@@ -72,10 +72,15 @@ class Jobs:
             names = "".join(f"\n  {plain(command)}" for command in commands[:20])
             self._emit(Notice(f"Stopping what was still running:{names}"))
 
-    def wait_for_stopping_cell(self) -> Report | None:
-        """Let a cell that is being stopped end. Returns the cell that still has the interpreter, if any."""
+    def wait_for_stopping_job(self) -> Report | None:
+        """Let a job that is being stopped end. Returns a job that still runs in the foreground, if any."""
         while (running := self._machine.running()) and running.stopping:
             self._machine.wait(running.job, TICK)
+        return running
+
+    def wait_for_stopping_cell(self) -> Report | None:
+        """The same, but only a cell that has the interpreter is returned."""
+        running = self.wait_for_stopping_job()
         return None if running and running.released else running
 
     def report_news(self, limit: int) -> None:
