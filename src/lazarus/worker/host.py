@@ -13,6 +13,8 @@ root = Path()
 """The project's root."""
 session = Path()
 """The session's folder."""
+packages = Path()
+"""The virtual environment that `%pip` installs into. It may not exist yet."""
 channel: Channel | None = None
 job = 0
 """The id of the latest cell."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
-from . import environment, host, imports, last_command, report, streams, threads
+from . import dependencies, environment, host, imports, last_command, report, streams, threads
 from .cells import Cells, show_error
 from .helpers import packages, registry
 from .protocol import INTERRUPT, SAVE_IF_SAFE, Channel, ChannelClosedError, Message
@@ -29,13 +29,14 @@ class JobRunner:
         self._interruptible = self._interrupted = False
         setup = self._receive()
         host.root, host.session = Path(setup["root"]), Path(setup["session"])
+        host.packages = Path(setup["packages"], dependencies.tag())
         self._cells = Cells.create()
         self._memory = Memory(self._cells.namespace)
         registry.install(self._memory)
         last_command.current = self._last_command = last_command.LastCommand(self._control)
         shell: Any = self._cells
         shell.ast_transformers.append(self._last_command)
-        packages.current = packages.Packages(setup["packages"])
+        packages.make_importable()
         _enter(setup["cwd"])
         self._report_directory_changes()
         sys.breakpointhook = _no_debugger

@@ -35,7 +35,7 @@ _NON_INTERACTIVE = {
 class Launcher:
     """The constructor raises `UsageError` if the sandbox or the Python in the settings cannot be used."""
 
-    def __init__(self, settings: Settings, root: Path, session: Path, session_id: str) -> None:
+    def __init__(self, settings: Settings, root: Path, session: Path, session_id: str = "") -> None:
         self.root = root
         self.session = session
         # What a sandboxed cell installs must never be loaded by another session, which may have more rights.

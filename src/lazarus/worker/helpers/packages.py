@@ -12,79 +12,72 @@ from pathlib import Path
 
 from IPython.core.error import UsageError
 
-from ..dependencies import pip_commands, tag
+from .. import host
+from ..dependencies import pip_commands
 
 _OTHER_PLACE = re.compile(r"-t|--(target|prefix|root|user|python|system)(=.*)?")
 
 
-class Packages:
-    def __init__(self, cache: str) -> None:
-        self._venv = Path(cache, tag())
-        self._site = self._venv / "lib" / Path(os.__file__).parent.name / "site-packages"
-        self._make_importable()
-
-    def pip(self, line: str) -> None:
-        words = shlex.split(re.sub(r"\s#.*", "", line))
-        if any(map(_OTHER_PLACE.fullmatch, words)):
-            raise UsageError("%pip installs for cells only. To install anywhere else, use sh().")
-        if not (self._venv / "bin/python").exists():
-            self._create()
-        installs = words[:1] == ["install"]
-        result = _run(self._installer(words))
-        lines = result.stdout.splitlines()
-        if result.returncode:
-            raise UsageError("\n".join(["%pip failed:", *lines[-20:]]))
-        self._make_importable()
-        summary = [line for line in lines if line.startswith(("Successfully installed", " + "))]
-        print("\n".join((summary or ["Installed."]) if installs else lines))
-        if installs:
-            self._warn_of_other_versions(words)
-
-    def _create(self) -> None:
-        for link in self._venv.glob("bin/python*"):  # They lead to a Python that has since been removed.
-            link.unlink()
-        made = _run([sys.executable, "-I", "-m", "venv", "--without-pip", str(self._venv)])
-        if made.returncode:
-            raise UsageError(f"%pip cannot make {self._venv}: {made.stdout.strip()}")
-
-    def _installer(self, words: list[str]) -> list[str]:
-        python = str(self._venv / "bin/python")
-        for pip in pip_commands(python, os.environ.get("PATH")):
-            if _run([*pip, "--version"]).returncode == 0:
-                confirm = ["--yes"] if words[:1] == ["uninstall"] else []
-                return [*pip, "--no-input", "--disable-pip-version-check", *words, *confirm]
-        if shutil.which("uv"):
-            return ["uv", "pip", *words, "--python", python]
-        raise UsageError("%pip needs pip or uv, and there is neither.")
-
-    def _make_importable(self) -> None:
-        """The folder comes after the interpreter's own packages, so that nothing in it can break Lazarus."""
-        if self._site.is_dir():
-            site.addsitedir(str(self._site))
-            importlib.invalidate_caches()
-        if "" in sys.path:  # The current directory stays last.
-            sys.path[:] = [*filter(None, sys.path), ""]
-
-    def _warn_of_other_versions(self, words: list[str]) -> None:
-        from importlib import metadata
-
-        asked = {re.split(r"[^\w.-]", word)[0].lower().replace("-", "_") for word in words}
-        for package in metadata.distributions(path=[str(self._site)]):
-            name = package.name.lower().replace("-", "_")
-            loaded = getattr(sys.modules.get(name), "__version__", None)
-            if name in asked and (used := loaded or metadata.version(name)) != package.version:
-                print(
-                    f"[cells still use {name} {used}, which they had first. Use sh() for {package.version}]"
-                )
-
-
-current: Packages
-"""The worker's main loop sets this."""
-
-
 def pip(line: str) -> None:
     """Run pip for cells only: `%pip install NAME`, `%pip uninstall NAME`, `%pip list`."""
-    current.pip(line)
+    words = shlex.split(re.sub(r"\s#.*", "", line))
+    if any(map(_OTHER_PLACE.fullmatch, words)):
+        raise UsageError("%pip installs for cells only. To install anywhere else, use sh().")
+    if not (host.packages / "bin/python").exists():
+        _create()
+    installs = words[:1] == ["install"]
+    result = _run(_installer(words))
+    lines = result.stdout.splitlines()
+    if result.returncode:
+        raise UsageError("\n".join(["%pip failed:", *lines[-20:]]))
+    make_importable()
+    summary = [line for line in lines if line.startswith(("Successfully installed", " + "))]
+    print("\n".join((summary or ["Installed."]) if installs else lines))
+    if installs:
+        _warn_of_other_versions(words)
+
+
+def _create() -> None:
+    for link in host.packages.glob("bin/python*"):  # They lead to a Python that has since been removed.
+        link.unlink()
+    made = _run([sys.executable, "-I", "-m", "venv", "--without-pip", str(host.packages)])
+    if made.returncode:
+        raise UsageError(f"%pip cannot make {host.packages}: {made.stdout.strip()}")
+
+
+def _installer(words: list[str]) -> list[str]:
+    python = str(host.packages / "bin/python")
+    for pip in pip_commands(python, os.environ.get("PATH")):
+        if _run([*pip, "--version"]).returncode == 0:
+            confirm = ["--yes"] if words[:1] == ["uninstall"] else []
+            return [*pip, "--no-input", "--disable-pip-version-check", *words, *confirm]
+    if shutil.which("uv"):
+        return ["uv", "pip", *words, "--python", python]
+    raise UsageError("%pip needs pip or uv, and there is neither.")
+
+
+def make_importable() -> None:
+    """The folder comes after the interpreter's own packages, so that nothing in it can break Lazarus."""
+    if _site_packages().is_dir():
+        site.addsitedir(str(_site_packages()))
+        importlib.invalidate_caches()
+    if "" in sys.path:  # The current directory stays last.
+        sys.path[:] = [*filter(None, sys.path), ""]
+
+
+def _warn_of_other_versions(words: list[str]) -> None:
+    from importlib import metadata
+
+    asked = {re.split(r"[^\w.-]", word)[0].lower().replace("-", "_") for word in words}
+    for package in metadata.distributions(path=[str(_site_packages())]):
+        name = package.name.lower().replace("-", "_")
+        loaded = getattr(sys.modules.get(name), "__version__", None)
+        if name in asked and (used := loaded or metadata.version(name)) != package.version:
+            print(f"[cells still use {name} {used}, which they had first. Use sh() for {package.version}]")
+
+
+def _site_packages() -> Path:
+    return host.packages / "lib" / Path(os.__file__).parent.name / "site-packages"
 
 
 def _run(words: list[str]) -> "subprocess.CompletedProcess[str]":
