@@ -607,3 +607,24 @@ def test_a_version_1_store_opens_and_a_newer_one_is_refused(checkpoints, project
     ):
         with pytest.raises(CheckpointError, match=r"format version '3'.*upgrade"):
             use()
+
+
+def test_a_version_2_store_opens(checkpoints, project):
+    place = store.Store(project).path
+    with tarfile.open(SAMPLE.with_name("checkpoints-v2.tar.gz")) as sample:
+        sample.extractall(place, filter="data")
+    [first], [recent] = store.Store(project).kept("sample"), os.listdir(place / "sessions/sample/recent")
+    assert checkpoints.neighbours() == {"sample": Path("/home/user/session")}
+    assert "-one\n+two" in checkpoints.diff(first, recent)
+    moves = checkpoints.git_changes(first, checkpoints.take()).moves
+    assert moves[0] == "HEAD moved from branch feature to branch main"
+
+
+def test_only_the_latest_passing_checkpoints_take_space(checkpoints, monkeypatch):
+    monkeypatch.setattr(store, "_MAX_PACKS", 3)
+    monkeypatch.setattr(store, "_RECENT_KEPT", 2)
+    lasting = checkpoints.take()
+    passing = [write("file", str(number)) or checkpoints.take(lasting=False) for number in range(8)]
+    assert kinds(checkpoints, lasting, passing[-2]) == {"file": "added"}
+    with pytest.raises(CheckpointError):
+        checkpoints.changes(lasting, passing[0])

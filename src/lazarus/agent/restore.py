@@ -98,12 +98,10 @@ def plan(session: Session, store: Checkpoints, name: str) -> undo.UndoPlan:
 
 def carry_out(session: Session, store: Checkpoints, plan: undo.UndoPlan, *, overwrite: bool) -> list[str]:
     """Restore the files, and leave word for the model. Returns a sentence for each thing that stayed."""
-    warning = f"[The user is returning the files to the earlier checkpoint {plan.task}.]"
-    _, stayed = undo.change_files(
-        session, store, plan, "restore", overwrite=overwrite, tell=warning, note=_note(plan.task)
-    )
+    _, stayed = undo.change_files(session, store, plan, "restore", overwrite=overwrite, note=_note(plan.task))
     paths = (change.path for change in plan.files if overwrite or change.path not in plan.conflicts)
-    session.note("\n".join([f"[These files have changed: {clip(', '.join(paths), 2000)}]", *stayed[:50]]))
+    told = f"[The user returned these files to an earlier checkpoint: {clip(', '.join(paths), 2000)}]"
+    session.note("\n".join([told, *stayed[:50]]))
     session.sync()
     return stayed
 

@@ -148,9 +148,7 @@ def carry_out(session: Session, store: Checkpoints, plan: UndoPlan, *, overwrite
     """Restore the files and record it. Returns what could not be, or was not, taken back."""
     if plan._epoch != session.state.own_snapshots[-1]:  # pyright: ignore[reportPrivateUsage]
         raise UsageError("The session has moved on since this plan was made. Make a new one.")
-    # This note lies in the part of the journal that is taken back once the work is finished.
-    warning = f"[The user's {plan.action} did not finish, so some files may not be as you left them.]"
-    intent, remarks = change_files(session, store, plan, plan.action, overwrite=overwrite, tell=warning)
+    intent, remarks = change_files(session, store, plan, plan.action, overwrite=overwrite)
     if plan.action == "undo":
         session.record(records.Undo(new_id(), intent.before, intent.after, tuple(remarks)))
     else:
@@ -165,10 +163,10 @@ def change_files(
     action: Literal["undo", "redo", "restore"],
     *,
     overwrite: bool,
-    tell: str = "",
     note: str = "",
+    warn: bool = True,
 ) -> tuple[records.Restore, list[str]]:
-    """Record the intent, `tell` the model, and restore. Returns a sentence for each thing that stayed."""
+    """Record the intent, and restore. Returns a sentence for each thing that stayed."""
     target, now = plan._target, plan._now  # pyright: ignore[reportPrivateUsage]
     kept = () if overwrite else plan.conflicts
     left = [f"{scrub(path)} was left as it is: it may hold other work." for path in kept]
@@ -179,8 +177,8 @@ def change_files(
     try:
         intent = records.Restore(action, now, store.combine(now, target, paths), note)
         session.record(intent)
-        if tell:
-            session.note(tell)
+        if warn:  # Once the work is finished, a replay leaves this note out.
+            session.note(f"[The {action} did not finish, so some files may not be as you left them.]")
         session.sync()
         left += map(scrub, store.restore(target, now, paths))
         if action == "restore":
@@ -198,7 +196,7 @@ def restore_files(session: Session, store: Checkpoints, target: str, note: str) 
     """
     now = store.take(target)
     whole = UndoPlan("undo", note, tuple(store.changes(now, target)), _target=target, _now=now)
-    return change_files(session, store, whole, "restore", overwrite=True, note=note)[1]
+    return change_files(session, store, whole, "restore", overwrite=True, note=note, warn=False)[1]
 
 
 def tell_model(session: Session, remarks: list[str]) -> None:

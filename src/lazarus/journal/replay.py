@@ -1,6 +1,7 @@
 """Reading a whole journal, and leaving out the turns that were undone."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,14 +13,17 @@ from lazarus.journal.folder import SessionFolder
 from lazarus.journal.state import State, images_in, trimmed
 
 
-def replay(folder: Path) -> tuple[State, list[str]]:
-    """The state that a journal implies, and what is wrong with the journal. Holds one context at a time."""
+def replay(folder: Path, *then: records.Record) -> tuple[State, list[str]]:
+    """The state that a journal implies, and what is wrong with the journal. Holds one context at a time.
+
+    `then` are records to treat as if they had been appended.
+    """
     damaged: dict[int, bool] = {}
     undos = Undos()
-    state = _fold(undos.watch(journal.read(folder, damaged.__setitem__)))
+    state = _fold(undos.watch(chain(journal.read(folder, damaged.__setitem__), then)))
     if undos.spans:
         ledger = state.ledger
-        state = _fold(undos.without_undone(journal.read(folder)))
+        state = _fold(undos.without_undone(chain(journal.read(folder), then)))
         state.ledger, state.undone = ledger, [(turn, undo) for _, turn, undo in undos.open]
     problems = [f"The journal's last record (line {n}) was cut short." for n, torn in damaged.items() if torn]
     if lines := [str(number) for number, torn in damaged.items() if not torn]:
@@ -54,6 +58,8 @@ class Undos:
         """The turns that stand, each after its index."""
         self.unfinished: records.Restore | None = None
         """The change to the files that was cut short, if nothing has been done since."""
+        self._intent_index = 0
+        self._warnings: list[range] = []
 
     @classmethod
     def of(cls, folder: Path) -> "Undos":
@@ -65,10 +71,7 @@ class Undos:
     def watch(self, stream: Iterable[records.Record]) -> Iterator[records.Record]:
         turns = self.turns
         for index, record in enumerate(stream):
-            if isinstance(record, records.Restore):
-                self.unfinished = record
-            elif isinstance(record, records.Turn | records.Restored | records.Undo | records.Redo):
-                self.unfinished = None
+            self._watch_restores(index, record)
             if isinstance(record, records.Turn):
                 turns.append((index, replace(record, message=UserMessage(record.message.text[:200]))))
                 self.open.clear()
@@ -84,6 +87,20 @@ class Undos:
                 # What came between the undo and the redo goes, with the variables that it made.
                 self.spans.append(range(undone.stop, index))
             yield record
+
+    def _watch_restores(self, index: int, record: records.Record) -> None:
+        """The note after a `Restore` tells the model that it was cut short, so it goes at the finish."""
+        match record:
+            case records.Restore():
+                self.unfinished, self._intent_index = record, index
+            case records.Note() if self.unfinished and index == self._intent_index + 1:
+                self._warnings.append(range(index, index + 1))
+            case records.Turn() | records.Restored() | records.Undo() | records.Redo():
+                if not isinstance(record, records.Turn):
+                    self.spans += self._warnings
+                self.unfinished, self._warnings = None, []
+            case _:
+                pass
 
     def keeps(self, index: int, record: records.Record) -> bool:
         lasting = isinstance(record, records.Header | records.Configured | records.Moved)

@@ -52,8 +52,10 @@ _OR_OMIT = "or run without --sandbox."
 
 
 class Sandbox:
-    def __init__(self, settings: Settings, root: Path, session: Path, needed: Sequence[Path]) -> None:
-        """`needed` are folders that stay readable even in a hidden one. Raises `UsageError`."""
+    def __init__(
+        self, settings: Settings, root: Path, session: Path, needed: Sequence[Path], own: Sequence[Path] = ()
+    ) -> None:
+        """Even in a hidden folder, `needed` stay readable and `own` stay writable. Raises `UsageError`."""
         if sys.platform != "linux":
             raise UsageError(f"The sandbox needs Linux. Use a container or a virtual machine, {_OR_OMIT}")
         self._settings = settings
@@ -75,6 +77,7 @@ class Sandbox:
             self._cleanup.callback(shutil.rmtree, temp, ignore_errors=True)
             self._mounts = Mounts(temp)
             self._set_rules(SessionFolder(session), temp, needed)
+            self._mounts.set("write", *own)
             self._check_it_works()
         except BaseException as error:
             self.close()
