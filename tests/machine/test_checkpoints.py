@@ -628,3 +628,17 @@ def test_only_the_latest_passing_checkpoints_take_space(checkpoints, monkeypatch
     assert kinds(checkpoints, lasting, passing[-2]) == {"file": "added"}
     with pytest.raises(CheckpointError):
         checkpoints.changes(lasting, passing[0])
+
+
+def test_combining_never_drops_a_file_that_is_in_the_way(checkpoints):
+    for name in ("was-file", "was-folder/inner", "plain"):
+        write(name)
+    source = checkpoints.take()
+    shutil.rmtree("was-folder")
+    for name in ("was-file", "plain"):
+        os.remove(name)
+    write("was-file/mine")
+    write("was-folder")
+    base = checkpoints.take()
+    combined = checkpoints.combine(base, source, ["was-file", "was-folder/inner", "plain"])
+    assert kinds(checkpoints, base, combined) == {"plain": "added"}

@@ -180,10 +180,12 @@ def change_files(
         if warn:  # Once the work is finished, a replay leaves this note out.
             session.note(f"[The {action} did not finish, so some files may not be as you left them.]")
         session.sync()
-        left += map(scrub, store.restore(target, now, paths))
+        if problems := store.restore(target, now, paths):  # A redo must touch only what really changed.
+            unchanged = _paths(store.changes(store.take(now, target, lasting=False), target))
+            intent = replace(intent, after=store.combine(now, target, paths.difference(unchanged)))
         if action == "restore":
             session.record(records.Restored())
-        return intent, left
+        return intent, [*left, *map(scrub, problems)]
     except LazarusError as error:
         advice = "Nothing is lost. Mend that, and run it again."
         raise LazarusError(f"The {action} did not finish: {_sentence(error)} {advice}", error.kind) from error

@@ -55,6 +55,10 @@ def save(store: Store, scan: Scan) -> str:
 
 def combine(store: Store, base: str, source: str, paths: set[bytes]) -> str:
     metadata, other = store.metadata(base), store.metadata(source)
+    # As on disk, a file cannot take the place of a folder that has other files in it, nor the reverse.
+    staying = set(store.paths(base)) - paths
+    in_use = {folder for path in staying for folder in parents(path)}
+    paths = {path for path in paths - in_use if staying.isdisjoint(parents(path))}
     versions = restoring.versions(store, source, other, paths)
     for path in paths:
         _copy_entry(path, other.modes, metadata.modes)
