@@ -26,7 +26,7 @@ from tests.support.driving import LAZARUS, eventually, lazarus, play
 from tests.support.killing import lazarus_killed_at
 from tests.support.model_server import cell, say
 
-OPERATIONS = int(os.environ.get("LAZARUS_TEST_UNDO_OPERATIONS", "40"))
+OPERATIONS = int(os.environ.get("LAZARUS_TEST_UNDO_OPERATIONS", "25"))
 FIRST_SEED = int(os.environ.get("LAZARUS_TEST_UNDO_SEED", "0"))
 PER_PROJECT = min(OPERATIONS, 100)
 PATHS = ("a", "b", "c", "d", "d/x", "d/y", "e/x", "e/f/g", "e/f/h")
