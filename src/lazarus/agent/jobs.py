@@ -16,7 +16,7 @@ from lazarus.journal import records
 from lazarus.journal.folder import new_id
 from lazarus.journal.session import Session
 from lazarus.machine.interface import CellRequest, CellResponse, Machine, Snapshots
-from lazarus.providers.chatgpt import mask_stored_tokens
+from lazarus.providers import mask_stored_secrets
 
 _LATE_OUTPUT = 2000
 _AFTER_CANCEL = 0.7
@@ -30,13 +30,14 @@ class Jobs:
     def __init__(self, session: Session, machine: Machine, inbox: Inbox, emit: Emit) -> None:
         self.serve: Callable[[CellRequest], CellResponse] = _no_goal
         """Answers what a cell asks of the agent."""
+        self.while_waiting: Callable[[], None] = lambda: None
         self._session = session
         self._machine = machine
         self._inbox = inbox
         self._emit = emit
 
     def start(self, code: str, timeout: float) -> int:
-        mask_stored_tokens()  # Another process may have renewed them.
+        mask_stored_secrets()  # Another process may have renewed them.
         self._session.sync()  # A crash must never leave an effect that the journal doesn't explain.
         return self._machine.start_cell(code, timeout, self._snapshots())
 
@@ -173,6 +174,8 @@ class Jobs:
             self._emit(Output(call_id, progress.output))
         if progress.request and not (progress.ended or self._inbox.should_stop()):
             self._machine.respond(job, self.serve(progress.request))
+        if not progress.ended:
+            self.while_waiting()
         return progress.ended
 
     def _note(self, text: str, report: Report) -> None:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from lazarus.data.errors import LazarusError
 from lazarus.data.paths import cache_dir
-from lazarus.data.providers import KEY_VARIABLES
 from lazarus.data.settings import Settings
 from lazarus.machine.interpreter.processes import ProcessSession
 from lazarus.worker.environment import BASH, for_commands, project_venv
@@ -75,7 +74,7 @@ class Launcher:
             environment["LAZARUS_PYTHONPATH"] = environment.pop("PYTHONPATH")
         return self._start(command, self.root, environment, output, output, (control, calls))
 
-    def shell(self, command: str, cwd: Path, output: int, errors: int) -> ProcessSession:
+    def shell(self, command: str, cwd: Path, output: int, errors: int | None = None) -> ProcessSession:
         environment = for_commands(self._base_environment(), self.root, cwd, command)
         return self._start([BASH, "-c", command], cwd, environment, output, errors)
 
@@ -115,7 +114,7 @@ class Launcher:
         return self._base_environment() | ({"PATH": self._sandbox.search_path} if self._sandbox else {})
 
     def _base_environment(self) -> dict[str, str]:
-        withheld = set(KEY_VARIABLES) - set(self._settings.pass_env)
+        withheld = self._settings.key_variables - set(self._settings.pass_env)
         environment = {name: value for name, value in os.environ.items() if name not in withheld}
         if sys.prefix != sys.base_prefix:  # Otherwise `pip install` in a cell would install into Lazarus.
             own = os.path.realpath(sys.prefix)
@@ -132,7 +131,7 @@ class Launcher:
         cwd: Path,
         environment: dict[str, str],
         output: int,
-        errors: int,
+        errors: int | None,
         fds: Sequence[int] = (),
     ) -> ProcessSession:
         if self._python:
