@@ -32,6 +32,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.platform == "win32":
         print("Lazarus needs Linux or macOS. On Windows, run it in WSL: https://aka.ms/wsl", file=sys.stderr)
         return 2
+    if users_path := os.environ.get("PYTHONPATH"):
+        # It is meant for the user's project, so it must not hide the packages that Lazarus runs on.
+        entries = set(map(os.path.abspath, users_path.split(os.pathsep)))
+        sys.path.sort(key=lambda entry: entry in entries)
     words = list(sys.argv[1:] if argv is None else argv)
     command = words.pop(0) if words and words[0] in _SUBCOMMANDS else ""
     parser = _parser(command)

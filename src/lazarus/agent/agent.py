@@ -241,9 +241,8 @@ class Agent:
         return (event for _, event in past if not isinstance(event, TurnFinished))
 
     def notices(self) -> list[Notice]:
-        """Take the warnings that would otherwise open the next turn's events."""
-        with self._scheduler.exclusive():
-            return self._log.take_notices()
+        """Take the warnings that came while nobody was reading, such as those from opening and closing."""
+        return self._log.take_notices()
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -288,6 +287,7 @@ class Agent:
                 self._machine.cancel(running.job)
             with contextlib.suppress(LazarusError):
                 self._runner.jobs.save_variables()
+            self._runner.jobs.name_what_closing_ends()
 
     def __enter__(self) -> Self:
         return self

@@ -108,8 +108,9 @@ class Runner:
         for call in list(self._session.state.pending):
             self._session.record(records.Result(ToolResult(call.id, UNKNOWN_OUTCOME, is_error=True)))
 
-    def refuse_if_a_job_runs(self) -> None:
-        if running := self.jobs.wait_for_stopping_cell():
+    def refuse_if_a_job_runs(self, *, only_cells: bool = False) -> None:
+        running = self.jobs.wait_for_stopping_cell() if only_cells else self.jobs.wait_for_stopping_job()
+        if running:
             raise UsageError(
                 f"Job {running.job} is still running. Ask the agent to wait for it or cancel it."
             )
@@ -128,7 +129,7 @@ class Runner:
                 self._hand_off()
 
     def _run_cell(self, code: str) -> None:
-        self.refuse_if_a_job_runs()
+        self.refuse_if_a_job_runs(only_cells=True)
         self.jobs.report_news(self.context.output_limit)
         self.jobs.run_users_cell(code, self.context.output_limit)
         self.jobs.report_news(self.context.output_limit)

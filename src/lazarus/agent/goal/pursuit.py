@@ -151,7 +151,7 @@ class Pursuit:
         self._inbox.deadline = math.inf
         if running := self._machine.running():
             self._jobs.stop(running.job)
-        self._jobs.wait_for_stopping_cell()
+        self._jobs.wait_for_stopping_job()
         try:
             self._measurer.measure(attempts, "stop", "the files when the run stopped")
             final = self._settle_on_best()
