@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from lazarus.worker.variables import format as snapshots
-from lazarus.worker.variables import write as writing
+from lazarus.worker.variables import store
 from lazarus.worker.variables.plain import is_small_and_plain
 from tests.support.driving import eventually, play, results
 from tests.support.model_server import call, say
 
+TOO_LARGE = "past the limit of {} MiB, which --save-limit-mib raises"
 SAMPLE = Path(__file__).parent.parent / "samples/session-1"
 
 
@@ -77,7 +78,7 @@ import os, subprocess, threading
 writing = open('kept', 'w'); writing.write('unflushed')
 reading, child, lock = open('kept'), subprocess.Popen(['true']), threading.Lock()
 handle, nested, numbers = sh('true', background=True), [reading], (n for n in [1])
-huge = bytes(65 << 20)
+huge = bytes(2049 << 20)
 class Crashes:
     def __reduce__(self): os._exit(1)
 class Unloadable:
@@ -87,7 +88,7 @@ def uses_a_file(): return reading
 """
     told, revived, good = across_a_resume([before], "revive()", "good, callable(uses_a_file)")
     reasons = {"writing": "a file", "reading": "a file", "nested": "a file", "child": "a process"}
-    reasons |= {"handle": "a process", "numbers": "a generator", "huge": "larger than 64 MiB"}
+    reasons |= {"handle": "a process", "numbers": "a generator", "huge": TOO_LARGE.format(2048)}
     for name, reason in (reasons | {"crashes": "crashed while being saved"}).items():
         assert f"{name} ({reason})" in told.partition("Not revivable")[2]
     assert "not revived: unloadable (ValueError" in revived
@@ -146,17 +147,17 @@ def test_a_damaged_snapshot_is_reported_and_an_older_one_serves(start, model):
 
 
 def test_disk_use_is_bounded(agent, model):
-    for number in range(writing.KEPT_FILES + 3):
+    for number in range(store.KEPT_SNAPSHOTS + 3):
         play(agent, model, f"x = {number}")
     agent.close()
     sizes = [path.stat().st_size for path in (agent.status.directory / "snapshots").glob("*.zip")]
-    assert len([size for size in sizes if size]) == writing.KEPT_FILES < len(sizes)
+    assert len([size for size in sizes if size]) == store.KEPT_SNAPSHOTS < len(sizes)
 
 
 def test_a_snapshot_of_a_newer_format_or_behind_a_link_is_refused(tmp_path):
     with zipfile.ZipFile(path := tmp_path / "new.zip", "w") as archive:
-        archive.writestr("index.json", '{"version": 2}')
-    with pytest.raises(snapshots.SnapshotError, match="format 2"):
+        archive.writestr("index.json", '{"version": 3}')
+    with pytest.raises(snapshots.SnapshotError, match="format 3"):
         snapshots.read_index(path)
     (link := tmp_path / "link.zip").symlink_to(next((SAMPLE / "snapshots").glob("*.zip")))
     with pytest.raises(snapshots.SnapshotError):

@@ -4,37 +4,56 @@ import contextlib
 import io
 import os
 import re
+import sys
 import threading
+import time
 import types
 from pathlib import Path
 from typing import Any
 
 from .. import host
 from ..protocol import is_cell_filename
-from .format import PYTHON, Index, SnapshotError, path_of, read_index, revivable
-from .load import load
+from .changes import unchanged, words_reached
+from .format import Snapshot, empty_index, latest, revivable
+from .load import load, share_as_in_format_1
 from .lock import wait_for_saves
+from .pickling import INTERPRETER
 from .save import Saver
+from .write import Contents
 
-_REACHES_ANY_NAME = {"globals", "locals", "vars", "exec", "eval", "__main__", "get_ipython"}
+_REACHES_ANY_NAME = re.compile(r"(?<![\w.])(locals|exec|eval|get_ipython)\(|vars\(\)|(import|from) __main__")
+_RUNS_TASKS = {"await", "async"}
 _WAITING_IN = ("protocol.py", "shell.py", "selectors.py", "subprocess.py")
 _FILES: Any = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
 
 
 class Memory:
-    def __init__(self, namespace: dict[str, Any]) -> None:
+    def __init__(self, namespace: dict[str, Any], limit: int = 2 << 30) -> None:
         self.earlier: list[str] = []
         """Snapshots of interpreters that are gone, oldest first."""
         self.own: list[str] = []
         """Snapshots of this one. Only the last is written to. An undo takes names off the end."""
         self._namespace = namespace
+        self._limit = limit
         self._initial_names = dict(namespace)
-        self._saver = Saver(namespace)
+        self._initial_path = {*sys.path, ""}
+        self._saver = Saver()
+        self._seen: set[str] = set()
         self._saved: dict[str, int] = {}
-        self._written: set[str] = set()
-        # The snapshot that was current when any variable last changed, and when a cell last named each one.
+        self._written: list[str] = []
         self._changed_in = ""
-        self._named_in: dict[str, str] = {}
+        """The snapshot that was current when any variable last changed."""
+        self._uses: dict[int, int] = {}
+        """For each value, by `id`, how many cells have referred to it."""
+        self._had_threads = False
+        self._cannot_save = ""
+        self._rest_until = 0.0
+        self._displaced: list[object] = []
+        """Values that an undo replaced, and whose finalizers might delete what their copies still need."""
+
+    @property
+    def _folder(self) -> Path:
+        return host.session / "snapshots"
 
     def variables(self) -> dict[str, object]:
         """What cells have defined, except the closed files that `with open` leaves behind."""
@@ -48,20 +67,23 @@ class Memory:
         }
 
     def unrevived(self) -> list[str]:
-        found = revivable(host.session, self.earlier)
-        return [name for name in found.sources if name not in self._saver.seen]
+        return [name for name in revivable(host.session, self.earlier).sources if name not in self._seen]
+
+    def unsaved(self) -> dict[str, str]:
+        """The reason for each variable that the last save left out."""
+        wait_for_saves(host.session, 2)
+        snapshot = latest(self._folder, self.own)
+        if failure := self._cannot_save or snapshot.failure:
+            return dict.fromkeys(self.variables(), failure)
+        return snapshot.index.skipped
 
     def save_after(self, code: str, *, always: bool) -> None:
-        """Save, unless the cell bound no name and named no variable: `sh("make")` changes nothing."""
+        """Save, unless nothing can have changed a variable: `sh("make")` needs no save."""
         variables = self.variables()
-        data = {name for name, value in variables.items() if type(value) is not types.ModuleType}
-        words: set[str] = set(re.findall(r"\w+", code)) if data else set()
-        self._named_in |= dict.fromkeys(data & words, self.own[-1])
-        if (data and always) or words & (data | _REACHES_ANY_NAME) or self._saved != _bindings(variables):
-            self._changed_in = self.own[-1]
+        if self._note_changes(code, variables) or (always and _has_data(variables)):
             self._save(variables)
 
-    def save_during_cell(self, frame: types.FrameType) -> None:
+    def save_during_cell(self, frame: types.FrameType, code: str = "") -> None:
         """Save from a signal handler, so that a long cell's work outlasts a crash too.
 
         A fork can deadlock inside a library that holds a lock, or beside a thread that is computing. So it
@@ -70,11 +92,13 @@ class Memory:
         where = frame.f_code.co_filename
         at_rest = is_cell_filename(where) or os.path.basename(where) in _WAITING_IN
         alone = sum(not thread.daemon for thread in threading.enumerate()) == 1
-        if not (at_rest and alone) or self._saver.busy():
-            return
-        if self._saved != _bindings(variables := self.variables()):
-            self._changed_in = self.own[-1]
-            self._save(variables)
+        if self._saver.busy():  # This is called each second, so saving takes a fifth of the time at most.
+            self._rest_until = max(self._rest_until, time.monotonic()) + 5
+        elif at_rest and alone:
+            variables = self.variables()
+            is_due = time.monotonic() > self._rest_until or self._saved.keys() != variables.keys()
+            if is_due and self._note_changes(code, variables):
+                self._save(variables)
 
     def save_now(self) -> None:
         """Save whatever threads may have changed too, flush open files, and wait for the disk."""
@@ -83,14 +107,58 @@ class Memory:
             if type(value) in _FILES:
                 with contextlib.suppress(Exception):
                     value.flush()
-        if any(type(value) is not types.ModuleType for value in variables.values()):
+        if self._note_changes("", variables) or _has_data(variables):
             self._save(variables)
         wait_for_saves(host.session, 30)
 
+    def _note_changes(self, code: str, variables: dict[str, object]) -> bool:
+        """Note what `code` refers to, and return whether it or a thread may have changed any variable."""
+        words = set[str]()
+        with contextlib.suppress(Exception):  # An odd metaclass must not end the worker.
+            words = words_reached(code, variables) if variables else words
+        reaches_any = "globals" in words or _REACHES_ANY_NAME.search(code)
+        used = variables.keys() if reaches_any else variables.keys() & words
+        identities = {id(variables[name]) for name in used}
+        self._uses = {
+            key: self._uses.get(key, 0) + (key in identities) for key in map(id, variables.values())
+        }
+        had_threads, self._had_threads = self._had_threads, threading.active_count() > 1
+        may_change = used or words & _RUNS_TASKS or had_threads or self._had_threads
+        if changed := self._saved != _bindings(variables) or bool(may_change and _has_data(variables)):
+            self._changed_in = self.own[-1]
+        return changed
+
+    def _stamps(self, variables: dict[str, object]) -> dict[str, str]:
+        return {
+            name: f"{INTERPRETER}-{key}-{self._uses.get(key, 0)}"
+            for name, key in _bindings(variables).items()
+        }
+
     def _save(self, variables: dict[str, object]) -> None:
         self._saved = _bindings(variables)
-        self._written.add(self.own[-1])
-        self._saver.save(path_of(host.session, self.own[-1]), variables)
+        self._seen.update(variables)
+        if self.own[-1] not in self._written:
+            self._written.append(self.own[-1])
+        index = empty_index()._replace(
+            seen=sorted(self._seen),
+            path=[entry for entry in map(str, sys.path) if entry not in self._initial_path],
+            stamps=self._stamps(variables),
+            written=self._written[-50:],
+        )
+        try:
+            self._saver.save(
+                Contents(self._namespace, variables, index, self._folder, self.earlier, self.own, self._limit)
+            )
+            self._cannot_save = ""
+        except OSError as error:
+            self._saved = {}  # The next cell tries again. By then the host has made a deleted folder anew.
+            if not self._cannot_save and not isinstance(error, FileNotFoundError):
+                # The host learns of other failures from the folder, in which nothing can be made now.
+                with contextlib.suppress(Exception):
+                    print(
+                        f"[Variables cannot be saved ({error.strerror}): revive() would give stale values.]"
+                    )
+            self._cannot_save = str(error.strerror)
 
     def revive(self, *names: str) -> None:
         """Bring back variables, functions and imports from before the interpreter was restarted.
@@ -99,45 +167,72 @@ class Memory:
         replacing what they hold. No cell is run again. Prints what came back and what did not.
         """
         found = revivable(host.session, self.earlier)
-        wanted = names or [name for name in (*found.sources, *found.lost) if name not in self._namespace]
+        known = [*found.sources, *found.lost]
+        in_use = [] if names else [name for name in self.variables() if name in known]
+        wanted = [name for name in names or known if name not in in_use]
         failed = {name: found.lost.get(name, "never saved") for name in wanted if name not in found.sources}
         values: dict[str, object] = {}
         for path, index in dict(found.sources.values()).items():
             here = [name for name in wanted if name not in failed and found.sources[name][0] == path]
-            values |= load(path, index, here, failed)
+            loaded = load(path, index, here, failed, {})
+            if loaded and (not names or loaded.keys() == index.saved.keys()):
+                share_as_in_format_1(path, index, loaded)
+            values |= loaded
         self._namespace.update(values)
         print(f"revived: {', '.join(values) or 'nothing'}")
-        for line in (*(f"not revived: {name} ({why})" for name, why in failed.items()), *found.problems):
-            print(line)
+        if in_use:
+            print(f"in use, so left as they are: {', '.join(in_use)}")
+        stale = {name: why for name, why in found.stale.items() if name in values}
+        for reason in dict.fromkeys(stale.values()):
+            print(f"may be stale: {', '.join(name for name in stale if stale[name] == reason)} ({reason})")
+        for name, reason in failed.items():
+            print(f"not revived: {name} ({reason})")
+        for problem in found.problems:
+            print(problem)
 
     def rewind(self) -> None:
         """Make the namespace what the latest of our own snapshots holds. This is the work of an undo."""
-        if self._changed_in in self.own:  # The undone turns changed no variable, so keep the live objects.
+        if self._changed_in in self.own:  # The undone turns changed no variable.
             return
         wait_for_saves(host.session, 30)
-        try:
-            path, index = self._latest_own()
-        except SnapshotError as error:
-            print(f"The variables stay as they are. Their snapshot cannot be used: {error}.")
-            return
-        untouched = {n for n in index.skipped if n in self._namespace and self._named_in.get(n) in self.own}
-        failed = dict(index.skipped)
-        values = load(path, index, list(index.saved), failed)
-        for name in self.variables().keys() - failed.keys():
-            del self._namespace[name]
-        self._namespace.update(values)
-        self._saved, self._changed_in = _bindings(self.variables()), self.own[-1]
-        self._saver.seen = set(index.seen)
-        for name in (name for name in failed if name not in untouched):
-            print(f"Variable {name} could not be taken back: {failed[name]}.")
+        target = latest(self._folder, self.own, self._written)
+        live = self.variables()
+        if target.doubt:
+            print(f"The variables stay as they are, since {target.doubt}.")
+        else:
+            self._return_to(target, live)
+        self._note_changes("", live := self.variables())
+        self._changed_in = self.own[-1]
+        if live or target.doubt:  # The copies have new identities, which the next undo must know.
+            self._save(live)
 
-    def _latest_own(self) -> tuple[Path, Index]:
-        for name in reversed(self.own):
-            if index := read_index(path := path_of(host.session, name)):
-                return path, index
-            if name in self._written:
-                raise SnapshotError("it is missing")
-        return Path(), Index(PYTHON, {}, {}, [], [], [])
+    def _return_to(self, target: Snapshot, live: dict[str, object]) -> None:
+        index, now = target.index, latest(self._folder, self._written).index
+        # A value that the last save could not pickle might hang or crash this process.
+        candidates = [value for name, value in live.items() if name not in now.skipped]
+        same = unchanged(target.path, index, candidates, self._namespace)
+        values = {
+            name: same[entry.identity] for name, entry in index.entries.items() if entry.identity in same
+        }
+        failed = {name: why for name, why in index.skipped.items() if name not in values}
+        changed = [name for name in index.saved if name not in values and name not in failed]
+        values |= load(target.path, index, changed, failed, same)
+        for name in live.keys() - failed.keys():
+            entry = now.entries.get(name) or index.entries.get(name)
+            if entry and entry.has_finalizer and values.get(name) is not live[name]:
+                self._displaced.append(live[name])
+            if name not in values:
+                del self._namespace[name]
+        self._namespace.update(values)
+        self._seen = set(index.seen)
+        stamps = self._stamps(live)
+        for name, why in failed.items():
+            if name not in stamps or stamps[name] != index.stamps.get(name):
+                print(f"Variable {name} could not be taken back: {why}.")
+
+
+def _has_data(variables: dict[str, object]) -> bool:
+    return any(type(value) is not types.ModuleType for value in variables.values())
 
 
 def _bindings(variables: dict[str, object]) -> dict[str, int]:

@@ -6,17 +6,25 @@ import functools
 import importlib
 import io
 import multiprocessing
+import os
 import pickle
 import socket
 import subprocess
 import sys
 import types
+import weakref
+from collections.abc import Callable
 from multiprocessing import process, reduction
 from multiprocessing.context import get_spawning_popen
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 
+from .parts import LARGE
+from .plain import is_imported
+
+INTERPRETER = os.urandom(8).hex()
+"""Tells this interpreter's objects from another's that had the same `id`."""
 _REFUSED: dict[Any, str] = {
     subprocess.Popen: "a process",
     process.BaseProcess: "a process",
@@ -25,26 +33,6 @@ _REFUSED: dict[Any, str] = {
     types.GeneratorType: "a generator",
 }
 _CACHED_FUNCTION: Any = type(functools.cache(len))
-
-
-class TooLargeError(Exception):
-    pass
-
-
-def dumps(value: object, namespace: dict[str, Any], limit: int) -> bytes:
-    buffer = _Bounded(limit)
-    _Pickler(buffer, namespace).dump(value)
-    return buffer.getvalue()
-
-
-class _Bounded(io.BytesIO):
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-
-    def write(self, data: Any, /) -> int:
-        if self.tell() + memoryview(data).nbytes > self._limit:
-            raise TooLargeError
-        return super().write(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
 
 
 class _Call:
@@ -72,10 +60,25 @@ def cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO, namespace: dict[str, Any]) -> None:
+def fill_cell(cell: types.CellType, contents: tuple[object]) -> None:
+    """Snapshots refer to this function by name."""
+    cell.cell_contents = contents[0]
+
+
+class Pickler(cloudpickle.Pickler):
+    """Pickles one value. While the value is unchanged, every fork of the worker gets the same bytes."""
+
+    dump: Callable[[object], None]  # pyright: ignore[reportIncompatibleMethodOverride]
+
+    def __init__(self, file: Any, namespace: dict[str, Any]) -> None:
         super().__init__(file, protocol=5)
+        self.has_code = self.has_finalizer = False
         self._namespace = namespace
+
+    def objects(self) -> dict[int, tuple[int, object]]:
+        """After `dump`: the objects whose identity matters, by `id`, each with its index in the memo."""
+        memo: dict[int, tuple[int, Any]] = cast(Any, self).memo.copy()
+        return {key: item for key, item in memo.items() if _has_identity(item[1])}
 
     def reducer_override(self, obj: Any) -> Any:
         kind: Any = obj.__class__
@@ -83,6 +86,8 @@ class _Pickler(cloudpickle.Pickler):
             for refused, reason in _REFUSED.items():
                 if issubclass(kind, refused):
                     raise TypeError(reason)
+        self.has_code |= kind is types.CodeType
+        self.has_finalizer |= kind is weakref.finalize or hasattr(kind, "__del__")
         if kind is types.ModuleType and sys.modules.get(obj.__name__) is obj:
             # `import xml.dom` binds only `xml`, and must still give `xml.dom` afterwards.
             prefix = obj.__name__ + "."
@@ -90,17 +95,49 @@ class _Pickler(cloudpickle.Pickler):
             return import_with, (obj.__name__, public)
         if kind is _CACHED_FUNCTION and obj.__module__ == "__main__":  # It would be saved as a mere name.
             return cached, (obj.__wrapped__, obj.cache_parameters())
+        if kind is types.CellType:
+            return _reduce_cell(obj)
         reduced: Any = super().reducer_override(obj)
-        if (
-            kind is types.FunctionType
-            and obj.__globals__ is self._namespace
-            and reduced is not NotImplemented
-        ):
-            # cloudpickle would give the function a private copy of the globals that it uses.
-            make, (code, _, *rest), (attributes, slots), *others = reduced
-            live = _Call(vars, _Call(importlib.import_module, "__main__"))
-            return make, (code, live, *rest), (attributes, {**slots, "__globals__": {}}), *others
+        if reduced is not NotImplemented and kind is types.FunctionType:
+            return self._reduce_function(obj, reduced)
+        if reduced is not NotImplemented and isinstance(obj, type) and len(reduced) > 2:
+            return _reduce_class(obj, reduced)
         return reduced
+
+    def _reduce_function(self, function: types.FunctionType, reduced: Any) -> Any:
+        """cloudpickle would give the function private copies of its closure and its globals."""
+        make, (code, scope, name, defaults, _), (attributes, slots), *others = reduced
+        slots = {**slots, "__closure__": None}
+        if function.__globals__ is self._namespace:
+            scope = _Call(vars, _Call(importlib.import_module, "__main__"))
+            slots |= {"__globals__": {}, "_cloudpickle_submodules": []}
+        return make, (code, scope, name, defaults, function.__closure__), (attributes, slots), *others
+
+
+def _has_identity(obj: Any) -> bool:
+    """Whether it matters that two values share `obj`. Values that share nothing load faster."""
+    kind = cast(Any, type)(obj)
+    if kind is str or kind is bytes:
+        return len(obj) >= LARGE
+    if kind is dict or kind is list:
+        return True
+    return not (kind is tuple or kind.__module__ == "numpy.dtypes" or is_imported(obj, kind))
+
+
+def _reduce_cell(cell: types.CellType) -> Any:
+    """The cell is filled after it is made, as its contents may lead back to it."""
+    try:
+        return types.CellType, (), (cell.cell_contents,), None, None, fill_cell
+    except ValueError:  # It is empty.
+        return types.CellType, ()
+
+
+def _reduce_class(kind: type, reduced: Any) -> Any:
+    """Take out what differs between forks: a random id, and a cache that pickling an instance leaves."""
+    make, (*arguments, _, extra), (attributes, slots), *others = reduced
+    attributes.pop("__slotnames__", None)
+    tracking_id = f"{INTERPRETER}-{id(kind)}-{kind.__qualname__}"
+    return make, (*arguments, tracking_id, extra), (attributes, slots), *others
 
 
 def support_spawned_pools() -> None:

@@ -38,7 +38,7 @@ def _parts(value: Any) -> Iterable[object] | None:
     kind = cast(Any, type)(value)
     if type(kind) is not type:  # Even hashing it could run a metaclass's code.
         return None
-    if kind in _ATOMS or _is_imported(value, kind):
+    if kind in _ATOMS or is_imported(value, kind):
         return ()
     if kind in _COLLECTIONS and len(value) <= _MOST_OBJECTS:
         return (*value, *value.values()) if kind is dict else value
@@ -49,7 +49,7 @@ def _parts(value: Any) -> Iterable[object] | None:
     return None
 
 
-def _is_imported(value: Any, kind: Any) -> bool:
+def is_imported(value: Any, kind: Any) -> bool:
     """Whether `value` can be imported, and so is saved as just its name."""
     if kind is types.ModuleType:
         return sys.modules.get(value.__dict__.get("__name__")) is value

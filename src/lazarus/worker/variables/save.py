@@ -2,137 +2,148 @@
 
 Anything but a little plain data is saved by a forked copy of the worker, where a value's own pickling code
 may be slow, hang, crash or have effects. That copy forks once more for each attempt, to outlive a crash.
+
+An empty file marks each save as pending until it is on disk, and another marks a failure. They need no room,
+so even a full disk leaves word that the last good snapshot is stale.
 """
 
 import contextlib
+import errno
+import fcntl
 import gc
 import mmap
 import os
+import resource
 import signal
 import sys
 import warnings
-from json import dumps, loads
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
 
-from .. import host
+from .format import latest
 from .lock import holding_save_lock, wait_for_lock
 from .plain import is_small_and_plain
-from .write import TOGETHER, TOO_LARGE, Contents, write
+from .write import Contents, Writer
 
-SECONDS_PER_VALUE = 5
-
-
-class _Shared:
-    """A JSON value in memory that forked processes share."""
-
-    def __init__(self, value: object) -> None:
-        self._memory = mmap.mmap(-1, 1 << 16)
-        self.set(value)
-
-    def set(self, value: object) -> None:
-        if len(data := dumps(value).encode() + b"\0") <= len(self._memory):
-            self._memory[: len(data)] = data
-
-    def get(self, default: Any) -> Any:
-        with contextlib.suppress(ValueError):  # Another process is in the middle of writing it.
-            return loads(self._memory[: self._memory.find(b"\0", 0)])
-        return default
+_PATIENCE = 5
+"""Seconds for which a value's pickling may make no progress. Each 100 MiB of the worker's memory adds one."""
 
 
 class Saver:
-    def __init__(self, namespace: dict[str, Any]) -> None:
-        self.seen: set[str] = set()
-        self._namespace = namespace
+    def __init__(self) -> None:
         self._children: list[int] = []
         self._count = 0
-        self._path = {*sys.path, ""}
-        self._latest = _Shared(["", 0])
-        self._unsavable = _Shared({})
-        """Values that were slow to fail, by name and identity, so that no later save waits for them."""
+        self._pending = Path()
 
-    def save(self, path: Path, variables: dict[str, object]) -> None:
-        self.seen.update(variables)
-        with contextlib.suppress(Exception):  # No failure here may end the worker.
-            added = [entry for entry in map(str, sys.path) if entry not in self._path]
-            contents = Contents(self._namespace, variables, self.seen, added)
-            if not self.busy() and is_small_and_plain(variables.values()):
-                write(path, contents, {}, lambda _: None)
-            else:
-                self._fork(path, contents)
+    def save(self, contents: Contents) -> None:
+        """Raises `OSError` if the save cannot even be marked as pending."""
+        self._count += 1
+        name, superseded = contents.own[-1], self._pending
+        contents.folder.mkdir(mode=0o700, exist_ok=True)
+        self._pending = contents.folder / f"{name}.{self._count}.pending"
+        self._pending.touch()
+        if superseded.name.startswith(f"{name}."):
+            superseded.unlink(missing_ok=True)  # If that save has not begun, it gives up.
+        try:
+            if (
+                self.busy()
+                or not is_small_and_plain(contents.variables.values())
+                or not self._write_now(contents)
+            ):
+                self._fork(contents)
+        except Exception as error:  # No failure here may end the worker.
+            _mark_failed(contents, error)
 
     def busy(self) -> bool:
         """Reap the saves that have ended, and say whether one is still running."""
         self._children = [pid for pid in self._children if _running(pid)]
         return bool(self._children)
 
-    def _fork(self, path: Path, contents: Contents) -> None:
-        self._count += 1
-        self._latest.set([path.name, self._count])
-        with warnings.catch_warnings(), holding_save_lock(host.session) as save_lock:
+    def _write_now(self, contents: Contents) -> bool:
+        """Write in this process, unless a save of an earlier interpreter is still running."""
+        folder = os.open(contents.folder, os.O_RDONLY)  # Its lock lets one save run at a time.
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._write(contents, lambda _: None)
+        except BlockingIOError:
+            return False
+        finally:
+            os.close(folder)
+        return True
+
+    def _write(self, contents: Contents, watch: Callable[[str | None], None]) -> None:
+        Writer(contents, watch).write()
+        for file in os.listdir(contents.folder):
+            if file.startswith(f"{contents.own[-1]}.") and file.endswith(".failed"):
+                (contents.folder / file).unlink()
+        self._pending.unlink(missing_ok=True)
+
+    def _fork(self, contents: Contents) -> None:
+        with warnings.catch_warnings(), holding_save_lock(contents.folder.parent) as save_lock:
             warnings.simplefilter("ignore")  # About forking with threads.
             if pid := os.fork():
                 self._children.append(pid)
                 return
             try:
                 _isolate(keep=save_lock)
-                folder = os.open(path.parent, os.O_RDONLY)  # Its lock lets one save run at a time.
-                if wait_for_lock(folder, give_up=lambda: self._is_superseded(path)):
-                    self._write_surviving_crashes(path, contents)
+                folder = os.open(contents.folder, os.O_RDONLY)
+                wait_for_lock(folder, give_up=lambda: not self._pending.exists())
+                if self._pending.exists():
+                    self._write_surviving_crashes(contents)
+            except Exception as error:
+                _mark_failed(contents, error)
             finally:
                 os._exit(0)
 
-    def _is_superseded(self, path: Path) -> bool:
-        """Whether a later save to the same file has begun, so that this one need not run."""
-        name, count = self._latest.get(["", 0])
-        return name == path.name and count > self._count
+    def _write_surviving_crashes(self, contents: Contents) -> None:
+        index, previous = contents.index, latest(contents.folder, contents.own).index
+        for name in previous.slow:
+            if name in previous.skipped and index.stamps.get(name) == previous.stamps.get(name):
+                index.skipped[name] = previous.skipped[name]
+                index.slow.append(name)
+        names = [None, *contents.variables]
+        places = {name: place for place, name in enumerate(names)}
+        current = memoryview(mmap.mmap(-1, 8)).cast("Q")  # The attempt shares this memory with us.
+        patience = _PATIENCE + _peak_memory() // (100 << 20)
 
-    def _write_surviving_crashes(self, path: Path, contents: Contents) -> None:
-        current_name, variables, known = _Shared(None), contents.variables, self._unsavable.get({})
-        skipped = {n: known[n][1] for n, v in variables.items() if n in known and known[n][0] == _identity(v)}
+        def watch(name: str | None) -> None:
+            current[0] = places[name]
+            signal.alarm(0 if name is None else patience)
+
         while True:
             if (pid := os.fork()) == 0:
-                self._attempt(path, contents, skipped, current_name)
-            status = os.waitpid(pid, 0)[1]
-            if status == 0 or (name := current_name.get(None)) is None or name in skipped:
+                self._write(contents, watch)  # The caller handles its errors, and ends this process too.
                 return
-            slow = os.waitstatus_to_exitcode(status) == -signal.SIGALRM
-            skipped[name] = (
-                f"took over {SECONDS_PER_VALUE} s to save" if slow else "crashed while being saved"
-            )
-            if name != TOGETHER:
-                self._mark_unsavable(name, variables[name], skipped[name])
-
-    def _attempt(
-        self, path: Path, contents: Contents, skipped: dict[str, str], current_name: _Shared
-    ) -> NoReturn:
-        def watch(name: str | None) -> None:
-            current_name.set(name)
-            signal.alarm(0 if name is None else SECONDS_PER_VALUE * (4 if name == TOGETHER else 1))
-
-        try:
-            write(path, contents, skipped, watch)
-            for name in (name for name, reason in skipped.items() if reason == TOO_LARGE):
-                self._mark_unsavable(name, contents.variables[name], TOO_LARGE)
-            os._exit(0)
-        except OSError:  # The disk failed, not a value. Keep the last good snapshot.
-            current_name.set(None)
-        finally:
-            os._exit(1)
-
-    def _mark_unsavable(self, name: str, value: object, reason: str) -> None:
-        self._unsavable.set({**self._unsavable.get({}), name: [_identity(value), reason]})
+            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            if (name := names[current[0]]) is None:
+                if status:
+                    raise OSError(errno.ECANCELED, "the save was killed")
+                return
+            current[0] = 0
+            hung = status == -signal.SIGALRM
+            index.skipped[name] = "hung while being saved" if hung else "crashed while being saved"
+            if hung or status == -signal.SIGKILL:  # The latter is the system running out of memory.
+                index.slow.append(name)
 
 
-def _identity(value: Any) -> list[int]:
-    return [id(value), len(value) if type(value) in (list, dict, set) else 0]
+def _mark_failed(contents: Contents, error: Exception) -> None:
+    number = getattr(error, "errno", None) or (errno.ENOMEM if isinstance(error, MemoryError) else errno.EIO)
+    with contextlib.suppress(OSError):
+        (contents.folder / f"{contents.own[-1]}.{number}.failed").touch()
+
+
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _isolate(keep: int) -> None:
     """Hold none of the worker's pipes, files or locks open, and run none of its handlers."""
+    os.setsid()  # A save that has begun is finished even if the worker and the host are killed.
     gc.disable()
     for number in (signal.SIGALRM, signal.SIGCHLD, signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
+    with contextlib.suppress(OSError):  # If memory runs out, Linux is to kill this copy and not the worker.
+        Path("/proc/self/oom_score_adj").write_bytes(b"1000")
     null = os.open(os.devnull, os.O_RDWR)
     for fd in (0, 1, 2):
         os.dup2(null, fd)

@@ -1,115 +1,177 @@
-"""Writes values to a snapshot file, within the size limits, and drops old snapshots."""
+"""Writes the variables to a snapshot, within the size limit and the room on the disk."""
 
 import contextlib
-import os
+import errno
+import itertools
 import sys
+import time
 import zipfile
+from array import array
 from collections.abc import Callable
-from json import dumps
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from . import pickling
-from .format import PYTHON, VERSION
+from . import parts
+from .format import PYTHON, Entry, Index, revivable
 from .inventory import describe
+from .pickling import Pickler
+from .store import prune, replace_snapshot, room_on_disk
 
-VALUE_LIMIT = 64 << 20
-TOTAL_LIMIT = 128 << 20
-KEPT_FILES = 20
-KEPT_BYTES = 1 << 30
-TOO_LARGE = f"larger than {VALUE_LIMIT >> 20} MiB"
-TOGETHER = "all of them"
-"""Used in place of a name for the joint pickle. If that one fails, each value still has its own."""
-
-Watch = Callable[[str | None], None]
+_SLOW = 1.0
+"""A value that takes this many seconds to fail is not tried again until a cell refers to it."""
 
 
-class Contents(NamedTuple):
+@dataclass(frozen=True)
+class Contents:
+    """What to save. `index` has the fields that don't depend on the values' pickles."""
+
     namespace: dict[str, Any]
     variables: dict[str, object]
-    seen: set[str]
-    path: list[str]
+    index: Index
+    folder: Path
+    earlier: list[str]
+    own: list[str]
+    limit: int
 
 
-def write(path: Path, contents: Contents, skipped: dict[str, str], watch: Watch) -> None:
-    """Replace the snapshot, atomically. `skipped` names values to leave out, and gains those that fail.
+class Writer:
+    def __init__(self, contents: Contents, watch: Callable[[str | None], None]) -> None:
+        """`watch` is told whose code is about to run, or None, each time that the save makes progress."""
+        self._contents = contents
+        self._index = contents.index
+        self._watch = watch
+        self._counted: set[str] = set()
+        self._room = contents.limit
+        self._small_parts: dict[str, bytes] = {}
+        self._has_new_parts = False
+        # Holding the objects keeps their ids from being used again.
+        self._objects: dict[str, dict[int, tuple[int, object]]] = {}
 
-    `watch` is told each name before its value is touched, and None when no value's code can run any more.
-    """
-    temporary = path.with_name("saving.tmp")
-    try:
-        size = _write_file(temporary, contents, skipped, watch)
-    except OSError:
-        temporary.unlink(missing_ok=True)  # The disk may be full.
-        raise
-    may_pass_a_limit = not path.exists() or size > 1 << 20
-    os.replace(temporary, path)
-    if may_pass_a_limit:
-        _prune(path.parent)
+    def write(self) -> None:
+        """Replace the snapshot, atomically. Names that the index has as skipped already are left out."""
+        contents, index = self._contents, self._index
+        path = contents.folder / f"{contents.own[-1]}.zip"
+        is_new = not path.exists()
+        first_names: dict[int, str] = {}
+        # Large strings go last, so that they are the ones left out if there is no room.
+        for name, value in sorted(contents.variables.items(), key=lambda item: _size(item[1])):
+            if (first := first_names.setdefault(id(value), name)) != name:
+                self._add_alias(name, first)
+            elif name not in index.skipped:
+                self._add(name, value)
+        self._watch(None)
+        self._link()
+        index = index._replace(saved={n: index.saved[n] for n in contents.variables if n in index.saved})
+        try:
+            replace_snapshot(path, index, self._small_parts)
+        finally:
+            if is_new or self._has_new_parts:
+                prune(path, contents.earlier, index.seen, contents.limit)
 
+    def _add(self, name: str, value: object) -> None:
+        index, began = self._index, time.monotonic()
+        sizes: dict[str, int] = {}
+        missing: dict[str, memoryview] = {}
+        room = self._room
 
-def _write_file(path: Path, contents: Contents, skipped: dict[str, str], watch: Watch) -> int:
-    with open(path, "wb") as file:
-        with zipfile.ZipFile(file, "w") as archive:
-            saved, with_code = _add_values(archive, contents, skipped, watch)
-            watch(None)
-            index = {"version": VERSION, "python": PYTHON, "saved": saved, "skipped": skipped}
-            index |= {"with_code": with_code, "seen": sorted(contents.seen), "path": contents.path}
-            archive.writestr("index.json", dumps(index))
-        file.flush()
-        os.fsync(file.fileno())
-        return file.tell()
+        def take(key: str, part: memoryview) -> None:
+            nonlocal room
+            self._watch(name)
+            if key not in self._counted and key not in sizes:
+                sizes[key] = len(part)
+                room -= len(part)
+                if room < 0:
+                    raise parts.TooLargeError
+                if len(part) < parts.LARGE or not self._part_path(key).exists():
+                    missing[key] = part
 
+        try:
+            self._watch(name)
+            pickler = Pickler(
+                splitter := parts.Splitter(take, self._contents.limit), self._contents.namespace
+            )
+            pickler.dump(value)
+            entry = Entry(splitter.finish(), id(value), [], pickler.has_finalizer)
+            objects, description = pickler.objects(), describe(value)
+        except BaseException as error:
+            too_large = f"past the limit of {self._contents.limit >> 20} MiB, which --save-limit-mib raises"
+            reason = (
+                too_large if isinstance(error, parts.TooLargeError) else str(error).partition("\n")[0][:100]
+            )
+            index.skipped[name] = reason or type(error).__name__
+            if time.monotonic() - began > _SLOW:
+                index.slow.append(name)
+            return
+        self._watch(None)
+        try:
+            self._store(missing)
+        except OSError as error:
+            index.skipped[name] = error.strerror or str(error)
+            self._keep_older_value(name)
+            return
+        self._counted.update(sizes)
+        self._room, self._objects[name] = room, objects
+        index.entries[name], index.saved[name] = entry, description
+        if pickler.has_code:
+            index.with_code.append(name)
 
-def _add_values(
-    archive: zipfile.ZipFile, contents: Contents, skipped: dict[str, str], watch: Watch
-) -> tuple[dict[str, str], list[str]]:
-    variables, room = contents.variables, TOTAL_LIMIT
-    saved: dict[str, str] = {}
-    with_code: list[str] = []
-    # Large strings go last, so that they are the ones left out if there is no room.
-    for name in sorted((n for n in variables if n not in skipped), key=lambda n: _size(variables[n])):
-        watch(name)
-        if isinstance(data := _pickle(variables[name], contents.namespace, room), str):
-            skipped[name] = data
-            continue
-        archive.writestr(f"values/{name}", data)
-        room -= len(data)
-        saved[name] = describe(variables[name])
-        if b"CodeType" in data:
-            with_code.append(name)
-    watch(TOGETHER)
-    shareable = {name: variables[name] for name in saved if type(variables[name]) not in (str, bytes)}
-    if skipped.pop(TOGETHER, None) is None and len(shareable) > 1:
-        with contextlib.suppress(Exception):
-            archive.writestr("together", pickling.dumps(shareable, contents.namespace, TOTAL_LIMIT))
-    return {name: saved[name] for name in variables if name in saved}, with_code
+    def _add_alias(self, name: str, first: str) -> None:
+        index = self._index
+        if first in index.skipped:
+            index.skipped[name] = index.skipped[first]
+            return
+        index.entries[name], index.saved[name] = index.entries[first], index.saved[first]
+        if first in index.with_code:
+            index.with_code.append(name)
 
+    def _store(self, missing: dict[str, memoryview]) -> None:
+        large = {key: part for key, part in missing.items() if len(part) >= parts.LARGE}
+        self._has_new_parts |= bool(large)
+        if large and sum(map(len, large.values())) > room_on_disk(self._contents.folder):
+            raise OSError(errno.ENOSPC, "the disk has too little room")
+        for key, part in large.items():
+            parts.store(self._part_path(key), part)
+        self._small_parts |= {key: bytes(part) for key, part in missing.items() if key not in large}
 
-def _pickle(value: object, namespace: dict[str, Any], room: int) -> bytes | str:
-    """The pickle, or the reason that there is none."""
-    if _size(value) > VALUE_LIMIT:
-        return TOO_LARGE
-    try:
-        return pickling.dumps(value, namespace, min(room, VALUE_LIMIT))
-    except pickling.TooLargeError:
-        return f"past the {TOTAL_LIMIT >> 20} MiB that a snapshot holds" if room < VALUE_LIMIT else TOO_LARGE
-    except BaseException as error:
-        return str(error).partition("\n")[0][:100] or type(error).__name__
+    def _keep_older_value(self, name: str) -> None:
+        """A stale value that is named as such is better than none."""
+        contents = self._contents
+        found = revivable(contents.folder.parent, contents.earlier + contents.own)
+        with contextlib.suppress(Exception):  # There may be none, or only one in format 1.
+            path, older = found.sources[name]
+            entry = older.entries[name]
+            if name in older.with_code and older.python != PYTHON:
+                return
+            with zipfile.ZipFile(path) as archive:
+                inside = [key for key in entry.parts if not self._part_path(key).exists()]
+                self._small_parts |= {key: archive.read(f"parts/{key}") for key in inside}
+            self._index.entries[name] = entry._replace(identity=None, links=[])
+            self._index.saved[name] = older.saved[name]
+            if name in older.with_code:
+                self._index.with_code.append(name)
+
+    def _link(self) -> None:
+        """Add to each entry the table of the objects that other values hold too."""
+        met: set[int] = set()
+        shared: set[int] = set()
+        for objects in self._objects.values():
+            shared |= met & objects.keys()
+            met.update(objects)
+        for name, objects in self._objects.items():
+            if rows := sorted((objects[identity][0], identity) for identity in shared & objects.keys()):
+                splitter = parts.Splitter(self._store_link_part)
+                splitter.write(array("Q", itertools.chain.from_iterable(rows)).tobytes())
+                self._index.entries[name].links.extend(splitter.finish())
+
+    def _store_link_part(self, key: str, part: memoryview) -> None:
+        if not self._part_path(key).exists():
+            self._store({key: part})
+
+    def _part_path(self, key: str) -> Path:
+        return self._contents.folder / "parts" / key
 
 
 def _size(value: object) -> int:
     """A lower bound that costs nothing and runs none of the value's code."""
     return sys.getsizeof(value) if type(value) in (str, bytes, bytearray) else 0
-
-
-def _prune(folder: Path) -> None:
-    # Not `glob`, whose pattern every new fork would have to compile.
-    found = (path for path in folder.iterdir() if path.suffix == ".zip")
-    files = [(info.st_mtime_ns, info.st_size, p) for p in found if (info := p.lstat()).st_size]
-    total = 0
-    for count, (_, size, path) in enumerate(sorted(files, reverse=True), 1):
-        total += size
-        if count > KEPT_FILES or total > KEPT_BYTES:
-            path.unlink()
-            path.touch()
