@@ -21,7 +21,9 @@ from .pickling import INTERPRETER
 from .save import Saver
 from .write import Contents
 
-_REACHES_ANY_NAME = re.compile(r"(?<![\w.])(locals|exec|eval|get_ipython)\(|vars\(\)|(import|from) __main__")
+_REACHES_ANY_NAME = re.compile(
+    r"(?<![\w.])(locals|exec|eval|get_ipython|run_rest)\(|vars\(\)|(import|from) __main__"
+)
 _RUNS_TASKS = {"await", "async"}
 _WAITING_IN = ("protocol.py", "shell.py", "selectors.py", "subprocess.py")
 _FILES: Any = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
