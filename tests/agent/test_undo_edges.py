@@ -220,3 +220,12 @@ def test_restore_lists_checkpoints_returns_to_one_and_can_be_taken_back(start, m
     stream = play(start(folder), model)
     assert "to an earlier checkpoint: other, score" in model.requests[-1].text
     assert of(events.Notice, stream) == []
+
+
+def test_the_plan_names_the_variables_that_cannot_go_back_even_when_closed(start, model):
+    with start() as agent:
+        play(agent, model, "rows, idle = (n for n in range(9)), (n for n in range(9)); plain = 1")
+        play(agent, model, "rows = list(rows); plain = 2")
+        remark = agent.plan_undo().remark
+    assert "cannot go back: rows (" in remark and "idle" not in remark and "plain" not in remark
+    assert remark in lazarus("undo", agent.status.directory).stdout

@@ -17,7 +17,7 @@ from lazarus.data.results import FileChange
 from lazarus.data.text import one_line, scrub, visible
 from lazarus.journal import records
 from lazarus.journal.folder import new_id
-from lazarus.journal.replay import Undos
+from lazarus.journal.replay import Undos, replay
 from lazarus.journal.session import Session
 from lazarus.machine.checkpointing import Checkpoints
 
@@ -63,10 +63,20 @@ def plan(session: Session, store: Checkpoints, *, redo: bool, running: Sequence[
         raise LazarusError(
             f"The files cannot be restored, so nothing was done: {_sentence(error)}"
         ) from error
+    if stuck := _variables_that_stay(session, redo=redo):
+        draft = _remarking(draft, f"These variables cannot go back: {_listed(stuck)}.")
     if state.user_cells and not redo:
         mine = "What your own cells have done to the variables since goes too. Files that they wrote stay."
         draft = _remarking(draft, mine)
     return _remarking(draft, *(f"Still running: {one_line(command, 200)}" for command in running))
+
+
+def _variables_that_stay(session: Session, *, redo: bool) -> list[str]:
+    from lazarus.machine.variables import not_rewindable
+
+    then, _ = replay(session.folder.path, records.Redo(new_id()) if redo else records.Undo(new_id()))
+    reasons = not_rewindable(session.folder, session.state.own_snapshots, then.own_snapshots)
+    return [f"{name} ({reason})" for name, reason in reasons.items()]
 
 
 def _undo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Undos) -> UndoPlan:
