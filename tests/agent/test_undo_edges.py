@@ -138,6 +138,15 @@ def test_two_branches_are_not_mixed(agent, model):
     assert agent.plan_undo().remark == ""
 
 
+def test_a_nested_repositorys_branch_and_unfinished_merge_are_named(agent, model):
+    sh("git commit --allow-empty -m first; git checkout -b feature; touch f; git add f; git commit -m f")
+    sh("mkdir ../inner; mv .git f ../inner; mv ../inner .")
+    play(agent, model, "!cd inner; git checkout main; git merge --no-ff --no-commit feature; touch g")
+    plan = agent.plan_undo()
+    assert "a merge is unfinished in inner/" in plan.remark and "Check out feature in inner/" in plan.remark
+    assert plan.conflicts == ("inner/g",)
+
+
 def test_commits_that_stay_are_named_to_user_and_model_through_several_undos(agent, model):
     sh("git commit --allow-empty -m first")
     play(agent, model)

@@ -67,8 +67,7 @@ class Checkpoints:
     def git_changes(self, before: str, after: str) -> GitChanges:
         with as_checkpoint_error():
             store = Store(self._root)
-            old, new = store.metadata(before).branches, store.metadata(after).branches
-            return branches.compare(store.root, old, new) if old and new else GitChanges()
+            return branches.compare(store.root, store.metadata(before), store.metadata(after))
 
     def left_out(self, checkpoint: str, paths: Collection[str]) -> set[str]:
         with as_checkpoint_error():

@@ -7,9 +7,10 @@ from contextlib import suppress
 from lazarus.machine.checkpointing import GitChanges
 from lazarus.machine.checkpoints import git
 from lazarus.machine.checkpoints.git import GitError
-from lazarus.machine.checkpoints.store import Branches
+from lazarus.machine.checkpoints.store import Branches, Metadata
 
 _PREFIX = "refs/heads/"
+_OPERATIONS = {b"MERGE_HEAD": "merge", b"rebase-merge": "rebase", b"CHERRY_PICK_HEAD": "cherry-pick"}
 
 
 def read(root: bytes, stop: threading.Event | None) -> Branches:
@@ -21,11 +22,23 @@ def read(root: bytes, stop: threading.Event | None) -> Branches:
         commits[name] = commit
     current = _git(root, stop, "symbolic-ref", "--quiet", "HEAD").rstrip("\n").removeprefix(_PREFIX)
     head = commits.pop("HEAD", "")
-    return Branches(current, head, {name.removeprefix(_PREFIX): commit for name, commit in commits.items()})
+    commits = {name.removeprefix(_PREFIX): commit for name, commit in commits.items()}
+    begun = (name for file, name in _OPERATIONS.items() if os.path.lexists(os.path.join(root, b".git", file)))
+    return Branches(current, head, commits, next(begun, ""))
 
 
-def compare(root: bytes, old: Branches, new: Branches) -> GitChanges:
-    moves: list[str] = []
+def compare(root: bytes, old: Metadata, new: Metadata) -> GitChanges:
+    found = _compare(root, old.branches, new.branches) if old.branches and new.branches else GitChanges()
+    for top in sorted(old.nested.keys() & new.nested.keys()):
+        inner = _compare(os.path.join(root, top), old.nested[top], new.nested[top])
+        where = f" in {os.fsdecode(top)}"
+        switched_from = found.switched_from or (inner.switched_from and inner.switched_from + where)
+        found = GitChanges((*found.moves, *(move + where for move in inner.moves)), switched_from)
+    return found
+
+
+def _compare(root: bytes, old: Branches, new: Branches) -> GitChanges:
+    moves = [f"a {new.unfinished} is unfinished"] if new.unfinished not in ("", old.unfinished) else []
     is_same_branch = bool(old.current) and old.current == new.current
     if not is_same_branch and _place(old) != _place(new):
         moves.append(f"HEAD moved from {_place(old)} to {_place(new)}")

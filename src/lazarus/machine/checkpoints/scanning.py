@@ -92,6 +92,7 @@ class Scan:
     def _add_nested(self, top: bytes) -> None:
         try:
             self._add_repository(top)
+            self.metadata.nested[top] = branches.read(self._root + top, self._store.stop)
         except GitError:
             self.metadata.ignored[top] = None
 

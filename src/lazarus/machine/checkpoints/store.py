@@ -54,6 +54,8 @@ class Branches(Struct):
     current: str
     head: str
     commits: dict[str, str]
+    unfinished: str = ""
+    """The operation, such as a merge, that git is in the middle of."""
 
 
 class Metadata(Struct):
@@ -68,6 +70,8 @@ class Metadata(Struct):
     ignored: dict[bytes, None]
     """All other paths that existed. A folder ends in a slash, and stands for everything in it."""
     branches: Branches | None = None
+    nested: dict[bytes, Branches] = {}
+    """The branches of the repositories inside the project."""
 
     def add_unsaved(self, path: bytes, status: os.stat_result) -> None:
         self.unsaved[path] = (status.st_size, int(status.st_mtime * 1e6))
