@@ -6,13 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lazarus.machine.services import SERVICES
-from lazarus.worker import host
-from lazarus.worker.helpers.files import EditError, edit
+from lazarus.worker import host, report
+from lazarus.worker.helpers.files import EditError, edit, write
 
 
 @pytest.fixture(autouse=True)
 def services(monkeypatch):
     """For the tests that call `edit` in this process, where there is no channel to a host."""
+    report.begin_cell()
+    monkeypatch.setattr(report.threads, "is_earlier", lambda _: False)
     monkeypatch.setattr(host, "call", lambda service, **arguments: {"result": SERVICES[service](**arguments)})
 
 
@@ -73,10 +75,11 @@ def test_mode_and_symlink_are_kept_and_no_temporary_file_is_left(file, tmp_path)
     assert sorted(os.listdir(tmp_path)) == ["file.py", "home", "link"]
 
 
-def test_the_diff_is_short_and_has_true_line_numbers(file, capsys):
+def test_the_model_gets_one_line_and_the_user_a_diff_with_true_line_numbers(file, capsys):
     file.write_text("".join(f"line {n}\n" for n in range(1, 1001)))
     edit(file, "line 500\n", "five hundred\n")
-    assert capsys.readouterr().out.splitlines()[2:] == [
+    assert capsys.readouterr().out == f"edited {file}:500 +1 -1\n"
+    assert report.fields()["edits"][-1]["diff"].splitlines()[2:] == [
         "@@ -498,5 +498,5 @@",
         *(" line 498", " line 499", "-line 500", "+five hundred", " line 501", " line 502"),
     ]
@@ -104,3 +107,128 @@ def test_what_is_not_a_regular_file_is_refused_at_once(file):
     os.mkfifo(file)
     with pytest.raises(EditError, match="not a regular file"):
         edit(file, "a", "b")
+
+
+def test_all_replaces_every_match_with_the_line_ends_of_its_place(file, capsys):
+    file.write_bytes(b"a\r\nb\na\n")
+    edit(file, "a", "c\nd", all=True)
+    assert file.read_bytes() == b"c\r\nd\r\nb\nc\nd\n"
+    assert capsys.readouterr().out == f"edited {file}:1 +4 -2; 2 matches\n"
+
+
+def test_a_change_to_every_other_line_of_a_long_file_is_counted(tmp_path, capsys):
+    (file := tmp_path / "long").write_text("".join(f"{n} {'ab'[n % 2]}\n" for n in range(50_000)))
+    edit(file, "a", "c", all=True)
+    assert "+25000 -25000" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("text", "added", "encoding"),
+    [
+        ("// 設定を読む\nold", "東京", "shift_jis"),
+        ("// 读取配置文件\nold", "北京", "gbk"),
+        ("// 설정 읽기\nold", "서울", "euc_kr"),
+        ("x\n" * 50_000 + "# città però\nold", "€", "cp1252"),
+        ('<?xml version="1.0" encoding="ISO-8859-1"?>\n<a>old</a>', "é", "latin-1"),
+        ('<!doctype html>\n<meta charset="windows-1250">\nold', "ł", "cp1250"),
+    ],
+    ids=lambda value: ascii(value[:12]),
+)
+def test_new_text_is_written_in_the_files_encoding_which_is_named(tmp_path, capsys, text, added, encoding):
+    (file := tmp_path / "file").write_bytes(text.encode(encoding))
+    edit(file, "old", added)
+    assert file.read_bytes() == text.replace("old", added).encode(encoding)
+    write(file, text + added)
+    assert file.read_bytes() == (text + added).encode(encoding)
+    assert capsys.readouterr().out.count("; assumed ") == 2
+
+
+def test_a_given_encoding_overrides_the_guess(file):
+    file.write_bytes("# é old".encode("cp1250"))
+    with pytest.raises(EditError, match=r"cp1252, which cannot hold.*encoding="):
+        edit(file, "old", "ł")
+    edit(file, "old", "ł", encoding="cp1250")
+    assert file.read_bytes() == "# é ł".encode("cp1250")
+
+
+def test_markup_in_a_programs_string_declares_nothing(file):
+    file.write_text("""page = '<meta charset="latin-1">old'""")
+    edit(file, "old", "é")
+    assert file.read_text(encoding="utf-8").endswith("é'")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.py", 'x = "old"'),
+        ("a.json", '\ufeff["old"]'),
+        ("a.ipynb", '{"cells": "old"}'),
+        ("a.toml", 'x = "old"'),
+        ("a.yaml", 'x: "old"'),
+        ("a.xml", '<a b="old"/>'),
+    ],
+)
+def test_breaking_and_mending_the_syntax_are_both_told(tmp_path, capsys, name, text):
+    (file := tmp_path / name).write_text(text)
+    for old, new in (("old", "new"), ('new"', "new"), ("new", 'new"')):
+        edit(file, old, new)
+    fine, broken, mended = capsys.readouterr().out.splitlines()
+    assert fine.endswith("+1 -1") and "SYNTAX ERROR" in broken and mended.endswith("parses again")
+
+
+def test_a_file_that_never_parsed_is_not_remarked_on_unless_it_is_new(tmp_path, capsys):
+    (file := tmp_path / "tsconfig.json").write_text("// A comment\n{}")
+    edit(file, "{}", "[]")
+    write(tmp_path / "new.py", "x = 1\ndef f(:\n")
+    old, new = capsys.readouterr().out.splitlines()
+    assert "SYNTAX" not in old and "SYNTAX ERROR, saved anyway: line 2" in new
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "difference"),
+    [
+        ("x = 'a\xa0b'", "a b", r"U\+00A0 NO-BREAK SPACE, which it has"),
+        ("x = 'a b'", "a\xa0b", "NO-BREAK SPACE, which `old` has"),
+        ("é a\u200bb", "ab", "ZERO WIDTH SPACE"),
+        ("it\u2019s", "it's", "RIGHT SINGLE QUOTATION MARK"),
+        ("cafe\u0301 = 1", "café", r"accents, which are decomposed"),
+        ("café = 1", "cafe\u0301", r"accents, which are composed"),
+        ("a = 1  \r\nb = 2", "a = 1\nb", "trailing spaces"),
+        ("\tb = 2", "    b = 2", "a tab"),
+    ],
+)
+def test_a_difference_that_cannot_be_seen_is_named(file, text, old, difference):
+    file.write_bytes(f"first\n{text}\n".encode())
+    with pytest.raises(EditError, match=f"Line 2 differs in .*{difference}"):
+        edit(file, old, "new")
+
+
+def test_a_file_name_that_only_looks_the_same_is_named(run, project):
+    (project / "a\xa0b").mkdir()
+    edited, opened, written = run("edit('a b/c', 'x', 'y')", "open('a b/c')", "write('a b/c', '')")
+    assert all(r"'a\xa0b' exists, and differs in U+00A0" in told for told in (edited, opened, written))
+
+
+def test_write_makes_folders_and_gives_a_new_file_the_usual_mode(tmp_path, capsys):
+    write(file := tmp_path / "a/b/c.txt", "é\r\nb\n")
+    (usual := tmp_path / "usual").touch()
+    assert file.read_bytes() == "é\r\nb\n".encode() and file.stat().st_mode == usual.stat().st_mode
+    assert capsys.readouterr().out == f"wrote {file}:1 +2 -0\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_write_keeps_the_mode_the_line_ends_the_encoding_and_links(file, tmp_path, encoding):
+    file.write_text("one\ntwo\n", encoding=encoding, newline="\r\n")
+    file.chmod(0o751)
+    (link := tmp_path / "link").symlink_to(file)
+    write(link, "é\nb\n")
+    assert file.read_bytes() == "é\r\nb\r\n".encode(encoding)
+    assert link.is_symlink() and file.stat().st_mode & 0o777 == 0o751
+
+
+@pytest.mark.parametrize(("text", "error"), [(None, TypeError), (b"x", TypeError), ("\ud800", EditError)])
+def test_a_refused_write_leaves_the_file(file, text, error):
+    file.write_text("old")
+    with pytest.raises(error):
+        write(file, text)
+    assert file.read_text() == "old"

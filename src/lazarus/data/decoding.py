@@ -79,7 +79,7 @@ def encoding_of(data: bytes) -> str:
     if encoding.startswith("utf-16"):  # chardet can swap the two byte orders, but the NULs show which it is.
         return "utf-16-le" if body[1::2].count(0) > body[::2].count(0) else "utf-16-be"
     # A few accents do not tell one single-byte encoding from another, so take the most common.
-    if found["confidence"] < 0.2 and len(body.decode(encoding, "replace")) == len(body):
+    if found["confidence"] < 0.25 and len(body.decode(encoding, "replace")) == len(body):
         return "cp1252"
     return encoding
 

@@ -3,12 +3,12 @@
 # pyright: reportUnknownMemberType=false, reportUnknownVariableType=false, reportIncompatibleMethodOverride=false
 
 import ast
+import builtins
 import contextlib
 import os
 import re
 import sys
 import traceback
-import warnings
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, cast
 
@@ -20,16 +20,19 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.text import SList
 from traitlets.config import Config
 
-from . import host, imports, streams
+from . import host, imports, notebooks, rewriting, streams
 from .compiling import Compiler
 from .environment import project_venv
+from .helpers.mismatches import similar_name
 from .helpers.shell import Result, sh
+from .rest import Rest
 
 if TYPE_CHECKING:
     import asyncio
 
 _HIDDEN_IN_TRACEBACKS = tuple(os.path.dirname(file) + os.sep for file in (__file__, IPython.__file__))
 _OUR_MODULE = re.compile(rf"^{__package__}\.(\w+\.)+", re.MULTILINE)
+_LITERAL_DOCUMENT = re.compile(r"""(?ms)<<-?[ \t]*["'\\](\w+)[^\n]*\n(.*?)^\t*\1$""")
 
 
 class _Display(DisplayHook):
@@ -39,6 +42,8 @@ class _Display(DisplayHook):
         # A command's output has been shown already.
         if result is not None and type(result) is not Result and not self.quiet():
             print(cast(Any, self.shell).display_formatter.format(result)[0].get("text/plain", ""))
+            if notebooks.is_picture(result):
+                print(notebooks.NOT_SHOWN.format("..."))
 
     def quiet(self) -> bool:
         return cast(Any, self.shell).source.rstrip().endswith(";")
@@ -54,6 +59,7 @@ class _HelpEnd(HelpEnd):
 
 class Cells(InteractiveShell):
     source = ""
+    rest: Rest
 
     @classmethod
     def create(cls) -> "Cells":
@@ -81,6 +87,10 @@ class Cells(InteractiveShell):
             magics.register_function(_run_script, "cell", name)
         for name in ("pip", "uv", "conda", "mamba", "micromamba"):
             magics.register_function(_refuse_install, "line", name)
+        magics.register_function(notebooks.matplotlib_magic, "line", "matplotlib")
+        notebooks.install()
+        shell.rest = Rest(shell.execute)
+        builtins.__dict__["run_rest"] = shell.rest.run_rest
         return shell
 
     @property
@@ -92,21 +102,44 @@ class Cells(InteractiveShell):
         self.source = code
         compiler = cast(Compiler, self.compile)
         compiler.begin(number)
+        self.rest.begin_cell()
         python = self.transform_cell(code)
         # Not `run_cell`, which keeps a copy of all output in memory.
         cell = self.run_cell_async(code, store_history=False, transformed_cell=python)
         awaits = ("await" in code or "async" in code) and self.should_run_async(code, transformed_cell=python)
         result = _run_on_loop(cell) if awaits else _run_without_loop(cell)
+        if result and result.error_before_exec:
+            self.rest.keep("", [])
         self.last_execution_result = None
         compiler.end()
         return bool(result and result.success)
 
     def transform_cell(self, raw_cell: str) -> str:
-        with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            ast.parse(raw_cell)
+        if rewriting.is_python(raw_cell):
             return raw_cell  # What is valid Python stays exactly as it is.
-        return self.input_transformer_manager.transform_cell(raw_cell)
+        return rewriting.rewrite(raw_cell, self.input_transformer_manager.transform_cell)
+
+    async def run_ast_nodes(
+        self, nodelist: list[ast.stmt], cell_name: str, interactivity: str = "last_expr", **options: Any
+    ) -> bool:
+        """Run the statements one by one, to know which are left if one fails. True means that one did."""
+        for index, node in enumerate(nodelist):
+            mode = interactivity if node is nodelist[-1] else "none"
+            if await super().run_ast_nodes([node], cell_name, mode, **options):
+                self.rest.keep(cell_name, nodelist[index:])
+                return True
+        return False
+
+    def execute(self, node: ast.stmt, filename: str, is_last: bool) -> None:
+        """Run one statement from within a cell, and let its error through."""
+        shows = is_last and isinstance(node, ast.Expr)
+        tree = ast.Interactive([node]) if shows else ast.Module([node], [])
+        compiler = cast(Compiler, self.compile)
+        with compiler.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT):
+            code = compiler(tree, filename, "single" if shows else "exec")
+        awaiting = eval(code, self.namespace)  # A statement that awaits gives a coroutine.
+        if awaiting is not None and not _run_on_loop(_finished(awaiting)):
+            raise KeyboardInterrupt
 
     def system(self, cmd: str) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
         self._check_python_variables(cmd)
@@ -119,6 +152,7 @@ class Cells(InteractiveShell):
 
     def _check_python_variables(self, command: str) -> None:
         """Plain IPython expands `$name` from Python. We don't, so `rm -r $name/*` would be `rm -r /*`."""
+        command = _LITERAL_DOCUMENT.sub(lambda document: document[0].replace(document[2], ""), command)
         for name, slash in re.findall(r"\$\{?([A-Za-z_]\w*)\}?[\"']?(/?)", command):
             set_by_the_shell = name in os.environ or re.search(rf"(?<![\w${{]){name}\b", command)
             if name in self.namespace and not set_by_the_shell:
@@ -130,6 +164,8 @@ class Cells(InteractiveShell):
     def showtraceback(self, *_: object, **__: object) -> None:
         if (error := sys.exc_info()[1]) is not None:
             show_error(error)
+            if hint := rewriting.hint(self.source, error):
+                print(hint)
 
     showsyntaxerror = showindentationerror = showtraceback  # pyright: ignore[reportAssignmentType]
 
@@ -158,6 +194,9 @@ def show_error(error: BaseException) -> None:
     print(_OUR_MODULE.sub("", "".join(lines)), end="")
     if isinstance(error, ModuleNotFoundError) and (hint := imports.missing_module_hint()):
         print(hint)
+    elif isinstance(error, FileNotFoundError) and isinstance(error.filename, str):
+        if twin := similar_name(error.filename):
+            print(f"[{twin}]")
     elif isinstance(error, EOFError):
         print("[nobody can type here: input is always at its end]")
 
@@ -194,6 +233,11 @@ def _run_on_loop(cell: Coroutine[Any, Any, Any]) -> Any:
             with contextlib.suppress(KeyboardInterrupt):
                 _loop.run_until_complete(asyncio.wait(tasks))
         return None
+
+
+async def _finished(statement: Coroutine[Any, Any, Any]) -> bool:
+    await statement
+    return True
 
 
 def _run_without_loop(cell: Coroutine[Any, Any, Any]) -> Any:

@@ -1,171 +1,108 @@
-"""`edit`: replace one piece of a file and leave every other byte alone."""
+"""`edit` and `write`: change a file, tell the model one line about it, and give the user the diff."""
 
-import base64
-import codecs
-import contextlib
 import difflib
-import io
 import itertools
 import os
 import re
-import stat
-import tempfile
-import tokenize
+from collections import Counter
 
-from .. import host, report
+from .. import report
+from . import mismatches, syntax, textfiles
+from .textfiles import BOM, NEWLINE, EditError, PathLike, TextFile, split_lines
 
-_LARGEST = 64 << 20
-_DIFF_LINES = 40
-_REPORTED_DIFF_LINES = 200
-_NEWLINE = re.compile(r"\r?\n")
+_DIFF_LINES = 200
+_CONTEXT = 2
 
 
-class EditError(ValueError):
-    """The file was not changed."""
-
-
-def edit(path: str | os.PathLike[str], old: str, new: str) -> None:
-    """Replace the one occurrence of `old` in the file with `new`, and print the diff.
+def edit(path: PathLike, old: str, new: str, *, all: bool = False, encoding: str | None = None) -> None:
+    """Replace the one occurrence of `old` in the file with `new`. `all=True` replaces every one.
 
     The write is atomic and keeps the file's encoding, line ends (write "\\n" whatever it uses), mode and
     symlinks. With no match or several, it changes nothing and raises an error that shows the nearest lines.
+    It prints the first changed line's number, the lines added and removed, and any new syntax error.
     """
     if not old or old == new:
         raise EditError("`old` must be neither empty nor the same as `new`")
-    target = os.path.realpath(os.path.expanduser(path))
-    info = os.stat(target)
-    if not stat.S_ISREG(info.st_mode) or info.st_size > _LARGEST:
-        raise EditError(f"{path} is not a regular file of at most {_LARGEST >> 20} MiB")
-    with open(target, "r+b") as file:  # For writing too: replacing it would get round a read-only mode.
-        data = file.read()
-    encoding = _encoding(data, old)
-    before = data.decode(encoding, "surrogateescape")
-    start, end = _only_match(before, old, path)
-    nearest_end = _NEWLINE.search(before, start) or _NEWLINE.search(before)
-    new = _NEWLINE.sub(nearest_end[0] if nearest_end else "\n", new)
+    file = textfiles.load(path, encoding, holding=old)
+    remark = "" if encoding else file.remark()
+    pattern = re.compile(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, NEWLINE.split(old))))
+    if not (first := pattern.search(file.text)):
+        raise EditError(f"no match in {path}; nothing changed{remark}. {mismatches.nearest(file.text, old)}")
+    if not all and pattern.search(file.text, first.start() + 1):
+        raise EditError(mismatches.ambiguous(path, file.text, pattern))
+    _encode(path, new, file.encoding)
+    last_end = file.text.rfind("\n")
+
+    def replacement(match: re.Match[str]) -> str:
+        """`new`, with the line ends of the place where it goes."""
+        end = file.text.find("\n", match.start()) if match.start() <= last_end else last_end
+        return NEWLINE.sub("\r\n" if end > 0 and file.text[end - 1] == "\r" else "\n", new)
+
+    after, count = pattern.subn(replacement if "\n" in new else lambda _: new, file.text)
+    textfiles.save(path, after.encode(file.encoding, "surrogateescape"))
+    _tell("edited", path, file.text, after, (f"; {count} matches" if count > 1 else "") + remark)
+
+
+def write(path: PathLike, text: str, *, encoding: str | None = None) -> None:
+    """Make `text` the whole of the file, atomically, and make its folders.
+
+    An existing file keeps its encoding, line ends, mode and symlinks. It prints one line, as `edit` does.
+    """
+    if not isinstance(text, str):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise TypeError(f"write() takes the text as a str, not {type(text).__name__}")
     try:
-        new.encode(encoding)
+        file, twin = textfiles.load(path), ""
+    except FileNotFoundError:
+        file, twin = TextFile("", "utf-8"), mismatches.similar_name(path)
+    if line_ends := file.text.count("\n"):
+        text = NEWLINE.sub("\r\n" if 2 * file.text.count("\r\n") > line_ends else "\n", text)
+    if encoding is None and file.text.startswith(BOM):
+        text = BOM + text.removeprefix(BOM)
+    elif declared := textfiles.declared_encoding(text[:1024].encode(errors="replace")):
+        file = file._replace(encoding=declared)
+    textfiles.save(path, _encode(path, text, encoding or file.encoding))
+    remark = ("" if encoding else file.remark()) + (twin and f"; {twin}")
+    _tell("wrote", path, file.text, text, remark)
+
+
+def _encode(path: PathLike, text: str, encoding: str) -> bytes:
+    try:
+        return text.encode(encoding)
     except UnicodeEncodeError as error:
-        raise EditError(f"{path} is in {encoding}, which cannot hold {new[error.start]!a}") from None
-    after = before[:start] + new + before[end:]
-    _replace(target, after.encode(encoding, "surrogateescape"), info)
-    _report(path, before, after, start, len(before) - end)
+        raise EditError(
+            f"{path} is taken to be in {encoding}, which cannot hold {text[error.start]!a}; nothing changed."
+            " Write an escape for it, or give encoding="
+        ) from None
 
 
-def _encoding(data: bytes, old: str) -> str:
-    """An encoding that gives `data` back exactly. A BOM is decoded as a character, and so is kept."""
-    # UTF-8 with a few stray bytes is still UTF-8.
-    usual = "utf-8" if data.isascii() or not data.decode("utf-8", "ignore").isascii() else "cp1252"
-    for name in filter(None, (_wide_encoding(data, old), _declared_encoding(data), usual)):
-        with contextlib.suppress(UnicodeError, LookupError):
-            if data.decode(name, "surrogateescape").encode(name, "surrogateescape") == data:
-                return name
-    return "latin-1"
+def _tell(verb: str, path: PathLike, before: str, after: str, remark: str) -> None:
+    old, new = split_lines(before), split_lines(after)
+    same_start = _count_same(old, new)
+    same_end = _count_same(old[same_start:][::-1], new[same_start:][::-1])
+    first, below = max(0, same_start - _CONTEXT), max(0, same_end - _CONTEXT)
+    added, removed, body = _compare(old[first : len(old) - below], new[first : len(new) - below], first)
+    line = min(same_start + 1, max(1, len(new)))
+    whole_path = os.path.abspath(os.path.expanduser(path))
+    report.add_edit(whole_path, line, added, removed, "\n".join([f"--- {path}", f"+++ {path}", *body]))
+    print(f"{verb} {path}:{line} +{added} -{removed}{remark}{syntax.remark(whole_path, before, after)}")
 
 
-def _wide_encoding(data: bytes, old: str) -> str | None:
-    """UTF-16 or UTF-32, if the host detects one and either a BOM or a match for `old` confirms it."""
-    # They have a NUL or a BOM. Other files don't need the host, so a forked process can edit them too.
-    if 0 not in data[:1024] and 0xFF not in data[:2]:
-        return None
-    name = host.call("encoding_of", sample=base64.b64encode(data[:1024]).decode())["result"]
-    text = data.decode(name, "replace")
-    return name if name != "utf-8" and (text.startswith("\ufeff") or _pattern(old).search(text)) else None
+def _count_same(old: list[str], new: list[str]) -> int:
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(old), len(new)))
 
 
-def _declared_encoding(data: bytes) -> str | None:
-    """The encoding that a BOM for UTF-8 or a comment such as `# coding: latin-1` names."""
-    if data.startswith(codecs.BOM_UTF8):
-        return "utf-8"
-    first_lines = io.BytesIO(data[:500].decode("ascii", "ignore").encode())
-    with contextlib.suppress(SyntaxError, UnicodeError):
-        if (name := tokenize.detect_encoding(first_lines.readline)[0]) != "utf-8":
-            return name
-    return None
-
-
-def _pattern(old: str) -> re.Pattern[str]:
-    """Matches `old` with either kind of line end."""
-    return re.compile(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, _NEWLINE.split(old))))
-
-
-def _only_match(text: str, old: str, path: object) -> tuple[int, int]:
-    pattern = _pattern(old)
-    matches: list[re.Match[str]] = []
-    while len(matches) < 6 and (match := pattern.search(text, matches[-1].start() + 1 if matches else 0)):
-        matches.append(match)
-    if len(matches) == 1:
-        return matches[0].span()
-    lines = _NEWLINE.split(text)
-    if matches:
-        count = "more than 5" if len(matches) > 5 else len(matches)
-        starts = [text.count("\n", 0, match.start()) for match in matches[:5]]
-        places = "\n...\n".join(_numbered(lines, start - 1, start + 2) for start in starts)
-        raise EditError(f"{count} matches in {path}; nothing changed. Put more context in `old`:\n{places}")
-    wanted = _NEWLINE.split(old)
-    start = _nearest(lines, wanted)
-    nearest = _numbered(lines, start - 1, start + min(len(wanted), _DIFF_LINES) + 1)
-    raise EditError(f"no match in {path}; nothing changed. The nearest lines:\n{nearest}")
-
-
-def _nearest(lines: list[str], wanted: list[str]) -> int:
-    """The likeliest start of `wanted`, judged by lines that differ only in indentation, or by similarity."""
-    stripped = [line.strip()[:200] for line in lines]
-    offsets = {line.strip()[:200]: offset for offset, line in enumerate(wanted) if line.strip()}
-    votes: dict[int, int] = {}
-    for number, line in enumerate(stripped):
-        if line in offsets:
-            votes[number - offsets[line]] = votes.get(number - offsets[line], 0) + len(line)
-    if votes:
-        return max(votes, key=votes.__getitem__)
-    longest = max(offsets, key=len, default="")
-    alike = difflib.get_close_matches(longest, stripped[:20_000], n=1, cutoff=0.3)
-    return stripped.index(alike[0]) - offsets.get(longest, 0) if alike else 0
-
-
-def _numbered(lines: list[str], start: int, end: int) -> str:
-    return "\n".join(f"{n + 1:>5}| {lines[n][:200]}" for n in range(max(0, start), min(end, len(lines))))
-
-
-def _replace(target: str, data: bytes, info: os.stat_result) -> None:
-    fd, temporary = tempfile.mkstemp(dir=os.path.dirname(target), prefix=".edit-")
-    try:
-        with open(fd, "wb") as file:
-            file.write(data)
-            file.flush()
-            with contextlib.suppress(OSError):
-                os.fchown(fd, info.st_uid, info.st_gid)
-            os.fchmod(fd, stat.S_IMODE(info.st_mode))
-            os.fsync(fd)
-        os.replace(temporary, target)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        raise
-
-
-def _report(path: str | os.PathLike[str], before: str, after: str, same_start: int, same_end: int) -> None:
-    """Print the diff, and give it to the host. Only the lines around the change are compared."""
-    first = max(0, before.count("\n", 0, same_start) - 2)
-    unchanged_below = max(0, before.count("\n", len(before) - same_end) - 3)
-    old, new = (_NEWLINE.split(text) for text in (before, after))
-    old, new = (lines[first : len(lines) - (unchanged_below or (not lines[-1]))] for lines in (old, new))
+def _compare(old: list[str], new: list[str], offset: int) -> tuple[int, int, list[str]]:
+    """The counts of added and removed lines, and the start of the diff."""
+    added, removed = (Counter(new) - Counter(old)).total(), (Counter(old) - Counter(new)).total()
+    # difflib's time grows with the lines times the changes.
+    if min(len(old), len(new)) * max(min(added, removed), 200) > 2_000_000:
+        return added, removed, ["[the change is too large for a diff]"]
     body = [
-        re.sub(r"(?<=[-+])\d+", lambda n: str(int(n[0]) + first), line) if line[0] == "@" else line[:200]
-        for line in itertools.islice(difflib.unified_diff(old, new, n=2, lineterm=""), 2, None)
+        re.sub(r"(?<=[-+])\d+", lambda n: str(int(n[0]) + offset), line) if line[0] == "@" else line[:200]
+        for line in itertools.islice(difflib.unified_diff(old, new, n=_CONTEXT, lineterm=""), 2, None)
     ]
-    print(_diff(path, body, _DIFF_LINES))
-    marks = "".join(line[0] for line in body)
-    same_lines = next((n for n, pair in enumerate(itertools.zip_longest(old, new)) if pair[0] != pair[1]), 0)
-    report.add_edit(
-        os.path.abspath(os.path.expanduser(path)),
-        line=first + same_lines + 1,
-        added=marks.count("+"),
-        removed=marks.count("-"),
-        diff=_diff(path, body, _REPORTED_DIFF_LINES),
-    )
-
-
-def _diff(path: object, body: list[str], limit: int) -> str:
-    more = [f"[{len(body) - limit} more lines of diff]"] if len(body) > limit else []
-    return "\n".join([f"--- {path}", f"+++ {path}", *body[:limit], *more])
+    marks = Counter(line[0] for line in body)
+    if len(body) > _DIFF_LINES:
+        body[_DIFF_LINES:] = [f"[{len(body) - _DIFF_LINES} more lines of diff]"]
+    return marks["+"], marks["-"], body

@@ -6,10 +6,11 @@ A helper that needs something of the host asks with `host.call`, for a function 
 import builtins
 
 from ..variables.memory import Memory
-from .files import edit
+from .files import edit, write
 from .goal import restore_best, score
 from .images import show_image
 from .mcp import Servers
+from .reading import read
 from .recall import recall
 from .shell import sh
 
@@ -18,7 +19,9 @@ def install(memory: Memory) -> None:
     """Make the helpers builtins, so that they outlast `del`, `%reset` and a variable of the same name."""
     builtins.__dict__.update(
         sh=sh,
+        read=read,
         edit=edit,
+        write=write,
         show_image=show_image,
         recall=recall,
         revive=memory.revive,

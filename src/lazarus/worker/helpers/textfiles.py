@@ -1,0 +1,120 @@
+"""Loading a text file in its own encoding, and saving it atomically."""
+
+import base64
+import codecs
+import contextlib
+import itertools
+import os
+import re
+import stat
+from typing import NamedTuple
+
+from .. import host
+
+PathLike = str | os.PathLike[str]
+NEWLINE = re.compile(r"\r?\n")
+BOM = "\ufeff"
+LARGEST = 64 << 20
+_SAMPLE = 32 << 10
+_DECLARATION = re.compile(
+    rb"""<\?xml\s[^>]*encoding\s*=\s*["']([\w.-]+)"""
+    rb"""|(?:[ \t]*(?:\#.*)?\r?\n)?[ \t]*\#.*?coding[:=][ \t]*([\w.-]+)"""
+    rb"""|@charset\s"([\w.-]+)"""
+    rb"""|(?is:\s*<.*?<meta\s[^>]*charset\s*=\s*["']?([\w.-]+))"""
+)
+
+
+class EditError(ValueError):
+    """The file was not changed."""
+
+
+class TextFile(NamedTuple):
+    text: str
+    """It encodes to the very bytes of the file: a byte order mark and stray bytes are in it too."""
+    encoding: str
+
+    def remark(self) -> str:
+        return "" if self.encoding == "utf-8" else f"; assumed {self.encoding} (encoding= overrides)"
+
+
+def load(path: PathLike, encoding: str | None = None, *, holding: str = "") -> TextFile:
+    """`holding` is text that the caller expects in the file, which helps to tell its encoding."""
+    path = os.path.expanduser(path)
+    info = os.stat(path)
+    if not stat.S_ISREG(info.st_mode) or info.st_size > LARGEST:
+        raise EditError(f"{path} is not a regular file of at most {LARGEST >> 20} MiB")
+    with open(path, "rb") as file:
+        data = file.read()
+    name = encoding or _encoding(data, holding)
+    with contextlib.suppress(UnicodeError):
+        if (text := data.decode(name, "surrogateescape")).encode(name, "surrogateescape") == data:
+            return TextFile(text, name)
+    if encoding:
+        raise EditError(f"{path} is not in {encoding}")
+    # This keeps every byte, and refuses new text that might be in the wrong encoding.
+    return TextFile(data.decode("ascii", "surrogateescape"), "ascii")
+
+
+def _encoding(data: bytes, holding: str) -> str:
+    if data.startswith(codecs.BOM_UTF8):
+        return "utf-8"
+    if 0 in data[:1024] or data.startswith((codecs.BOM_LE, codecs.BOM_BE)):
+        guess = _guess(data[:_SAMPLE])
+        # A few NULs in other text can look like UTF-16, but then `holding` is there byte for byte.
+        is_narrow = len(holding) > 1 and holding.encode(errors="replace") in data
+        if guess.startswith(("utf-16", "utf-32")) and not is_narrow:
+            return guess
+    if data.isascii():
+        return declared_encoding(data) or "utf-8"
+    with contextlib.suppress(UnicodeError):
+        data.decode()
+        return "utf-8"
+    # Source code is mostly ASCII, which says nothing about its encoding.
+    telling = (line for line in data.replace(b"\0", b"").split(b"\n") if not line.isascii())
+    return declared_encoding(data) or _guess(b"\n".join(itertools.islice(telling, 1000))[:_SAMPLE])
+
+
+def _guess(sample: bytes) -> str:
+    try:
+        return host.call("encoding_of", sample=base64.b64encode(sample).decode())["result"]
+    except host.HostError:  # A forked process cannot ask.
+        return "ascii"
+
+
+def declared_encoding(data: bytes) -> str | None:
+    """The encoding that the start of XML, HTML, CSS or a script names, if ASCII is a part of it."""
+    if match := _DECLARATION.match(data[:1024]):
+        with contextlib.suppress(LookupError, UnicodeError):
+            name = codecs.lookup(next(filter(None, match.groups())).decode()).name
+            return name if "<a>".encode(name) == b"<a>" else None
+    return None
+
+
+def save(path: PathLike, data: bytes) -> None:
+    """Replace or make the file in one step. Its mode, its owner and any symbolic link to it are kept."""
+    target = os.path.realpath(os.path.expanduser(path))
+    if info := os.stat(target) if os.path.exists(target) else None:
+        os.close(os.open(target, os.O_WRONLY))  # Replacing the file would get round a read-only mode.
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    temporary = os.path.join(os.path.dirname(target), f".edit-{os.urandom(6).hex()}")
+    fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if info else 0o666)
+    try:
+        with open(fd, "wb") as file:
+            file.write(data)
+            file.flush()
+            if info:
+                with contextlib.suppress(OSError):
+                    os.fchown(fd, info.st_uid, info.st_gid)
+                os.fchmod(fd, stat.S_IMODE(info.st_mode))
+            os.fsync(fd)
+        os.replace(temporary, target)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def split_lines(text: str) -> list[str]:
+    """Lines as editors and `grep -n` count them. `str.splitlines` also splits at form feeds and more."""
+    lines = NEWLINE.split(text.removeprefix(BOM))
+    return lines if lines[-1] else lines[:-1]

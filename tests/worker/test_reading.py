@@ -1,0 +1,105 @@
+import pytest
+
+from lazarus.worker.helpers.reading import read
+
+
+@pytest.fixture
+def shown(tmp_path, monkeypatch, capsys):
+    """Saves a file, and returns the lines that `read` prints for it."""
+    monkeypatch.chdir(tmp_path)
+
+    def save_and_read(name, text, *arguments, **options):
+        (tmp_path / name).write_bytes(text.encode())
+        read(name, *arguments, **options)
+        return capsys.readouterr().out.split("\n")[:-1]
+
+    return save_and_read
+
+
+@pytest.mark.parametrize(
+    ("span", "expected"),
+    [
+        ((), ["[a 1-3 of 3]", "one", "\ttwo\f", "three"]),
+        ((2, 2), ["[a 2-2 of 3]", "\ttwo\f"]),
+        ((3, 99), ["[a 3-3 of 3]", "three"]),
+        ((0, 1), ["[a 1-1 of 3]", "one"]),
+        ((-1,), ["[a 3-3 of 3]", "three"]),
+        ((3, -1), ["[a 3-3 of 3]", "three"]),
+        ((4,), ["[a has 3 lines, and none in that range]"]),
+    ],
+)
+def test_a_range_is_printed_as_it_is_under_a_header(shown, span, expected):
+    assert shown("a", "\ufeffone\r\n\ttwo\f\r\nthree\r\n", *span) == expected
+
+
+BLOCKS = {
+    "a.py": (
+        "x = 1",
+        '@mark(\n    1,\n)\ndef target(\n    a,\n):\n    s = """\nleft\n"""\n# c\n\n    return s',
+        "y = 2",
+    ),
+    "b.py": ("class A:\n    x = 1", "    def target(self): return 1", "    y = 2"),
+    "a.js": ("let x;", "// Why\nfunction target() {\n  return `\n}\n`;\n}", "function other() {\n}"),
+    "b.js": ("let x;", "test('target', function (t) {\n    t.end();\n});", "other();"),
+    "a.c": ("int x;", "int target(void)\n{\n#ifdef X\n  f();\n#endif\nout:\n  return 0;\n}", "int y;"),
+    "a.go": ("package a", "func (r *R) target() {\n\tif x {\n\t} else {\n\t}\n}", "func b() {}"),
+    "a.rs": (
+        "use a;",
+        "#[test]\nfn target<'a, T>(x: &'a T)\nwhere\n    T: A,\n{\n    f('}');\n}",
+        "fn b() {}",
+    ),
+    "A.java": ("class A {", "  @Override\n  void target() {\n    f();\n  }", "  void b() {}\n}"),
+    "a.rb": ("x = 1", "def target\n  f\nrescue E\n  g\nend", "def b\nend"),
+    "a.sh": ("x=1", "target() {\n  cat <<EOF\nleft\nEOF\n}", "y=2"),
+    "a.yaml": ("x: 1", "target:\n- a\n- b: 1\n  c: 2", "y: 2"),
+    "a.toml": ("[a]", "[target]\nx = 1", "[b]"),
+    "a.md": ("# A", "## target\n```\n# not one\n```\n### Deeper\ntext", "## B"),
+    "a.rst": ("Top\n===\n", "target\n------\ntext\n", "Other\n-----"),
+    "Unknown": ("x", "target {\n  y\n}", "z"),
+}
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_match_gives_just_the_block_that_begins_there(shown, name):
+    header, *lines = shown(name, "\n".join(BLOCKS[name]) + "\n", match="target")
+    assert "\n".join(lines) == BLOCKS[name][1]
+    assert header.startswith(f"[{name} {BLOCKS[name][0].count(chr(10)) + 2}-")
+
+
+def test_a_line_inside_a_function_comes_with_its_neighbours_and_its_place(shown):
+    text = "def f(\n    a,\n):\n" + "".join(f"    v{n} = 0\n" for n in range(20))
+    assert shown("a.py", text, match="v10") == [
+        "[a.py 11-17 of 23, in 1-23 def f]",
+        *(f"    v{n} = 0" for n in range(7, 14)),
+    ]
+
+
+def test_a_long_file_gives_its_outline_and_says_how_to_get_the_rest(shown):
+    methods = "".join(
+        f"    def m{n}(self, a):\n" + "        if a:\n            pass\n" * 50 for n in range(3)
+    )
+    header, *lines = shown("a.py", f"import os\nclass A(B):\n{methods}")
+    assert "305 lines" in header and "match=" in header
+    assert lines == ["2 class A", "3  def m0", "104  def m1", "205  def m2"]
+
+
+def test_a_long_file_with_no_outline_gives_its_start(shown):
+    lines = shown("a.log", "x" * 100_000 + "\nline" * 1000)
+    assert len(lines) == 21 and len(lines[1]) < 300
+
+
+def test_a_broad_match_stops_and_says_so(shown):
+    lines = shown("a.py", "def f():\n    pass\nx = 1\n" * 2000, match="def")
+    assert len(lines) < 700 and lines[-2].startswith("[not shown: a.py ") and "narrow" in lines[-1]
+
+
+def test_a_glob_reads_the_projects_own_text_files(run, project):
+    for name in ("src/a.js", "src/deep/b.js", "node_modules/c.js", ".git/d.js", "folder.js/e"):
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text("let x;\nlet wanted;\n")
+    (project / "binary.js").write_bytes(b"wanted\n\0\1\2\3" * 9)
+    found, missed, binary = run(
+        *(f"read('**/*.js', match={m!r})" for m in ("want", "no")), "read('binary.js')"
+    )
+    assert found == "[src/a.js 2-2 of 2]\nlet wanted;\n[src/deep/b.js 2-2 of 2]\nlet wanted;"
+    assert missed == "[no line of **/*.js matches 'no']" and "is not text" in binary
