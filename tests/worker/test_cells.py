@@ -28,10 +28,11 @@ def test_project_modules_cannot_shadow_the_standard_library_or_the_worker(start,
     assert results(play(start(), model, code))[0].startswith("'7'\n")
 
 
-def test_a_missing_module_names_both_interpreters_and_pip_magic_is_refused(run, project):
+def test_a_missing_module_names_both_interpreters_and_the_ways_to_install(run, project):
     (project / ".venv/bin").mkdir(parents=True)
-    missing, install = run("import only_in_the_project", "%pip install anything")
+    missing, install = run("import only_in_the_project", "%conda install anything")
     assert sys.executable in missing and f"{project}/.venv/bin/python" in missing
+    assert "%pip install" in missing and "--python" in missing
     assert "failed" in install and "sh()" in install
 
 

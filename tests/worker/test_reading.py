@@ -103,3 +103,8 @@ def test_a_glob_reads_the_projects_own_text_files(run, project):
     )
     assert found == "[src/a.js 2-2 of 2]\nlet wanted;\n[src/deep/b.js 2-2 of 2]\nlet wanted;"
     assert missed == "[no line of **/*.js matches 'no']" and "is not text" in binary
+
+
+def test_a_range_can_be_read_from_a_file_that_is_too_large_to_load(shown, monkeypatch):
+    monkeypatch.setattr("lazarus.worker.helpers.textfiles.LARGEST", 10)
+    assert shown("log", "one\ntwo\r\nthree\nfour\n", 2, 3) == ["[log 2-3]", "two", "three"]

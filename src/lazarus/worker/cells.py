@@ -23,6 +23,8 @@ from traitlets.config import Config
 from . import host, imports, notebooks, rewriting, streams
 from .compiling import Compiler
 from .environment import project_venv
+from .helpers import packages
+from .helpers.background import Reply
 from .helpers.mismatches import similar_name
 from .helpers.shell import Result, sh
 from .rest import Rest
@@ -40,7 +42,7 @@ class _Display(DisplayHook):
 
     def __call__(self, result: object = None) -> None:
         # A command's output has been shown already.
-        if result is not None and type(result) is not Result and not self.quiet():
+        if result is not None and type(result) not in (Result, Reply) and not self.quiet():
             print(cast(Any, self.shell).display_formatter.format(result)[0].get("text/plain", ""))
             if notebooks.is_picture(result):
                 print(notebooks.NOT_SHOWN.format("..."))
@@ -85,7 +87,8 @@ class Cells(InteractiveShell):
         magics: Any = shell.magics_manager
         for name in ("bash", "sh"):
             magics.register_function(_run_script, "cell", name)
-        for name in ("pip", "uv", "conda", "mamba", "micromamba"):
+        magics.register_function(packages.pip, "line", "pip")
+        for name in ("uv", "conda", "mamba", "micromamba"):
             magics.register_function(_refuse_install, "line", name)
         magics.register_function(notebooks.matplotlib_magic, "line", "matplotlib")
         notebooks.install()
@@ -208,7 +211,7 @@ def _run_script(_: str, cell: str) -> Any:
 def _refuse_install(_: str) -> None:
     venv = project_venv(host.root)
     place = f"the project's environment, {venv}" if venv else "an environment of the project's"
-    raise UsageError(f"This would install into the agent's own Python. Use sh() to install into {place}.")
+    raise UsageError(f"Use %pip install for cells, or sh() to install into {place}.")
 
 
 _loop: "asyncio.AbstractEventLoop | None" = None

@@ -56,8 +56,9 @@ def missing_module_hint() -> str:
         return ""
     project = f"{venv}/bin/python" if venv else "`python3` on PATH"
     return (
-        f"[cells run in {sys.executable}; the project's Python is {project}. Run the project's code and"
-        " install packages there, through sh()]"
+        f"[cells run in {sys.executable}; the project's Python is {project}. Run the project's code there,"
+        " through sh(). `%pip install NAME` installs for cells only. With the user's --python, cells run in"
+        " the project's Python]"
     )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -34,6 +35,9 @@ def read(
     """
     if isinstance(start, str) or isinstance(end, str):
         raise TypeError("start and end are line numbers; give a pattern as match=")
+    if start and start > 0 and match is None and _is_huge(path):
+        _print_range_of_huge_file(path, start, end or start + _SHORT_LINES, encoding)
+        return
     files = _files(os.fspath(path), encoding)
     if match is None:
         for file in files:
@@ -52,6 +56,18 @@ def read(
                 return
     if not printed:
         print(f"[no line of {path} matches {pattern.pattern!r}]")
+
+
+def _is_huge(path: PathLike) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) > textfiles.LARGEST
+
+
+def _print_range_of_huge_file(path: PathLike, start: int, end: int, encoding: str | None) -> None:
+    """A job's log can be too large to load."""
+    print(f"[{path} {start}-{end}]")
+    with open(path, encoding=encoding or "utf-8", errors="replace", newline="\n") as file:
+        for line in itertools.islice(file, start - 1, end):
+            print(line.rstrip("\r\n"))
 
 
 def _files(path: str, encoding: str | None) -> Iterator["_File"]:
