@@ -20,6 +20,7 @@ from pathlib import Path
 from lazarus import Agent, cli, events
 
 IN_TERMINAL = os.isatty(0) and os.isatty(1)
+PAUSE = 0.03 if IN_TERMINAL and "--fast" not in sys.argv else 0
 TASK = "Make the tests pass."
 SETTINGS = {
     "provider": "openai-legacy",
@@ -87,7 +88,7 @@ class ScriptedModel(BaseHTTPRequestHandler):
 
 def paced(text: str) -> Iterator[str]:
     for start in range(0, len(text), 2):
-        time.sleep(0.03 if IN_TERMINAL else 0)
+        time.sleep(PAUSE)
         yield text[start : start + 2]
 
 

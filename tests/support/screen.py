@@ -11,7 +11,7 @@ import pyte
 
 from tests.support.driving import LAZARUS
 
-ENTER, UP, TAB, ESCAPE = "\r", "\x1b[A", "\t", "\x1b"
+ENTER, UP, DOWN, TAB, ESCAPE = "\r", "\x1b[A", "\x1b[B", "\t", "\x1b"
 
 
 def ctrl(letter):

@@ -4,7 +4,9 @@ import json
 import os
 import re
 import signal
+import sys
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
@@ -345,3 +347,13 @@ def test_a_first_run_asks_before_a_download_and_can_sign_in_instead(launch, tmp_
         terminal.see("y or n")
         terminal.enter("y")
         terminal.see("local · unsloth/")
+
+
+def test_the_tour_plays_in_the_terminal(launch):
+    tour = Path(__file__).parents[3] / "examples/tour.py"
+    terminal = launch("--fast", command=[sys.executable, str(tour)], ready=False)
+    terminal.until(lambda: terminal.idle and "That ends the script" in terminal.text)
+    terminal.see("score 0 · the best is 1", "restore_best()", "revived: ", "score 2 · the best so far")
+    terminal.enter("/py second.status", "│ 0")
+    terminal.type(ctrl("d"))
+    assert terminal.wait() == 0

@@ -128,6 +128,10 @@ class View:
                     self._end_call(event, patch)
                 case events.TextDelta() | events.ThinkingDelta():
                     self._feed(event.text, thinking=isinstance(event, events.ThinkingDelta))
+                case events.CallDelta():
+                    code = self._draft + event.code
+                    self._end_stream()
+                    self._draft, self._activity = code[-_OUTPUT_HELD:], "Writing a cell"
                 case events.Output():
                     self._output = (self._output + event.text)[-_OUTPUT_HELD:]
                 case events.Progress():
