@@ -131,7 +131,7 @@ def play_as_text() -> None:
 
 
 def main() -> None:
-    print(__doc__)
+    print(textwrap.fill(" ".join(str(__doc__).split()), 76))
     server = ThreadingHTTPServer(("127.0.0.1", 0), ScriptedModel)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     with tempfile.TemporaryDirectory() as scratch:

@@ -62,6 +62,10 @@ def test_all_of_the_work_can_be_seen(launch, model, project, columns):
     terminal.until(lambda: terminal.idle and "✗ cancelled" in terminal.text)
     assert "Traceback" not in terminal.text
     assert terminal.screen.title.startswith("interrupted")
+    model.script(cell("print('serv' + 'ing'); time.sleep(600)"), say("It was stopped."))
+    terminal.enter("Serve.")
+    terminal.see("│ serving")
+    terminal.enter("/cancel 3", "It was stopped.")
     terminal.enter("/show 1", 'os.remove("c.txt")', "out 15", "+row 59")
     terminal.enter("/diff", "/diff all")
     terminal.enter("/diff all", "+++ b/b.txt", "-gone")

@@ -34,8 +34,8 @@ def show(conversation: Conversation, argument: str) -> None:
     done += cells.log(mask(_end_of(log)), view.width)
     if result and result.report:
         done += cells.verdict(result.report, view.width)
-        changed = view.changes.get(int(number)) or diffs.read("", result.report.edits, view.root)
-        done += diffs.draw(changed, view.width, whole=True)
+        changed = [file for job, files in list(view.changes) if job == result.job for file in files]
+        done += diffs.draw(changed or diffs.read("", result.report.edits, view.root), view.width, whole=True)
     view.block(done)
 
 

@@ -107,6 +107,13 @@ def _jobs(conversation: Conversation, _: str) -> None:
     conversation.view.say("\n".join(conversation.agent.status.jobs) or "No cell has run yet.")
 
 
+def _cancel(conversation: Conversation, number: str) -> None:
+    if not number.strip().isdecimal():
+        raise UsageError("Put a job's number after /cancel. /jobs lists them.")
+    conversation.agent.send(commands.Cancel(int(number)))
+    conversation.view.say(f"Job {int(number)} was told to stop.", "dim")
+
+
 def _undo(conversation: Conversation, _: str, *, redo: bool = False) -> None:
     agent, view = conversation.agent, conversation.view
     plan = agent.plan_undo(redo=redo)
@@ -167,6 +174,7 @@ COMMANDS = {
     "/vars": SlashCommand(_vars, "what the interpreter holds"),
     "/jobs": SlashCommand(_jobs, "recent cells and their state", timing="at once"),
     "/show": SlashCommand(showing.show, "a job's whole code, output and changes", "N", "at once"),
+    "/cancel": SlashCommand(_cancel, "stop a job, and let the turn go on", "N", "at once"),
     "/diff": SlashCommand(showing.diff, "what the last turn changed, or the session", "[all]"),
     "/copy": SlashCommand(showing.copy, "copy the last reply", timing="at once"),
     "/undo": SlashCommand(_undo, "take back the last turn"),

@@ -69,7 +69,8 @@ def figures(status: Status, width: int) -> list[str]:
     return [rows.paint("  ", rows.cut(line, width - 2)) for line in lines]
 
 
-def measurement(event: events.Measured, width: int) -> list[str]:
+def measurement(event: events.Measured, last_reply: str, width: int) -> list[str]:
+    """Its note is left out if it only repeats the reply."""
     is_best = event.passed and event.score == event.best
     colour = "green" if is_best else "yellow" if event.passed else "red"
     facts = [event.problem] if event.problem else []
@@ -79,8 +80,9 @@ def measurement(event: events.Measured, width: int) -> list[str]:
         facts.append("the best so far" if is_best else f"the best is {event.best:.10g}")
     name = f"Attempt {event.attempt}" + (", again" if event.again else "")
     text = styled(f"{name}: ", "bold") + styled(" · ".join(facts) or "the command passes", colour)
+    is_repeat = event.again or event.note in ("", one_line(last_reply, len(event.note)))
     note = rows.paint("  ", rows.cut(styled(event.note, "dim"), width - 2))
-    return rows.wrap(text, width, styled("◆ ", colour)) + ([note] if event.note else [])
+    return rows.wrap(text, width, styled("◆ ", colour)) + ([] if is_repeat else [note])
 
 
 def money(cost: float) -> str:

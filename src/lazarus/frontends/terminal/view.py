@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from lazarus import commands, events
 from lazarus.data.masking import mask
-from lazarus.data.results import Edit
 from lazarus.data.text import plain
 from lazarus.frontends import attachments
 from lazarus.frontends.terminal import cells, diffs, rows, status, typed
@@ -53,7 +52,7 @@ class View:
         self.root = Path()
         self.call: events.CallStarted | None = None
         """The call that is on the screen and has not finished."""
-        self.changes: dict[int, list[diffs.FileDiff]] = {}
+        self.changes: deque[tuple[int, list[diffs.FileDiff]]] = deque(maxlen=_REMEMBERED)
         """What the latest jobs changed."""
         self.last_reply = self.to_copy = self.outcome = ""
         self.waiting_until = 0.0
@@ -75,17 +74,20 @@ class View:
         self._shortened: deque[_Draw] = deque(maxlen=_REMEMBERED)
         self._whole_call: _Draw = list
         self._output = ""
-        self._edits: list[Edit] = []
-        """Those of the calls whose changes have not been shown yet."""
+        self._unshown: list[events.CallFinished] = []
+        """The calls whose changes have not been shown yet."""
+        self._measured: list[str] = []
+        """The running cell's measurements, which are printed after its output."""
 
     def begin(self, root: Path) -> None:
         """Forget what belonged to another session."""
-        self.root, self.changes, self.last_reply, self.outcome = root, {}, "", ""
+        self.root, self.last_reply, self.outcome = root, "", ""
+        self.changes.clear()
 
     def frame(self) -> Frame:
         """Take what has been finished since the last frame."""
         with self._lock:
-            live = cells.live(self._output, self.width)
+            live = cells.live(self._output, self.width) + self._measured[-3:]
             live += self._reply.live() if self._reply else cells.draft(self._draft, self.width)
             frame = Frame(self._finished, live, self._bell, self.to_copy)
             self._finished, self._bell, self.to_copy = [], False, ""
@@ -201,10 +203,11 @@ class View:
                 self._start_call(event)
             case events.Waiting():
                 if event.reason != self._waited_for:
-                    self.say(f"{event.reason.rstrip('.')}. Waiting for that to pass.", "yellow")
+                    self.say(f"Waiting for the provider. {event.reason}", "yellow")
                 self.waiting_until, self._waited_for, self._streamed = event.until, event.reason, False
             case events.Measured():
-                self.block(status.measurement(event, self.width))
+                drawn = ["", *status.measurement(event, self.last_reply, self.width)]
+                (self._measured if self.call else self._finished).extend(drawn)
             case events.ApprovalRequested():
                 self._bell |= time.monotonic() - self._turn_began >= _LONG_TURN
             case events.Answered():
@@ -234,18 +237,19 @@ class View:
         self.doing("Running")
 
     def _end_call(self, event: events.CallFinished, patch: str | None) -> None:
-        self._edits += event.report.edits if event.report else ()
-        changed: list[diffs.FileDiff] = []
+        self._unshown.append(event)
+        changed, calls = list[diffs.FileDiff](), len(self._unshown)
         if patch is not None:
-            changed, self._edits = diffs.read(patch, self._edits, self.root), []
+            edits = [edit for each in self._unshown if each.report for edit in each.report.edits]
+            changed, self._unshown = diffs.read(patch, edits, self.root), []
         if event.job and changed:
-            self.changes.setdefault(event.job, []).extend(changed)
-            if len(self.changes) > _REMEMBERED:
-                del self.changes[next(iter(self.changes))]
+            self.changes.append((event.job, changed))
 
         def draw(whole: bool) -> list[str]:
-            result = cells.result(event, self.width, whole=whole)
-            return result + diffs.draw(changed, self.width, whole=whole, opener=cells.opener(event))
+            done = cells.result(event, self.width, whole=whole)
+            if changed and calls > 1:
+                done += rows.wrap(styled(f"The last {calls} calls changed:", "dim"), self.width, "  ")
+            return done + diffs.draw(changed, self.width, whole=whole, opener=cells.opener(event))
 
         def draw_with_code(code: _Draw = self._whole_call) -> list[str]:
             return code() + draw(True)
@@ -256,7 +260,8 @@ class View:
             self._finished += short
         else:
             self._add(short, draw_with_code)
-        self.call, self._output = None, ""
+        self._finished += self._measured
+        self.call, self._output, self._measured = None, "", []
         self.doing("Working")
 
     def _feed(self, text: str, *, thinking: bool) -> None:
