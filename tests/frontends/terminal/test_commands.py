@@ -1,7 +1,8 @@
 import pytest
 
+from lazarus.commands import SetGoal
 from lazarus.data.errors import UsageError
-from lazarus.frontends.terminal import slash, switching, typed
+from lazarus.frontends.terminal import goals, slash, switching, typed
 
 
 def test_an_image_is_a_message_and_a_shell_test_is_not():
@@ -49,3 +50,26 @@ def test_a_slip_is_not_taken_for_the_id_of_a_model(words, advice):
 )
 def test_a_real_id_is_taken_and_so_is_a_slip_that_is_insisted_on(words):
     assert switching.read(words, "openai-legacy")["model"] == words.split()[-1]
+
+
+@pytest.mark.parametrize(
+    ("argument", "goal"),
+    [
+        ("./bench -n 3 --minimize --target 1e3", SetGoal(score="./bench -n 3", minimize=True, target=1000)),
+        (
+            "--protect 'my tests' --target=-2 ./bench",
+            SetGoal(score="./bench", protect=("my tests",), target=-2),
+        ),
+        ("cargo bench --target wasm32", SetGoal(score="cargo bench --target wasm32")),
+        ("'./bench --minimize' --patience 9", SetGoal(score="./bench --minimize", patience=9)),
+        ('"a b" | grep "c"', SetGoal(score='"a b" | grep "c"')),
+    ],
+)
+def test_the_options_of_a_goal_are_told_from_those_of_its_command(argument, goal):
+    assert goals.read("score", argument) == goal
+
+
+@pytest.mark.parametrize("argument", ["--minimize", "--maximize ./bench", "./bench --patience soon"])
+def test_a_goal_with_no_command_or_a_wrong_option_is_refused(argument):
+    with pytest.raises(UsageError):
+        goals.read("score", argument)

@@ -37,7 +37,7 @@ def test_all_of_the_work_can_be_seen(launch, model, project, columns):
     step = say(call("python", code=FOUR_CHANGES + "# padding\n" * 20), thinking=thoughts)
     model.script(Mangle(step, pausing), say("Changed **four** files."))
     terminal = launch("Change the files.", columns=columns, ready=False, SSH_CONNECTION="elsewhere")
-    terminal.see("sandbox off · runs cells unasked", "› Change the files.", "Writing a cell", "┃ ")
+    terminal.see("sandbox off · runs cells unasked", "› Change the files.", "thought 3")
     assert terminal.screen.title == "working · Lazarus · project"
     written.set()
     terminal.until(lambda: terminal.idle and terminal.screen.title == "done · Lazarus · project")

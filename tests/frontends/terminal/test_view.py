@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import pytest
 
 from lazarus import events
 from lazarus.data.messages import Usage
-from lazarus.data.results import CommandResult, Cut, Report
+from lazarus.data.results import CommandResult, Cut, Edit, Report
 from lazarus.data.text import plain
 from lazarus.frontends.terminal.view import View
 
@@ -96,3 +98,19 @@ def test_an_image_is_one_line():
 def test_a_wrapped_line_of_code_cannot_pass_for_two():
     frame = show(events.CallStarted("1", "python", f"x = '{'a' * 48} # '; run()", ""))
     assert text(frame.finished).split("\n")[1:] == [f"┃ x = '{'a' * 48} #", "┃ ↪ '; run()"]
+
+
+def test_edits_stand_in_where_there_is_no_patch_and_are_not_shown_twice_where_there_is():
+    edited = result(edits=(Edit("/shop/a b.sql", 7, 1, 1, "--- a\n+++ a\n@@ -7 +7 @@\n--- old\n+new"),))
+    patch = "diff --git a/a b.sql b/a b.sql\n--- a/a b.sql\n+++ b/a b.sql\n@@ -7 +7 @@\n--- old\n+new\n"
+    lines = "  M a b.sql  +1 -1\n    7 --- old\n    7 +new"
+    for patches, expected in [
+        ([""], f"✓ 1.0s\n{lines}"),
+        ([patch], f"✓ 1.0s\n{lines}"),
+        ([None, patch], f"✓ 1.0s\n✓ 1.0s\n  The last 2 calls changed:\n{lines}"),
+    ]:
+        view = View(60)
+        view.begin(Path("/shop"))
+        for each in patches:
+            view.show(edited, each)
+        assert text(view.frame().finished) == expected
