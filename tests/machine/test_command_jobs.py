@@ -1,6 +1,7 @@
 """Commands that run as jobs, without the interpreter: a cell's last one, and those in the background."""
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -116,6 +117,12 @@ def test_a_longer_timeout_of_a_command_wins_over_the_cells(run):
     )
     status, output, *_ = run("1", cell(code, timeout=0.7))[1].splitlines()
     assert "timed out" in status and output == "on"
+
+
+def test_the_status_line_gives_the_deadline_that_will_apply(run):
+    for timeout in (50, 900):
+        line = run("1", cell(f"sh('sleep 100', timeout={timeout})", yield_after=0.3), job(cancel=True))[1]
+        assert timeout - 20 < int(re.search(r"times out in (\d+)s", line)[1]) <= timeout
 
 
 def test_time_in_which_everything_was_stopped_does_not_count(model, project):

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -76,11 +77,11 @@ def hint_at_other_venv(root: Path, cwd: Path | None, command: str) -> str:
 
 def activate(root: Path) -> None:
     """Give this process the PATH that `sh` gives a command, so that `subprocess` finds the same programs."""
+    if threading.current_thread() is not threading.main_thread():
+        return
     plain, venv = _deactivated(os.environ), project_venv(root)
     wanted = for_commands(os.environ, root) if venv else plain
-    _activated.clear()
-    if venv:
-        _activated.update(VIRTUAL_ENV=str(venv), replaced=plain.get("VIRTUAL_ENV", ""))
+    _activated.update(VIRTUAL_ENV=str(venv or ""), replaced=plain.get("VIRTUAL_ENV", ""))
     for name in ("PATH", "VIRTUAL_ENV"):
         if name in wanted:
             os.environ[name] = wanted[name]

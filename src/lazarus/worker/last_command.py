@@ -12,6 +12,7 @@ from typing import Any
 from .protocol import Channel
 
 _MARKER = "__last_statement__"
+_this_thread = threading.local()
 
 
 class LastCommand:
@@ -21,7 +22,7 @@ class LastCommand:
         self.released_pid: int | None = None
         """The process that goes on as the cell's job, if one does."""
         self._control = control
-        self._cell_is_next = self._is_next_command = False
+        self._cell_is_next = False
         setattr(builtins, _MARKER, self._mark)
 
     def begin_cell(self) -> None:
@@ -37,30 +38,27 @@ class LastCommand:
                 self._control.send({"type": "keeps_interpreter"})
         return tree
 
-    def is_this_one(self) -> bool:
-        """Whether the command that is starting is the cell's last statement."""
-        return self._is_next_command and threading.current_thread() is threading.main_thread()
-
     def should_release(self) -> bool:
         """Whether the host has stopped waiting for the cell."""
         return "release" in (self._control.receive(0) or {})
 
     def _mark(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if not getattr(function, "__module__", "").startswith((f"{__package__}.", "IPython.")):
+        if not str(getattr(function, "__module__", "")).startswith((f"{__package__}.", "IPython.")):
             return function  # A cell has defined its own `sh`.
 
         def marked(*arguments: Any, **keywords: Any) -> Any:
-            self._is_next_command = True
+            _this_thread.last = self
             try:
                 return function(*arguments, **keywords)
             finally:
-                self._is_next_command = False
+                _this_thread.last = None
 
         return marked
 
 
-current: LastCommand
-"""The worker's main loop sets this."""
+def running() -> LastCommand | None:
+    """For a command that is starting: None, unless it is its cell's last statement."""
+    return getattr(_this_thread, "last", None)
 
 
 def _last_call(tree: ast.Module) -> ast.Call | None:

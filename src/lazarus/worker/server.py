@@ -33,7 +33,7 @@ class JobRunner:
         self._cells = Cells.create()
         self._memory = Memory(self._cells.namespace)
         registry.install(self._memory)
-        last_command.current = self._last_command = last_command.LastCommand(self._control)
+        self._last_command = last_command.LastCommand(self._control)
         shell: Any = self._cells
         shell.ast_transformers.append(self._last_command)
         packages.make_importable()

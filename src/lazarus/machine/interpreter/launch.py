@@ -1,5 +1,6 @@
 """How the worker and the check command are started: their environment, interpreter and sandbox."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -55,7 +56,7 @@ class Launcher:
         if settings.sandbox != "off":
             from lazarus.machine import sandbox
 
-            self._sandbox = sandbox.Sandbox(settings, root, session, needed)
+            self._sandbox = sandbox.Sandbox(settings, root, session, needed, self._writable_packages())
         if python:
             from lazarus.machine.interpreter import pythons
 
@@ -108,10 +109,20 @@ class Launcher:
         """Call this after every process that the launcher started has ended."""
         if self._sandbox:
             self._sandbox.close()
+            with contextlib.suppress(OSError):  # It is removed only if nothing was installed.
+                self.packages.rmdir()
 
     def environment(self) -> dict[str, str]:
         """The environment for programs outside the sandbox. Its PATH has no folder that a cell can write."""
         return self._base_environment() | ({"PATH": self._sandbox.search_path} if self._sandbox else {})
+
+    def _writable_packages(self) -> list[Path]:
+        try:
+            cache_dir().mkdir(0o700, parents=True, exist_ok=True)
+            self.packages.mkdir(parents=True, exist_ok=True)
+        except OSError:  # Only `%pip` needs it, and that will say what is wrong.
+            return []
+        return [self.packages]
 
     def _base_environment(self) -> dict[str, str]:
         withheld = self._settings.key_variables - set(self._settings.pass_env)

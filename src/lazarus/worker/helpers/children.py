@@ -135,10 +135,13 @@ class Output:
         os.close(self._source)
 
 
-def outlast_cell_timeout(timeout: float | None) -> contextlib.ExitStack:
-    """If a wait's own `timeout` is longer than the cell's, stop the cell's clock until the wait is over."""
+def outlast_cell_timeout(timeout: float | None, *, is_last: bool = False) -> contextlib.ExitStack:
+    """Stop the cell's clock during a wait whose own `timeout` is longer, or that is the cell's last statement.
+
+    Shorter waits count, or a loop of them would never time out.
+    """
     stack = contextlib.ExitStack()
-    if timeout is not None and timeout >= host.cell_timeout and host.channel is not None:
+    if timeout is not None and (is_last or timeout >= host.cell_timeout) and host.channel is not None:
         wait = {"job": host.job, "key": threading.get_ident()}
         host.call("pause_timeout", **wait, seconds=timeout)
         stack.callback(host.call, "pause_timeout", **wait, seconds=None)

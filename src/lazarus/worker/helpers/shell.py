@@ -86,8 +86,8 @@ class _Foreground:
         self._quiet = quiet
 
     def run(self, cwd: Path | None, input: str | bytes | None) -> Result:
-        last = last_command.current
-        with outlast_cell_timeout(self._timeout) as cleanup:
+        last = last_command.running()
+        with outlast_cell_timeout(self._timeout, is_last=last is not None) as cleanup:
             source, sink = os.pipe()
             output = Output(source, sys.stdout.write, echo=not self._quiet and self._tail is None)
             log = os.dup(streams.job_pipe())
@@ -95,8 +95,9 @@ class _Foreground:
             cleanup.callback(output.close, log)
             cleanup.callback(self._write_tail, output)  # An interrupted command shows its last lines too.
             child = Child(self._command, sink, cwd, self._timeout, input)
-            status = child.follow(output, last.should_release) if last.is_this_one() else child.follow(output)
+            status = child.follow(output, last.should_release) if last else child.follow(output)
             if status is None:
+                assert last is not None
                 output.write = lambda text: streams.write_all(log, text.encode())
                 rest = host.job, self._command, child, output, cleanup.pop_all()
                 threading.Thread(target=_finish_as_job, args=rest, daemon=True).start()
