@@ -9,10 +9,11 @@ import time
 import psutil
 import pytest
 
-from lazarus import events
+from lazarus import UsageError, events
 from tests.machine.test_jobs import job, then
-from tests.support.driving import LAZARUS, alive, eventually, of, play, results
+from tests.support.driving import LAZARUS, alive, eventually, lazarus, of, play, results
 from tests.support.model_server import call, cell, say
+from tests.support.sandboxing import needs_sandbox
 
 GATED = "echo before; until [ -e go ]; do sleep 0.02; done; echo after; exit 3"
 SERVER = "echo $$ > pid; echo ready; sleep 100; :"
@@ -144,3 +145,23 @@ def test_a_crash_ends_the_commands_that_ran_as_jobs(agent, model, project):
     play(agent, model, on_terminal, "import os; os._exit(1)")
     eventually(lambda: " lost " in agent.status.jobs[1])
     assert not alive(pid_in(project))
+
+
+def test_leaving_names_the_servers_that_it_ends(model, project):
+    model.script(cell(f"sh({SERVER!r}, background=True).wait(until='ready')"), say("Done."))
+    done = lazarus("--prompt", "Go.")
+    assert SERVER in done.stderr.partition("still running")[2] and not alive(pid_in(project))
+
+
+def test_after_a_failed_turn_a_released_command_holds_up_undo_but_not_the_users_cell(agent, model):
+    model.script(cell("!sleep 100", yield_after=0), cell("1"))  # The request after these fails.
+    assert list(agent.run("Go."))[-1].outcome == "failed"
+    with pytest.raises(UsageError, match="Job 1 is still running"):
+        agent.plan_undo()
+    assert results(agent.execute("6 * 7")) == ["42"]
+
+
+@needs_sandbox
+def test_a_command_in_a_sandbox_is_cancelled_though_its_pid_is_another_there(start, model):
+    steps = "p = sh('sleep 100', background=True)", job(id=2, cancel=True), "p.wait(20)"
+    assert results(play(start(sandbox="workspace"), model, *steps))[2] == str(-signal.SIGINT)

@@ -2,7 +2,8 @@
 
 import zipfile
 
-from tests.support.driving import play, results
+from tests.support.driving import lazarus, play, results
+from tests.support.model_server import say
 
 
 def make_venv(folder):
@@ -59,3 +60,11 @@ def test_the_users_pythonpath_comes_after_our_packages_and_reaches_commands(star
     (home / "mine.py").write_text("x = 1")
     monkeypatch.setenv("PYTHONPATH", str(home))
     assert results(play(start(), model, "import mine, PIL\nmine.x", "!echo $PYTHONPATH")) == ["1", str(home)]
+
+
+def test_the_host_starts_whatever_the_users_pythonpath_holds(model, project, home, monkeypatch):
+    for name in ("msgspec", "yaml", "httpcore2"):
+        (home / f"{name}.py").write_text("raise ImportError('too old')")
+    monkeypatch.setenv("PYTHONPATH", str(home))
+    model.script(say("Done."))
+    assert lazarus("--prompt", "Go.").returncode == 0
