@@ -56,10 +56,11 @@ def pip_commands(python: str, path: str | None) -> Iterator[list[str]]:
     """The ways to run pip for the interpreter `python`. Any of them may turn out not to work."""
     yield [python, "-I", "-B", "-m", "pip"]
     yield [sys.executable, "-I", "-B", "-m", "pip", "--python", python]
-    for wheel in Path(sysconfig.get_path("stdlib")).glob("ensurepip/_bundled/pip-*.whl"):
-        yield [python, "-I", "-B", str(wheel / "pip")]
     if pip := shutil.which("pip3", path=path):
         yield [pip, "--python", python]
+    # This comes last because it is slow: a wheel has no bytecode.
+    for wheel in Path(sysconfig.get_path("stdlib")).glob("ensurepip/_bundled/pip-*.whl"):
+        yield [python, "-I", "-B", str(wheel / "pip")]
 
 
 def _unmet(needs: Iterable[str], *, missing: bool) -> set[str]:

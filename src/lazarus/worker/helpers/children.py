@@ -136,7 +136,7 @@ class Output:
 
 
 def outlast_cell_timeout(timeout: float | None, *, is_last: bool = False) -> contextlib.ExitStack:
-    """Stop the cell's clock during a wait whose own `timeout` is longer, or that is the cell's last statement.
+    """Stop the cell's clock during a wait whose own `timeout` is longer, or that ends the cell.
 
     Shorter waits count, or a loop of them would never time out.
     """

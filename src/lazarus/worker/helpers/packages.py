@@ -16,6 +16,8 @@ from .. import host
 from ..dependencies import pip_commands
 
 _OTHER_PLACE = re.compile(r"-t|--(target|prefix|root|user|python|system)(=.*)?")
+# Compiling every module takes most of an installation's time, and a cell imports only some of them.
+_OPTIONS = {"install": ["--no-compile"], "uninstall": ["--yes"]}
 
 
 def pip(line: str) -> None:
@@ -49,8 +51,8 @@ def _installer(words: list[str]) -> list[str]:
     python = str(host.packages / "bin/python")
     for pip in pip_commands(python, os.environ.get("PATH")):
         if _run([*pip, "--version"]).returncode == 0:
-            confirm = ["--yes"] if words[:1] == ["uninstall"] else []
-            return [*pip, "--no-input", "--disable-pip-version-check", *words, *confirm]
+            options = _OPTIONS.get(words[0], []) if words else []
+            return [*pip, "--no-input", "--disable-pip-version-check", *words, *options]
     if shutil.which("uv"):
         return ["uv", "pip", *words, "--python", python]
     raise UsageError("%pip needs pip or uv, and there is neither.")
