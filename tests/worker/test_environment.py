@@ -68,3 +68,15 @@ def test_the_host_starts_whatever_the_users_pythonpath_holds(model, project, hom
     monkeypatch.setenv("PYTHONPATH", str(home))
     model.script(say("Done."))
     assert lazarus("--prompt", "Go.").returncode == 0
+
+
+def test_pip_installs_for_cells_only_and_a_resumed_session_has_it(start, model, project, home):
+    install = f"%pip install --no-index {make_wheel(home, 'tiny', '1.0')}  # for a plot\nimport tiny"
+    with start() as agent:
+        installed, elsewhere, outside = results(
+            play(agent, model, install, "%pip install --target . tiny", "!python3 -c 'import tiny'")
+        )
+    assert "tiny" in installed and "failed" not in installed and "cells only" in elsewhere
+    assert "No module named" in outside and [path.name for path in project.iterdir()] == [".git"]
+    [where] = results(play(start(agent.status.directory), model, "import tiny\nprint(tiny.__file__)"))
+    assert where.startswith(str(home / ".cache/lazarus"))

@@ -111,9 +111,10 @@ class Tools:
         return results.cell(report), report
 
     def _job(self, given: arguments.Job, limit: int) -> tuple[str, Report | None]:
-        job, running = given.id, self._jobs.foreground()
-        if job is None and len(running) == 1 and (given.cancel or given.wait > 0):
-            job = running[0].job  # No other job can be meant.
+        job, unfinished = given.id, self._jobs.unfinished()
+        is_only_one = len(self._jobs.foreground()) <= 1
+        if job is None and unfinished and is_only_one and (given.cancel or given.wait > 0):
+            job = (self._machine.running() or unfinished).job  # No other job can be meant.
         if job is None:
             return "\n".join(results.job_list(self._machine.jobs())) or "no jobs", None
         if all(known.job != job for known in self._machine.jobs()):
