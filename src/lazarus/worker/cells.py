@@ -135,6 +135,11 @@ class Cells(InteractiveShell):
 
     def execute(self, node: ast.stmt, filename: str, is_last: bool) -> None:
         """Run one statement from within a cell, and let its error through."""
+        match node:  # A command that was the last of its own cell is not the last of this one.
+            case ast.Expr(ast.Call(ast.Call(ast.Name("__last_statement__"), [function])) as call):
+                call.func = function
+            case _:
+                pass
         shows = is_last and isinstance(node, ast.Expr)
         tree = ast.Interactive([node]) if shows else ast.Module([node], [])
         compiler = cast(Compiler, self.compile)
