@@ -13,7 +13,7 @@ import msgspec
 from lazarus.data.errors import UsageError
 from lazarus.journal import file as journal
 from lazarus.journal import records
-from lazarus.journal.folder import SessionFolder, new_id, sessions_dir
+from lazarus.journal.folder import SessionFolder, current_root, new_id, sessions_dir
 
 
 class Summary(NamedTuple):
@@ -38,7 +38,7 @@ def summarise(folder: Path, modified: float = 0.0) -> Summary:
     try:
         for record in itertools.islice(journal.read(folder), 20):
             if isinstance(record, records.Header):
-                session_id, root = record.id, record.root
+                session_id, root = record.id, current_root(record.root)
             elif isinstance(record, records.Turn):
                 task = record.message.text[:500]
                 break
@@ -50,10 +50,13 @@ def summarise(folder: Path, modified: float = 0.0) -> Summary:
 
 
 def latest(root: Path) -> Path:
+    hint = ""
     for summary in summaries():
         if summary.root == str(root) and summary.task:
             return summary.folder
-    raise UsageError(f"There is no session of {root} to continue. See `lazarus sessions --all`.")
+        if summary.root and summary.task and not hint and not os.path.isdir(summary.root):
+            hint = f" If this folder was {summary.root}, go on with `lazarus --resume {summary.id}`."
+    raise UsageError(f"There is no session of {root} to continue.{hint} See `lazarus sessions --all`.")
 
 
 def find(name: str | os.PathLike[str]) -> Path:

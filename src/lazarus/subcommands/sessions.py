@@ -33,6 +33,7 @@ def run(action: str, *, everywhere: bool, older_than: float, yes: bool) -> int:
     found = [summary for summary in listing.summaries() if everywhere or summary.root == root]
     where = "" if everywhere else " of this project (--all takes in every project)"
     if action == "prune":
+        _free_abandoned(root, time.time() - older_than * 86400, yes=yes)
         found = [summary for summary in found if time.time() - summary.modified >= older_than * 86400]
         where = f" idle for {older_than:g} days{where}"
     if not found:
@@ -68,6 +69,18 @@ def _prune(old: list[Summary], *, yes: bool) -> int:
     deleted = sum(map(len, removed.values()))
     print(f"Deleted {deleted} sessions, {freed / 2**20:.1f} MiB, and their checkpoints.")
     return 0
+
+
+def _free_abandoned(root: str, before: float, *, yes: bool) -> None:
+    """Sessions that were deleted by hand, as one in a `--session-dir` is, leave their checkpoints behind."""
+    from lazarus.machine.checkpoints import upkeep
+
+    found = upkeep.abandoned(Path(root) if root else None, before)
+    count = sum(map(len, found.values()))
+    if count and (yes or confirm(f"Free the checkpoints of {count} sessions whose folders are gone?")):
+        for store, ids in found.items():
+            upkeep.free(store, ids)
+        print(f"Freed the checkpoints of {count} sessions whose folders are gone.")
 
 
 def _size(folder: Path) -> int:
