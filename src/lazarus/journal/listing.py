@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shlex
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ import msgspec
 
 from lazarus.data.errors import UsageError
 from lazarus.journal import file as journal
-from lazarus.journal import records
+from lazarus.journal import presence, records
 from lazarus.journal.folder import SessionFolder, current_root, new_id, sessions_dir
 
 
@@ -24,10 +25,13 @@ class Summary(NamedTuple):
     modified: float
 
 
-def summaries() -> Iterator[Summary]:
-    """The sessions, latest first. Only the start of each journal is read, as the iterator reaches it."""
+def summaries(*, linked: bool = False) -> Iterator[Summary]:
+    """The sessions, latest first. Only the start of each journal is read, as the iterator reaches it.
+
+    `linked` adds those in a `--session-dir` that are running, or were detached.
+    """
     dated: list[tuple[float, Path]] = []
-    for folder in _folders():
+    for folder in _folders() + [link.resolve() for link in presence.linked_folders() if linked]:
         with contextlib.suppress(OSError):
             dated.append((SessionFolder(folder).journal.stat().st_mtime, folder))
     return (summarise(folder, modified) for modified, folder in sorted(dated, reverse=True))
@@ -69,7 +73,7 @@ def find(name: str | os.PathLike[str]) -> Path:
         return path.resolve()
     matches = [
         f
-        for f in _folders()
+        for f in _folders() + presence.linked_folders()
         if name and (f.name.startswith(name) or f.name.rpartition("-")[2].startswith(name))
     ]
     if len(matches) > 1:
@@ -79,7 +83,13 @@ def find(name: str | os.PathLike[str]) -> Path:
         raise UsageError(
             f"{name!r} is neither a session's folder nor the start of an id. See `lazarus sessions`."
         )
-    return matches[0]
+    return matches[0].resolve() if matches[0].is_symlink() else matches[0]
+
+
+def short_name(folder: Path) -> str:
+    """What to type for this session in a shell."""
+    listed = folder.parent.resolve() == sessions_dir().resolve()
+    return folder.name.rpartition("-")[2] if listed else shlex.quote(str(folder))
 
 
 def fork(source: Path, target: Path | None) -> Path:
@@ -108,6 +118,7 @@ def remove(folder: Path) -> bool:
     except UsageError:
         return False
     with contextlib.closing(held):
+        presence.unpublish(folder)
         shutil.rmtree(folder)
     return True
 

@@ -8,12 +8,30 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import msgspec
+
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.paths import project_root, working_directory
-from lazarus.data.text import one_line
+from lazarus.data.text import one_line, scrub
 from lazarus.frontends.asking import confirm
-from lazarus.journal import listing
+from lazarus.frontends.worktree import WORKTREES_SUFFIX
+from lazarus.journal import activity, listing, presence
 from lazarus.journal.listing import Summary
+from lazarus.server import client
+
+_GREETING_SECONDS = 2
+
+
+class Row(msgspec.Struct, frozen=True):
+    id: str
+    state: str
+    pid: int | None
+    last_activity: float
+    cost: float | None
+    best_score: float | None
+    task: str
+    root: str
+    directory: str
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,29 +41,73 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--older-than", type=float, default=30, metavar="DAYS", help="prune those idle this long (default 30)"
     )
+    add("--json", action="store_true", help="print one JSON object for each")
     add("--yes", action="store_true", help="prune without asking")
 
 
-def run(action: str, *, everywhere: bool, older_than: float, yes: bool) -> int:
+def run(action: str, *, everywhere: bool, older_than: float, json: bool, yes: bool) -> int:
     if not older_than >= 0:
         raise UsageError("--older-than takes a number of days, 0 or more.")
     root = "" if everywhere else str(project_root(working_directory()))
-    found = [summary for summary in listing.summaries() if everywhere or summary.root == root]
+    if json and action == "prune":
+        raise UsageError("--json goes with a list, not with prune.")
+    every = listing.summaries(linked=action == "list")
+    found = [summary for summary in every if everywhere or belongs_to(root, summary)]
     where = "" if everywhere else " of this project (--all takes in every project)"
     if action == "prune":
         _free_abandoned(root, time.time() - older_than * 86400, yes=yes)
         found = [summary for summary in found if time.time() - summary.modified >= older_than * 86400]
         where = f" idle for {older_than:g} days{where}"
+    if json:
+        for summary in found:
+            print(msgspec.json.encode(describe(summary)).decode())
+        return 0
     if not found:
         print(f"No sessions{where}.")
         return 0
-    width = shutil.get_terminal_size((160, 0)).columns
-    for summary in found:
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.modified))
-        project = f"{one_line(os.path.basename(summary.root), 16):16}  " if everywhere else ""
-        start = f"{one_line(summary.id, 8):8}  {when}  {project}"
-        print(start + one_line(summary.task, max(20, width - len(start))))
+    _print_table([describe(summary) for summary in found], root)
     return _prune(found, yes=yes) if action == "prune" else 0
+
+
+def belongs_to(root: str, summary: Summary) -> bool:
+    """A project's sessions include those in its `--worktree`s."""
+    return summary.root == root or os.path.dirname(summary.root) == root + WORKTREES_SUFFIX
+
+
+def describe(summary: Summary) -> Row:
+    folder = summary.folder
+    state, pid, cost, best = "running", None, None, None  # Of a host that does not answer, no more is known.
+    with contextlib.suppress(LazarusError):
+        if connection := client.find_host(folder, _GREETING_SECONDS):
+            with connection:
+                host = connection.greeting
+            state, pid, cost, best = host.state, host.pid, host.cost, host.best
+        else:
+            ending = presence.ending(folder)
+            cost, best = ending.cost, ending.best
+            state = ending.outcome or ("running" if activity.is_open(folder) else "dead")
+    directory, root = scrub(str(folder)), scrub(summary.root)
+    return Row(summary.id, state, pid, round(summary.modified, 3), cost, best, summary.task, root, directory)
+
+
+def _print_table(rows: list[Row], root: str) -> None:
+    """A column that is empty in every row takes no room."""
+    table = [
+        (
+            one_line(row.id, 8),
+            time.strftime("%Y-%m-%d %H:%M", time.localtime(row.last_activity)),
+            row.state,
+            "" if row.cost is None else f"${row.cost:.2f}",
+            "" if row.best_score is None else f"best {row.best_score:.6g}",
+            "" if row.root == root else one_line(os.path.basename(row.root), 16),
+        )
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    screen = shutil.get_terminal_size((160, 0)).columns
+    for cells, row in zip(table, rows, strict=True):
+        start = "".join(f"{cell:{width}}  " for cell, width in zip(cells, widths, strict=True) if width)
+        print(start + one_line(row.task, max(20, screen - len(start))))
 
 
 def _prune(old: list[Summary], *, yes: bool) -> int:

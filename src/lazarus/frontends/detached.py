@@ -1,0 +1,52 @@
+"""The front end with no terminal: `--detach`, and what is left of an interactive run after `/detach`."""
+
+import contextlib
+import json as json_module
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from lazarus import commands
+from lazarus.data.errors import UsageError
+from lazarus.data.text import plain
+from lazarus.frontends import attachments
+from lazarus.frontends.opening import open_agent
+from lazarus.frontends.script import EVENTS_VERSION, read_task
+from lazarus.journal import presence
+from lazarus.server import background
+from lazarus.server.host import HostedAgent
+
+
+def run(*, prompt: str | None, json: bool, quiet: bool, files: Sequence[str], **options: Any) -> int:
+    if prompt is None and not (options["latest"] or options["resume"]):
+        raise UsageError("--detach needs a task, or --resume ID to go on with unfinished work.")
+    work = commands.Continue() if prompt is None else attachments.task(read_task(prompt), files)
+    leave_terminal = background.fork()
+    with open_agent(lifetime="work", **options) as agent:
+        for notice in agent.notices():
+            print(f"Warning: {plain(notice.text)}", file=sys.stderr)
+        agent.detach()
+        agent.send(work)
+        status = agent.status
+        started = {"version": EVENTS_VERSION, "type": "detached", "session_id": status.session_id}
+        with contextlib.suppress(OSError):  # The terminal may be gone already.
+            print(json_module.dumps(started) if json else status.session_id, flush=True)
+        go_on_alone(agent, leave_terminal, quiet=quiet)
+    return 0
+
+
+def go_on_alone(agent: HostedAgent, leave_terminal: Callable[[Path], None], *, quiet: bool = False) -> None:
+    status = agent.status
+    if not quiet:
+        with contextlib.suppress(OSError):
+            print(advice(status.session_id), file=sys.stderr, flush=True)
+    leave_terminal(presence.host_log(status.directory))
+    agent.work_until_ended()
+    agent.close()
+
+
+def advice(session_id: str) -> str:
+    return (
+        f"The session goes on. To look in: lazarus attach {session_id}. To end it: lazarus stop {session_id}"
+    )
