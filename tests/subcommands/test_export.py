@@ -10,7 +10,8 @@ import PIL.Image
 import pytest
 
 from lazarus import Image, cli
-from lazarus.data.messages import Reply, ToolCall, ToolResult, UserMessage
+from lazarus.data.goal import Goal
+from lazarus.data.messages import Reply, ToolCall, ToolResult, Usage, UserMessage
 from lazarus.journal import records
 from lazarus.journal.session import Session
 from tests.support.driving import lazarus, play
@@ -205,6 +206,39 @@ def test_tokens_and_cost_are_those_that_the_agent_counted(model, start, export, 
         "total_cost_usd": pytest.approx(totals.cost),
         "total_steps": 3,
     }
+
+
+def test_attempts_waits_and_requests_that_are_no_steps_are_in_both_formats(tmp_path, export):
+    folder = stored(
+        tmp_path / "s",
+        task(),
+        records.GoalSet(Goal(score="cat n")),
+        records.Wait("HTTP 529", "unavailable", 5400, 0),
+        records.Answer(Reply("Done.", usage=Usage(10)), "m", cost=0.5),
+        records.Spend(Usage(0, 90), cost=0.25),
+        records.Measurement(1, "done", "an `idea`", "", True, 7.5),
+        records.End("done", score=7.5, best_score=7.5),
+    )
+    written = prose(export(folder, "ipynb"))
+    assert "**A wait of 1h30m.** ` HTTP 529 `" in written
+    assert "**Attempt 1.** `` score 7.5: an `idea` ``" in written
+    trajectory = export(folder, "atif")
+    extra, totals = trajectory["extra"], trajectory["final_metrics"]
+    assert (totals["total_cost_usd"], totals["total_prompt_tokens"], extra["best_score"]) == (0.75, 100, 7.5)
+    assert [(m["score"], m["after_step"]) for m in extra["measurements"]] == [(7.5, 3)]
+    assert (extra["goals"][0]["goal"], extra["waits"][0]["kind"]) == ({"score": "cat n"}, "unavailable")
+
+
+def test_the_format_follows_from_the_name_of_the_output(tmp_path, capfd):
+    folder = str(stored(tmp_path / "s", task()))
+    for name, mark in {"a.HTML": "<!doctype", "a.ipynb": "nbformat", "a.json": "ATIF"}.items():
+        for _ in range(2):  # The second replaces the first.
+            assert cli.main(["export", folder, "--output", str(tmp_path / name)]) == 0
+        assert mark in (tmp_path / name).read_text()
+    assert cli.main(["export", folder]) == cli.main(["export", folder, "--output", str(tmp_path / "b")]) == 2
+    assert "choose a --format" in capfd.readouterr().err
+    (own := tmp_path / "index.html").write_text("<p>My site")
+    assert cli.main(["export", folder, "--output", str(own)]) == 2 and own.read_text() == "<p>My site"
 
 
 def test_a_damaged_journal_is_exported_with_a_warning_and_left_as_it_is(tmp_path, export):

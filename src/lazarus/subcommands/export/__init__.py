@@ -14,15 +14,25 @@ from lazarus.journal.folder import SessionFolder
 from lazarus.journal.replay import replay, standing
 from lazarus.subcommands.export.atif import trajectory
 from lazarus.subcommands.export.ipynb import notebook
+from lazarus.subcommands.export.reading import priced
+
+_FORMATS = {".html": "html", ".htm": "html", ".ipynb": "ipynb", ".json": "atif"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("session", metavar="DIR|ID")
-    parser.add_argument("--format", required=True, choices=("ipynb", "atif"))
+    parser.add_argument(
+        "--format",
+        choices=("html", "ipynb", "atif"),
+        help="default: by the ending of --output (.html, .ipynb, .json)",
+    )
     parser.add_argument("--output", metavar="FILE", help="default: stdout")
 
 
-def run(session: str, format: str, output: str | None) -> int:
+def run(session: str, format: str | None, output: str | None) -> int:
+    format = format or _FORMATS.get(Path(output or "").suffix.lower())
+    if format is None:
+        raise UsageError("Give an --output that ends in .html, .ipynb or .json, or choose a --format.")
     folder = listing.find(session)
     target = None if output in (None, "-") else _target(output, SessionFolder(folder))
     state, problems = replay(folder)
@@ -31,14 +41,18 @@ def run(session: str, format: str, output: str | None) -> int:
     for problem in problems:
         print(f"Warning: {plain(problem)}", file=sys.stderr)
     try:
-        if format == "ipynb":
-            document = notebook(standing(folder))
+        if format == "html":
+            from lazarus.subcommands.export.report import page
+
+            document = page(priced(folder), problems).encode()
+        elif format == "ipynb":
+            document = _encode(notebook(standing(folder)))
         else:
-            document = trajectory(standing(folder), target.with_suffix(".images") if target else None)
+            document = _encode(trajectory(priced(folder), target.with_suffix(".images") if target else None))
         if target:
-            target.write_bytes(_encode(document))
+            target.write_bytes(document)
         else:
-            sys.stdout.buffer.write(_encode(document))
+            sys.stdout.buffer.write(document)
             sys.stdout.buffer.flush()
     except BrokenPipeError:
         raise
@@ -56,11 +70,19 @@ def _target(output: str, folder: SessionFolder) -> Path:
         inside = set(folder.subfolders).intersection(target.resolve().parents)
         if inside or (target.exists() and target.samefile(folder.journal)):
             raise UsageError(f"{target} is part of the session. Choose another --output.")
-        if target.is_file() and target.suffix not in (".ipynb", ".json") and target.stat().st_size:
-            raise UsageError(f"{target} exists, and is no .ipynb or .json file. Choose another --output.")
+        if target.is_file() and target.stat().st_size and not _is_replaceable(target):
+            raise UsageError(
+                f"{target} exists, and is no report, .ipynb or .json file. Choose another --output."
+            )
     except OSError as error:
         raise UsageError(f"Cannot write to {target}: {error.strerror}. Choose another --output.") from None
     return target
+
+
+def _is_replaceable(target: Path) -> bool:
+    """A page is replaced only if it is a report, since a project may well have an index.html of its own."""
+    with target.open("rb") as file:
+        return target.suffix in (".ipynb", ".json") or b'name="generator" content="Lazarus"' in file.read(200)
 
 
 def _encode(document: object) -> bytes:

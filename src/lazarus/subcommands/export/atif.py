@@ -1,6 +1,5 @@
 """A session in the Agent Trajectory Interchange Format: what the model was told and said, in that order."""
 
-import functools
 import hashlib
 import os
 from collections.abc import Iterable
@@ -14,9 +13,7 @@ from lazarus import __version__
 from lazarus.agent.tools import TOOLS
 from lazarus.data import arguments
 from lazarus.data.messages import Image, ToolCall, ToolResult, Usage, UserMessage
-from lazarus.data.providers import PROVIDERS
 from lazarus.journal import records
-from lazarus.providers.prices import Catalogue
 
 Json = dict[str, Any]
 
@@ -37,7 +34,9 @@ class _Trajectory:
         self._steps: list[Json] = []
         self._session_id: str | None = None
         self._settings: Json = {}
-        self._outcome: str | None = None
+        self._end: records.End | None = None
+        self._goal_records: dict[str, list[object]] = {}
+        """Goals, attempts and waits. They are no steps, because the model learns of them only from notes."""
         self._usage = Usage()
         self._costs: list[float | None] = []
         self._waiting: dict[str, tuple[Json, str]] = {}
@@ -51,7 +50,7 @@ class _Trajectory:
             case records.Configured():
                 self._settings = record.settings
             case records.Turn():
-                self._outcome = None
+                self._end = None
                 self._step(record, "user", self._content(record.message))
             case records.Steer():
                 self._step(record, "user", self._content(record.message))
@@ -73,12 +72,20 @@ class _Trajectory:
                     extra={"context_management": boundary, "reason": record.reason},
                 )
             case records.End():
-                self._outcome = record.outcome
+                self._end = record
+            case records.Spend():
+                self._usage += record.usage
+                self._costs.append(record.cost)
+            case records.GoalSet() | records.Measurement() | records.Wait():
+                fields = msgspec.to_builtins(record) | {"after_step": len(self._steps)}
+                self._goal_records.setdefault(f"{fields.pop('type')}s", []).append(fields)
             case _:
                 pass
 
     def finish(self) -> Json:
         known = [cost for cost in self._costs if cost is not None]
+        names = ("outcome", "error_kind", "score", "best_score")
+        ending = {name: getattr(self._end, name, None) for name in names}
         return _present(
             schema_version="ATIF-v1.8",
             session_id=self._session_id,
@@ -97,14 +104,11 @@ class _Trajectory:
                 total_cost_usd=sum(known) if known and known == self._costs else None,
                 total_steps=len(self._steps),
             ),
-            extra=_present(outcome=self._outcome),
+            extra=_present(**ending, **self._goal_records),
         )
 
     def _add_reply(self, record: records.Answer) -> None:
-        reply, usage = record.reply, record.reply.usage
-        cost = record.cost
-        if cost is None and (provider := PROVIDERS.get(self._settings.get("provider", ""))):
-            cost = _catalogue(provider.prices, record.model).entry().cost(usage)
+        reply, usage, cost = record.reply, record.reply.usage, record.cost
         self._usage += usage
         self._costs.append(cost)
         # A provider's own ids are unique within one reply only.
@@ -184,8 +188,3 @@ def _job(record: records.Result | records.Note) -> Json:
 
 def _present(**fields: object) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-@functools.cache
-def _catalogue(seller: str, model: str) -> Catalogue:
-    return Catalogue(seller, model)

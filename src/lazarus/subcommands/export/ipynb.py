@@ -4,26 +4,17 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from lazarus.agent.goal import wording
 from lazarus.data import arguments
+from lazarus.data.clock import duration
 from lazarus.data.messages import Image, Reply, ToolCall, ToolResult, UserMessage
 from lazarus.data.results import Report
 from lazarus.frontends.wording import code_block, code_span
 from lazarus.journal import records
+from lazarus.subcommands.export.reading import ENDINGS, RESETS
 
 Json = dict[str, Any]
 
-_RESETS = {
-    "handoff": "The model handed off",
-    "forced": "The context was full, and the model wrote no handoff",
-    "plateau": "The goal made no progress",
-    "overflow": "The provider found the context too long",
-}
-_ENDINGS = {
-    "failed": "The turn failed.",
-    "budget": "The turn stopped at its budget.",
-    "check_failed": "The turn ended with its check still failing.",
-    "interrupted": "The turn was interrupted.",
-}
 _NO_END = "[no end is recorded: this cell had not finished, or the session was cut off]"
 
 
@@ -66,6 +57,10 @@ class _Cell:
             {"output_type": "display_data", "data": {image.media_type: image.data}, "metadata": {}}
             for image in images
         ]
+        for edit in report.edits:
+            self._outputs.append(
+                {"output_type": "display_data", "data": {"text/plain": edit.diff}, "metadata": {}}
+            )
         if report.is_error and not self._ended:
             detail = f": {report.detail}" if report.detail else ""
             line = f"[job {report.job} {report.state} after {report.seconds:.1f}s{detail}]"
@@ -129,12 +124,18 @@ class _Notebook:
             case records.Note():
                 self._add_note(record)
             case records.Reset():
-                self._write(f"---\n\n**Context reset.** {_RESETS[record.reason]}. The variables stay.")
+                self._write(f"---\n\n**Context reset.** {RESETS[record.reason]}. The variables stay.")
+            case records.Measurement():
+                again = ", measured again" if record.kind == "again" else ""
+                said = code_span(f"{wording.result(record)}: {record.note}")
+                self._write(f"**Attempt {record.attempt}{again}.** {said}")
+            case records.Wait():
+                self._write(f"**A wait of {duration(record.seconds)}.** {code_span(record.reason)}")
             case records.Restart():
                 self._users_cell = None
                 self._write("---\n\n**Fresh interpreter.** The variables of the cells above are gone.")
-            case records.End() if record.outcome in _ENDINGS:
-                self._write(f"**{_ENDINGS[record.outcome]}**")
+            case records.End() if record.outcome in ENDINGS:
+                self._write(f"**{ENDINGS[record.outcome]}**")
             case _:
                 pass
 

@@ -1,0 +1,212 @@
+import io
+import os
+import random
+import re
+import shutil
+import subprocess
+import xml.etree.ElementTree as ET
+from html.parser import HTMLParser
+from pathlib import Path
+
+import PIL.Image
+import pytest
+
+from lazarus import Image, cli, commands
+from lazarus.data.goal import Goal
+from lazarus.data.messages import Reply, ToolCall, ToolResult, Usage, UserMessage
+from lazarus.data.results import Edit, Report
+from lazarus.journal import records
+from lazarus.subcommands.export.report import page
+from tests.support.model_server import call, cell, say
+
+HEADER = records.Header(2, "abc", "/p", "/p", "", {}, time=0)
+TRAP = "</noscript></script><img src=x onerror=alert(1)>\"'&lt;\x1b[2J\u202e"
+
+
+class Tree(HTMLParser):
+    """The page as a browser with no scripts reads it. Every tag must be closed in order."""
+
+    def __init__(self, text):
+        super().__init__()
+        self.builder = ET.TreeBuilder()
+        self.feed(text)
+        self.root = self.builder.close()
+
+    def handle_starttag(self, name, attributes):
+        self.builder.start(name, dict(attributes))
+        if name in ("meta", "img", "input"):
+            self.builder.end(name)
+
+    def handle_endtag(self, name):
+        assert self.builder.end(name).tag == name
+
+    def handle_data(self, text):
+        self.builder.data(text)
+
+    def all(self, name):
+        return [part for part in self.root.iter() if name in (part.get("id"), *part.get("class", "").split())]
+
+    def texts(self, name):
+        return [" ".join(" ".join(part.itertext()).split()) for part in self.all(name)]
+
+
+@pytest.fixture
+def report(capfd):
+    def report(folder):
+        capfd.readouterr()
+        assert cli.main(["export", str(folder), "--format", "html"]) == 0
+        return Tree(capfd.readouterr().out)
+
+    return report
+
+
+def of(*entries):
+    return Tree(page([HEADER, *entries], []))
+
+
+def turn(time=0, text="Do it.", *images):
+    return records.Turn(UserMessage(text, images), "s", time=time)
+
+
+def step(time, cost=None):
+    return records.Answer(Reply("Hm.", usage=Usage(1000)), "m", cost, time=time)
+
+
+def scored(*scores, **goal):
+    entries = [turn(), records.GoalSet(Goal(score="s", **goal))]
+    for number, score in enumerate(scores):
+        measured = records.Measurement(number, "cell", "idea", "", score is not None, score, time=number + 1)
+        entries += [step(number + 1), measured]
+    return of(*entries)
+
+
+def test_the_report_of_a_goal_tells_it_all_both_during_the_run_and_after(
+    start, model, project, report, monkeypatch
+):
+    monkeypatch.setenv("KIMI_API_KEY", key := "sk-0123456789abcdef")
+    (project / "value").write_text("1\n")
+    agent, during = start(score="cat value", patience=1), []
+    model.script(
+        say("Try **more**.", call("python", code="edit('value', '1', '5')\nscore('more')"), thinking="Hm."),
+        say(call("start_new_loop", code="notes = 'five is good'")),
+        cell("import PIL.Image\nshow_image(PIL.Image.new('RGB', (3, 2)))\nedit('value', '5', '2')\n1 / 0"),
+        lambda _: (during.append(report(agent.status.directory)), say("That is *all*."))[1],
+    )
+    model.default = say("That is *all*.")
+    (project / "my key").write_text("none\n")
+    assert list(agent.run("Raise it."))[-1].outcome == "done"
+    model.script(cell(f"open('my key', 'w').write({key[:5]!r} + {key[5:]!r});"))
+    agent.send(commands.SetGoal())
+    list(agent.run("Save the key."))
+
+    assert "No end is recorded" in during[0].texts("outcome")[0]
+    assert during[0].texts("status") != ["Done"] and "-1 +5" in during[0].texts("changes")[0]
+    after = report(agent.status.directory)
+    assert after.texts("status") == ["Done"] and "That is all" in after.texts("outcome")[0]
+    assert after.texts("figures")[0].startswith("Best score 5 from 1 Time")
+    assert [row.rsplit(" ", 1)[0] for row in after.texts("best") if row] == ["1 5 more"]
+    assert "-1 +5" in after.texts("changes")[0] and "+[masked]" in after.texts("changes")[0]
+    assert "five is good" in after.texts("handoffs")[0] and len(after.all("group")) == 2
+    edited, _, failed = after.texts("step")[:3]
+    assert "Hm. Try more" in edited and "-1 +5" in edited and "import" in after.texts("k")
+    assert "failed" in failed and "ZeroDivisionError" in failed
+    assert after.all("step")[2].find(".//img").get("src").startswith("data:image/png;base64,")
+    for link in after.root.iter("a"):
+        assert after.all(link.get("href")[1:])
+
+    shutil.rmtree(Path.home() / ".local/state/lazarus/checkpoints")
+    assert "cannot be shown" in report(agent.status.directory).texts("changes")[0]
+
+
+def test_time_between_turns_is_left_out_and_a_wait_is_marked_for_as_long_as_it_lasted():
+    def wait(time, seconds):
+        return records.Wait("HTTP 529", "unavailable", seconds, time + seconds, time=time)
+
+    interrupted = [turn(), step(600, 1.5), wait(600, 9000), records.End("interrupted", time=1800)]
+    tree = of(*interrupted, turn(90_000), wait(90_000, 600), step(91_800))
+    assert "Time 1h 30m of it waiting Cost ≥ $1.50 2,000 tokens Steps 2" in tree.texts("figures")[0]
+    bands = [(band.get("x"), band.get("width")) for band in tree.root.iter("rect")]
+    assert bands == [("16.67%", "33.33%"), ("50.0%", "16.67%")]
+    assert of(*interrupted[:3]).texts("status")[0].startswith("Waiting until")
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        (0, 0),
+        (5, 5),
+        (-3, None, 2),
+        (1e-9, 2e-9),
+        (0.001, 900),
+        (1e15, 1e15 + 1),
+        (-1e307, 1e307),
+        (0, 5e-324),
+    ],
+)
+def test_any_scores_are_plotted_within_the_frame(scores):
+    tree = scored(*scores)
+    heights = [float(dot.get("cy")[:-1]) for dot in tree.root.iter("circle") if dot.get("class") != "fail"]
+    assert len(heights) == 2 and all(0 <= height <= 100 for height in heights)
+    assert 2 <= len(tree.all("scores")[0].findall("line")) <= 8
+
+
+def test_of_many_attempts_those_that_gained_come_first_and_a_later_loss_is_told():
+    tree = scored(9, *[10] * 20, 4, 6, minimize=True)
+    short, whole = (table for table in tree.root.iter("table"))
+    assert [row[0].text for row in short[1:]] == ["0", "21", "22"] and len(whole) == 24
+    assert tree.texts("figures")[0].startswith("Best score 4 from 9; latest: score 6")
+
+
+def hostile():
+    markdown = f"{TRAP}\n\n![](http://127.0.0.1:1/a.png) [a](javascript:alert(1))\n\n```{TRAP}\n```"
+    reply = Reply(markdown, TRAP, (ToolCall("c", TRAP, TRAP),), usage=Usage(1))
+    edits = (Edit(TRAP, 1, 1, 1, f"--- a\n@@ {TRAP}\n+{TRAP}"),)
+    return [
+        records.Header(2, TRAP, TRAP, TRAP, "", {"model": TRAP}),
+        turn(0, TRAP, Image(b"", TRAP)),
+        records.GoalSet(Goal(until=TRAP, score=TRAP, protect=(TRAP,))),
+        records.Answer(reply, TRAP, time=1),
+        records.Result(ToolResult("c", TRAP), report=Report(1, "done", edits=edits), time=2),
+        records.Measurement(0, "cell", TRAP, "", False, 1, TRAP, time=3),
+        records.Wait(TRAP, "quota", 1, 1, time=3),
+        step(4),
+        records.Reset(UserMessage(TRAP), "handoff", TRAP),
+        records.End("failed", error=TRAP, time=5),
+    ]
+
+
+def test_text_from_models_and_programs_stays_text_and_nothing_is_fetched():
+    text = page(hostile(), [TRAP])
+    tree = Tree(text)
+    assert "<img src=x" not in text and not {"\x1b", "\u202e"} & set(text)
+    assert len(list(tree.root.iter("script"))) == 1 and "onerror=alert(1)>\"'&lt;" in tree.texts("output")[0]
+    assert [image.get("src")[:5] for image in tree.root.iter("img")] == ["data:"]
+    assert not [link for link in tree.root.iter("a") if link.get("href").startswith("javascript")]
+
+
+def test_large_images_and_outputs_are_made_smaller():
+    noise = PIL.Image.frombytes("L", (2000, 100), random.Random(0).randbytes(200_000))
+    noise.save(png := io.BytesIO(), "PNG")
+    flood = records.Note(UserMessage("first" + "x" * 50_000 + "last"))
+    tree = of(turn(0, "See.", Image(png.getvalue()), Image(b"?" * 200_000)), flood)
+    assert [image.get("src")[:15] for image in tree.root.iter("img")] == ["data:image/webp"]
+    assert re.search(r"cannot be read.*firstx{1,5000} .*left out.*xlast", tree.texts("user")[0])
+
+
+def test_a_released_session_and_an_empty_one_have_reports(report):
+    assert report(Path(__file__).parent.parent / "samples/session-1").all("step")
+    assert of().root.find(".//h1").text == "A session with no task"
+
+
+@pytest.mark.skipif(
+    not os.environ.get("LAZARUS_TEST_CHROMIUM"), reason="set LAZARUS_TEST_CHROMIUM to its path"
+)
+def test_a_browser_unfolds_the_step_that_a_link_names_and_runs_nothing_else(tmp_path):
+    (tmp_path / "a.html").write_text(page(hostile(), []))
+    flags = ["--headless", "--disable-background-networking", "--disable-component-update", "--dump-dom"]
+    flags += [f"--user-data-dir={tmp_path}/profile", "--virtual-time-budget=1000"]
+    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
+    command = [os.environ["LAZARUS_TEST_CHROMIUM"], *flags, f"file://{tmp_path}/a.html#row-2"]
+    tree = Tree(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    assert [tree.all(f"row-{number}")[0][1].tag for number in (1, 2)] == ["noscript", "div"]
+    assert not [image for image in tree.root.iter("img") if image.get("onerror")]
