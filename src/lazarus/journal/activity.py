@@ -65,7 +65,7 @@ def activities(folder: Path) -> list[Activity]:
                     turn.ran_code, turn.last_seen = True, time
             case records.Restart():
                 running.clear()
-            case records.Answer() if turn:
+            case records.Answer() | records.Wait() if turn:
                 turn.last_seen = time
                 if not running:
                     turn.idle.append((previous_time, time))
