@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -210,6 +211,28 @@ def test_a_session_goes_on_where_its_project_has_moved(start, model, project, tm
     assert undo(agent) == "" and (new / "file").read_text() == "old\n"
     assert results(play(agent, model, "!pwd")) == [str(new / "sub")]
     assert f"{project}\n" not in model.requests[-1].text
+
+
+def test_continue_finds_the_sessions_of_a_renamed_project(start, model, project, tmp_path):
+    with start() as agent:
+        play(agent, model, "!touch file")
+    project.rename(tmp_path / "renamed")
+    model.default = say("Done.")
+    assert f"--resume {agent.status.session_id}" in lazarus("--continue", "--prompt", "Go.").stderr
+    start(agent.status.session_id).close()
+    assert lazarus("--continue", "--prompt", "Go.").returncode == 0
+
+
+def test_prune_frees_the_checkpoints_of_a_session_that_was_deleted(start, model, home, tmp_path):
+    with start(session_dir=tmp_path / "session") as agent:
+        play(agent, model, "!touch file")
+    stores, prune = (
+        home / ".local/state/lazarus/checkpoints",
+        ("sessions", "prune", "--older-than", 0, "--yes"),
+    )
+    assert "Freed" not in lazarus(*prune).stdout and names(stores)
+    shutil.rmtree(tmp_path / "session")
+    assert "Freed" in lazarus(*prune).stdout and not names(stores)
 
 
 def test_restore_lists_checkpoints_returns_to_one_and_can_be_taken_back(start, model):
