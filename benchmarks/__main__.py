@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import comparing, growth, streaming, system
+from benchmarks import comparing, growth, installing, streaming, system, variables
 from benchmarks.agents import PEERS, Agent, ForkingLazarus, Lazarus, SavingLazarus
 from benchmarks.installing import BenchmarkError, output_of
 from benchmarks.running import Place, repository
@@ -26,7 +26,7 @@ _GROWTH = {
     "output": growth.output,
     "terminal": streaming.terminal,
 }
-_SECTIONS = [*_COMPARISONS, *_GROWTH]
+_SECTIONS = [*_COMPARISONS, *_GROWTH, "variables"]
 
 
 def main() -> None:
@@ -41,21 +41,32 @@ def main() -> None:
         _say(f"Installing {agent.name}")
         agent.install(cache, options.source.resolve())
     saving.installed = forking.installed = plain.installed
+    baselines = [_baseline(cache, options.baseline)] if options.baseline else []
+    packages = installing.pandas(cache) if "variables" in sections else cache
     system.leave_the_network()
     # Not in /tmp, which is often in memory, where fsync costs nothing.
     with tempfile.TemporaryDirectory(prefix="", dir=cache) as folder:
         scratch = Path(folder)
-        print(_conditions([plain, *peers], scratch, options.repeats), flush=True)
+        print(_conditions([plain, *baselines, *peers], scratch, options.repeats), flush=True)
         project = repository(scratch)
         compared = (plain, saving, forking, *peers) if compares else ()
         places = [Place(agent, scratch, project).warmed() for agent in compared]
         for name in sections:
             _say(f"Measuring {name}")
-            if name in _GROWTH:
+            if name == "variables":
+                print(variables.large_frame([forking, *baselines], packages, scratch, options.repeats))
+            elif name in _GROWTH:
                 print(_GROWTH[name](forking, scratch, options.repeats), flush=True)
             else:
                 repeats = 1 if name == "size" else options.repeats
                 print(comparing.compare(*_COMPARISONS[name], places, repeats), flush=True)
+
+
+def _baseline(cache: Path, source: Path) -> Agent:
+    agent = ForkingLazarus()
+    agent.name = "baseline"
+    agent.install(cache, source.resolve())
+    return agent
 
 
 def _options() -> argparse.Namespace:
@@ -72,6 +83,7 @@ def _options() -> argparse.Namespace:
         metavar="DIR",
         help="the checkout to measure",
     )
+    add("--baseline", type=Path, metavar="DIR", help="an older checkout, for the section `variables`")
     add("--cache", type=Path, default=cache, metavar="DIR", help="where agents are installed and run")
     options = parser.parse_args()
     if unknown := [name for name in options.sections if name not in _SECTIONS]:

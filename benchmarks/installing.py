@@ -58,6 +58,13 @@ def from_pypi(cache: Path, package: str, version: str, program: str) -> Installe
     return Installed(version, folder, folder / "bin" / program, (folder / "bin/python").resolve())
 
 
+def pandas(cache: Path, version: str = "3.1.2") -> Path:
+    """A folder for a cell to put on its path, so that the agent's own environment stays as users get it."""
+    folder = cache / f"pandas-{version}-python{sys.version_info.minor}"
+    output_of("uv", "pip", "install", "--python", _PYTHON, "--target", folder, f"pandas=={version}")
+    return folder
+
+
 def from_npm(cache: Path, package: str, version: str, program: str) -> Installed:
     folder, node = cache / f"{program}-{version}", _node(cache)
     if not (folder / ".complete").exists():

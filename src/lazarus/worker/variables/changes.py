@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from ..protocol import is_cell_filename
-from .format import Index
+from .format import Entry, Index
 from .load import Shared, read_links
 from .parts import Splitter
 from .pickling import Pickler
@@ -44,17 +44,26 @@ def unchanged(path: Path, index: Index, candidates: list[object], namespace: dic
     """Those `candidates` that are just as the snapshot has them, and the objects that they share."""
     live = {id(value): value for value in candidates}
     entries = {entry.identity: entry for entry in index.entries.values()}
-    found: Shared = {}
-    for identity in live.keys() & entries.keys():
-        entry, value = entries[identity], live[identity or 0]
-        with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:
-            pickler = Pickler(splitter := Splitter(lambda _name, _part: None), namespace)
-            pickler.dump(value)
-            if splitter.finish() != entry.parts:
-                continue
-            links = read_links(archive, entry)
-            objects = pickler.objects() if links else {}
-            if all(key in objects and objects[key][0] == place for place, key in links.items()):
-                found |= {key: objects[key][1] for key in links.values()}
-                found[identity] = value
-    return found
+    tables: list[Shared] = []
+    for identity, value in live.items():
+        with contextlib.suppress(Exception):  # The snapshot lacks it, or it can no longer be pickled.
+            tables.append(_shared_objects(path, entries[identity], value, namespace) | {identity: value})
+    # Two equal values may no longer share an object that they did. The one that has a copy has changed.
+    originals: Shared = {}
+    for key, obj in (item for table in tables for item in table.items()):
+        if key not in originals or id(obj) == key:
+            originals[key] = obj
+    intact = [table for table in tables if all(originals[key] is obj for key, obj in table.items())]
+    return {key: obj for table in intact for key, obj in table.items()}
+
+
+def _shared_objects(path: Path, entry: Entry, value: object, namespace: dict[str, Any]) -> Shared:
+    """The objects in `value` that `entry` has as shared. Raises `ValueError` if the two differ."""
+    pickler = Pickler(splitter := Splitter(lambda _name, _part: None), namespace)
+    pickler.dump(value)
+    if splitter.finish() != entry.parts:
+        raise ValueError("it has changed")
+    # They are found by place, as Python makes some objects, such as a `__dict__`, only when they are pickled.
+    objects = dict(pickler.objects().values()) if entry.links else {}
+    with zipfile.ZipFile(path) as archive:
+        return {identity: objects[place] for place, identity in read_links(archive, entry).items()}

@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Callable
 from multiprocessing import process, reduction
 from multiprocessing.context import get_spawning_popen
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import cloudpickle
 
@@ -97,6 +97,9 @@ class Pickler(cloudpickle.Pickler):
             return cached, (obj.__wrapped__, obj.cache_parameters())
         if kind is types.CellType:
             return _reduce_cell(obj)
+        if kind is TypeVar and obj.__module__ == "__main__":
+            make, (*arguments, _) = cast(Any, self).dispatch_table[kind](obj)
+            return make, (*arguments, _tracking_id(obj))
         reduced: Any = super().reducer_override(obj)
         if reduced is not NotImplemented and kind is types.FunctionType:
             return self._reduce_function(obj, reduced)
@@ -136,8 +139,12 @@ def _reduce_class(kind: type, reduced: Any) -> Any:
     """Take out what differs between forks: a random id, and a cache that pickling an instance leaves."""
     make, (*arguments, _, extra), (attributes, slots), *others = reduced
     attributes.pop("__slotnames__", None)
-    tracking_id = f"{INTERPRETER}-{id(kind)}-{kind.__qualname__}"
-    return make, (*arguments, tracking_id, extra), (attributes, slots), *others
+    return make, (*arguments, _tracking_id(kind), extra), (attributes, slots), *others
+
+
+def _tracking_id(definition: Any) -> str:
+    """By this, cloudpickle knows a class that it has loaded before."""
+    return f"{INTERPRETER}-{id(definition)}-{definition.__name__}"
 
 
 def support_spawned_pools() -> None:
