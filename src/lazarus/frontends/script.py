@@ -7,7 +7,7 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, TextIO, TypeVar
 
 import msgspec
@@ -16,7 +16,7 @@ from lazarus import commands, events
 from lazarus.agent.agent import Agent
 from lazarus.data import decoding
 from lazarus.data.clock import duration
-from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.errors import ErrorKind, LazarusError, UsageError
 from lazarus.data.masking import mask
 from lazarus.data.text import plain, scrub, visible
 from lazarus.frontends import attachments
@@ -46,10 +46,10 @@ def run(
     try:
         if options.get("resume") == "":
             raise UsageError("With no terminal to choose on, --resume needs an id. See `lazarus sessions`.")
-        task = None if prompt is None else attachments.task(_read_task(prompt), files)
+        task = None if prompt is None else attachments.task(read_task(prompt), files)
         if task and prompt != "-" and not {"-", "/dev/stdin"} & set(files) and _stdin_has_data():
             script.tell("Warning: stdin was not read. To attach it to the task, add --file -")
-        with open_agent(prices=json, **options) as agent:
+        with open_agent(lifetime="script", prices=json, **options) as agent:
             tasks = iter([task]) if task else _lines(agent)
             status = script.serve(agent, tasks, can_ask=os.isatty(0) and prompt != "-")
     except LazarusError as error:
@@ -65,10 +65,19 @@ def run(
 
 
 def exit_status(result: events.TurnFinished) -> int:
-    return 2 if result.error_kind == "usage" else _EXIT_STATUS[result.outcome]
+    return status_of(result.outcome, result.error_kind)
 
 
-def _read_task(prompt: str) -> str:
+def status_of(outcome: events.Outcome, error_kind: ErrorKind | None) -> int:
+    return 2 if error_kind == "usage" else _EXIT_STATUS[outcome]
+
+
+def show_all(stream: Iterable[events.Event], *, as_json: bool) -> int | None:
+    """Print the events of another process's session. Returns an exit status if stdout closed first."""
+    return _Script(as_json=as_json).show_all(stream)
+
+
+def read_task(prompt: str) -> str:
     if prompt == "-":
         if len(data := _stdin().read(_LONGEST_INPUT + 1)) > _LONGEST_INPUT:
             raise UsageError(
@@ -138,6 +147,13 @@ class _Script:
                 turn_status = self._show_turn(agent, subscription)
                 status = status or turn_status
         return self._stopped or status
+
+    def show_all(self, stream: Iterable[events.Event]) -> int | None:
+        for event in stream:
+            self.show(event)
+            if self._stopped:
+                break
+        return self._stopped
 
     def _show_turn(self, agent: Agent, subscription: Iterator[events.Event]) -> int:
         for event in subscription:

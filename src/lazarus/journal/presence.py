@@ -67,7 +67,7 @@ def ending(folder: Path) -> Ending:
     """This reads back only as far as the end of a turn, so a long session is as quick as a short one."""
     end, cost = records.End("done"), 0.0
     cut_off = has_goal = False
-    for number, record in enumerate(_latest_first(folder)):
+    for number, record in enumerate(latest_first(folder)):
         if isinstance(record, records.End):
             end = record
             break
@@ -82,7 +82,7 @@ def ending(folder: Path) -> Ending:
     return Ending(None, cost=cost, best=attempts.best_score if attempts else None)
 
 
-def _latest_first(folder: Path) -> Iterator[records.Record]:
+def latest_first(folder: Path) -> Iterator[records.Record]:
     with (
         contextlib.suppress(OSError, ValueError),  # An empty file cannot be mapped.
         open(SessionFolder(folder).journal, "rb") as file,

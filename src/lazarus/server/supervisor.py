@@ -70,7 +70,7 @@ def _call_off(pipe: int) -> None:
 def _supervise(run: _Run) -> None:
     deaths, progress, status = 0, None, 0
     while True:
-        before, progress = progress, _finished_jobs(Path(run.folder))
+        before, progress = progress, finished_jobs(Path(run.folder))
         deaths = deaths + 1 if progress == before else 1
         if deaths >= MOST_DEATHS:
             _give_up(run, status)
@@ -102,7 +102,7 @@ def _be_the_host(run: _Run, pipe: int) -> None:
     agent.close()
 
 
-def _finished_jobs(folder: Path) -> int:
+def finished_jobs(folder: Path) -> int:
     """A reply alone is no progress: the model may answer every restart with the cell that kills the host."""
     return sum(isinstance(record, records.Result) and bool(record.report) for record in journal.read(folder))
 

@@ -10,16 +10,23 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from lazarus import commands
 from lazarus.frontends import attachments
 from lazarus.frontends.opening import resume_command
 from lazarus.frontends.terminal import first_run
+from lazarus.server import background
+from lazarus.server.host import HostedAgent
+
+if TYPE_CHECKING:
+    from lazarus.frontends.terminal.conversation import AgentLink, Conversation
 
 _ENDING = (signal.SIGTERM, signal.SIGHUP)
 
 
 def run(*, prompt: str | None = None, files: Sequence[str] = (), **options: Any) -> int:
+    leave_terminal = background.fork()  # For /detach. It must come before any thread.
     first = attachments.task(prompt, [*files, *attachments.images_in(prompt)]) if prompt else None
     if options["resume"] == "":
         from lazarus.frontends.terminal.sessions import choose_at_start
@@ -27,37 +34,60 @@ def run(*, prompt: str | None = None, files: Sequence[str] = (), **options: Any)
         options["resume"] = choose_at_start()
         if options["resume"] is None:
             return 130
-    endings = [number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN]
-    for number in endings:
+    for number in _endings():
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     with first_run.open_with_help(options) as agent:
-        # These are imported only now, so that the interpreter boots meanwhile.
-        from lazarus.frontends.terminal.conversation import Conversation
-        from lazarus.frontends.terminal.dispatcher import Dispatcher
-        from lazarus.frontends.terminal.prompt import Prompt
-
-        conversation = Conversation(agent, options)
-        dispatcher = Dispatcher(conversation)
-        screen = Prompt(dispatcher)
-
-        def on_signal(number: int, _: object) -> None:
-            # The handler may have interrupted the holder of a lock, so it leaves from another thread.
-            threading.Thread(target=conversation.leave, args=(128 + number,)).start()
-
-        for number in endings:
-            signal.signal(number, on_signal)
         resumed = options["latest"] or options["resume"] is not None
-        thread = threading.Thread(target=lambda: dispatcher.serve(first, resumed=resumed), name="dispatcher")
-        try:
-            screen.run(once_drawn=thread.start)
-        finally:
-            conversation.leave(128 + signal.SIGHUP)  # It has left already, unless the terminal is gone.
-            if thread.ident:
-                thread.join()
-            screen.composer.save_unsent()
-    if conversation.crash:
-        raise conversation.crash
+        conversation = converse(agent, options, first, resumed=resumed)
+        if conversation.detached:
+            from lazarus.frontends.detached import go_on_alone
+
+            assert isinstance(conversation.agent, HostedAgent)
+            go_on_alone(conversation.agent, leave_terminal)
+            return 0
     if command := resume_command(conversation.agent.status, conversation.agent.settings):
         with contextlib.suppress(OSError):
             os.write(1, os.fsencode(f"\nTo go on: {command}\n"))
     return conversation.exit_status or 0
+
+
+def converse(
+    agent: "AgentLink",
+    flags: dict[str, Any],
+    first: commands.Task | None = None,
+    *,
+    resumed: bool,
+    detached: bool = False,
+) -> "Conversation":
+    """Give the user the terminal, until they leave."""
+    # These are imported only now, so that the interpreter boots meanwhile.
+    from lazarus.frontends.terminal.conversation import Conversation
+    from lazarus.frontends.terminal.dispatcher import Dispatcher
+    from lazarus.frontends.terminal.prompt import Prompt
+
+    conversation = Conversation(agent, flags)
+    conversation.detached = detached
+    dispatcher = Dispatcher(conversation)
+    screen = Prompt(dispatcher)
+
+    def on_signal(number: int, _: object) -> None:
+        # The handler may have interrupted the holder of a lock, so it leaves from another thread.
+        threading.Thread(target=conversation.leave, args=(128 + number,)).start()
+
+    for number in _endings():
+        signal.signal(number, on_signal)
+    thread = threading.Thread(target=lambda: dispatcher.serve(first, resumed=resumed), name="dispatcher")
+    try:
+        screen.run(once_drawn=thread.start)
+    finally:
+        conversation.leave(128 + signal.SIGHUP)  # It has left already, unless the terminal is gone.
+        if thread.ident:
+            thread.join()
+        screen.composer.save_unsent()
+    if conversation.crash:
+        raise conversation.crash
+    return conversation
+
+
+def _endings() -> list[signal.Signals]:
+    return [number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN]

@@ -4,7 +4,7 @@ import queue
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from lazarus import __version__, commands, events
@@ -25,6 +25,11 @@ _HINTS: dict[ErrorKind | None, str] = {
 }
 
 
+class Subscription(Protocol):
+    def __iter__(self) -> Iterator[events.Event]: ...
+    def close(self) -> None: ...
+
+
 class AgentLink(Protocol):
     """All that the terminal uses of an agent. Only plain data crosses it, so a proxy can stand in."""
 
@@ -33,7 +38,7 @@ class AgentLink(Protocol):
     @property
     def settings(self) -> dict[str, Any]: ...
     def send(self, command: commands.AnyCommand) -> None: ...
-    def subscribe(self) -> Iterable[events.Event]: ...
+    def subscribe(self) -> Subscription: ...
     def history(self) -> Iterable[events.Event]: ...
     def switch(
         self, *, provider: str = ..., model: str = ..., thinking_effort: str = ..., allow_download: bool = ...
@@ -76,12 +81,15 @@ class Conversation:
         self.returned: deque[str] = deque()
         """Lines that were not sent after all, on their way back to the input."""
         self.interrupted = False
+        self.detached = False
+        """Whether the agent goes on when the user leaves, as it does after `lazarus attach` or /detach."""
         self.exit_status: int | None = None
         self.crash: BaseException | None = None
         self.lock = threading.Condition()
         self._end_unseen = False
         self._own_question: Question | None = None
         self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._subscription: Subscription | None = None
         self._reader: threading.Thread | None = None
 
     @property
@@ -121,13 +129,19 @@ class Conversation:
         """Show the agent's events until it is closed, whoever gave it the work."""
         if resumed:
             self.view.show_recent(self.agent.history())
-            if self.agent.status.unfinished:
+            if not self.detached:
+                self.view.say("Resumed, with a fresh interpreter. revive() brings back its variables.", "dim")
+            if self.agent.status.unfinished and not self.agent.status.busy:
                 self.view.say("The last request is unfinished. /continue goes on with it.", "dim")
-        self._reader = threading.Thread(target=self._read, args=(self.agent.subscribe(),), name="events")
+        self._subscription = self.agent.subscribe()
+        self._reader = threading.Thread(target=self._read, args=(self._subscription,), name="events")
         self._reader.start()
 
     def close_agent(self) -> None:
-        self.agent.close()
+        if not self.detached:
+            self.agent.close()
+        elif self._subscription:
+            self._subscription.close()
         if self._reader:
             self._reader.join()
 
@@ -150,7 +164,8 @@ class Conversation:
             self.interrupted = True
             if not self._end_unseen:  # Otherwise they go back at the end, behind the agent's own queue.
                 self.return_held()
-            self.agent.send(commands.Cancel())
+            if not (self.detached and self.exit_status is not None):
+                self.agent.send(commands.Cancel())
             self._answers.put(None)
 
     def leave(self, exit_status: int = 0) -> None:
@@ -222,6 +237,8 @@ class Conversation:
                 with self.lock:
                     self._track(event)
                 self.changed()
+            if self.detached:  # The session has ended, unless the user has left already.
+                self.leave()
         except BaseException as error:
             self.crash = error
             self.leave(1)

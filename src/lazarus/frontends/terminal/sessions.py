@@ -1,4 +1,4 @@
-"""/new and /resume: moving the terminal to another session."""
+"""/new, /resume and /detach: taking the terminal away from its session."""
 
 import contextlib
 import time
@@ -10,10 +10,11 @@ from lazarus.agent.agent import Agent
 from lazarus.data.clock import duration
 from lazarus.data.errors import UsageError
 from lazarus.data.paths import project_root, working_directory
-from lazarus.frontends.opening import resume_command
+from lazarus.frontends.opening import open_agent, resume_command
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.picker import Choice, pick_alone
 from lazarus.journal import listing
+from lazarus.server.host import HostedAgent
 
 _TITLE = "Resume which session?"
 _FLAGS_OF_ONE_SESSION = (
@@ -23,17 +24,26 @@ _FLAGS_OF_ONE_SESSION = (
 
 
 def new(conversation: Conversation, _: str) -> None:
+    _refuse_if_attached(conversation)
     agent = conversation.agent
     settings = {key: value for key, value in agent.settings.items() if key not in _FLAGS_OF_ONE_SESSION}
-    _move_to(conversation, Agent.open(directory(agent.status.root), **settings), resumed=False)
+    _move_to(conversation, open_agent(cwd=directory(agent.status.root), **settings), resumed=False)
 
 
 def resume(conversation: Conversation, name: str) -> None:
     """The session gets the flags that this run was started with, such as its sandbox."""
+    _refuse_if_attached(conversation)
     now = conversation.agent.status
     if session := name.strip() or conversation.pick(_TITLE, _choices(now.root, now.session_id)):
         flags = {key: value for key, value in conversation.flags.items() if key not in _FLAGS_OF_ONE_SESSION}
-        _move_to(conversation, Agent.resume(session, **flags), resumed=True)
+        _move_to(conversation, open_agent(resume=session, **flags), resumed=True)
+
+
+def detach(conversation: Conversation, _: str) -> None:
+    if isinstance(conversation.agent, HostedAgent):
+        conversation.agent.detach()
+    conversation.detached = True
+    conversation.leave()
 
 
 def choose_at_start() -> str | None:
@@ -48,6 +58,11 @@ def directory(root: Path) -> Path:
         if Path.cwd().is_relative_to(root):
             return Path.cwd()
     return root
+
+
+def _refuse_if_attached(conversation: Conversation) -> None:
+    if conversation.detached:
+        raise UsageError("This terminal is attached to another process. Leave with Ctrl-D, and run lazarus.")
 
 
 def _choices(root: Path, current: str = "") -> list[Choice]:

@@ -192,5 +192,6 @@ COMMANDS = {
     "/skill:": SlashCommand(skills.run, "run a skill, with any words after it", "NAME", "in order"),
     "/status": SlashCommand(_status, "model, sandbox, tokens and cost", timing="at once"),
     "/help": SlashCommand(_help, "commands and keys", timing="at once"),
+    "/detach": SlashCommand(sessions.detach, "leave, and let the session go on", timing="at once"),
     "/quit": SlashCommand(_quit, "leave", timing="at once"),
 }

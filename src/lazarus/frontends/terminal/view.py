@@ -174,7 +174,6 @@ class View:
             for event in steps:
                 self.show(event)
         self.call, self._bell = None, False
-        self.say("Resumed, with a fresh interpreter. revive() brings back its variables.", "dim")
 
     def _show(self, event: events.Event) -> None:
         match event:
