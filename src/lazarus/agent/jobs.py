@@ -15,7 +15,7 @@ from lazarus.events import Emit, Notice, Output
 from lazarus.journal import records
 from lazarus.journal.folder import new_id
 from lazarus.journal.session import Session
-from lazarus.machine.interface import CellRequest, CellResponse, Machine, Snapshots
+from lazarus.machine.interface import CellRequest, CellResponse, Machine, Snapshots, Unsaved
 from lazarus.providers import mask_stored_secrets
 
 _LATE_OUTPUT = 2000
@@ -35,6 +35,7 @@ class Jobs:
         self._machine = machine
         self._inbox = inbox
         self._emit = emit
+        self._told_unsaved = Unsaved({})
 
     def start(self, code: str, timeout: float) -> int:
         mask_stored_secrets()  # Another process may have renewed them.
@@ -92,6 +93,20 @@ class Jobs:
             )
             self._note(results.job(report), report)
         self.report_loss()
+        self.report_unsaved()
+
+    def report_unsaved(self, seconds: float = 0) -> None:
+        """Tell model and user of a save that failed or left a value out, once for as long as that lasts."""
+        told, self._told_unsaved = self._told_unsaved, self._machine.unsaved(self._snapshots(), seconds)
+        failure, names = self._told_unsaved.failure, self._told_unsaved.names
+        # A process ends with its interpreter, so the loss of its handle is not worth a warning.
+        names = {name: reason for name, reason in names.items() if not reason.endswith("a process")}
+        lines = [results.save_failed(failure)] if failure and not told.failure else []
+        if new := {name: reason for name, reason in names.items() if told.names.get(name) != reason}:
+            lines.append(results.not_saved(new))
+        for line in lines:
+            self._session.note(f"[{line}]")
+            self._emit(Notice(line, "warning"))
 
     def unfinished(self) -> Report | None:
         """A job in the foreground whose end the model has not seen."""

@@ -95,9 +95,26 @@ def fresh_interpreter(why: str, cwd: str, found: Revivable) -> str:
     lines = [f"{why} The state was lost: the next cell runs in a fresh interpreter, in {cwd}."]
     if found.saved:
         lines.append(clip(f"revive() brings back, as last saved: {_names(found.saved)}", 4000))
+    if found.stale:
+        lines.append(clip(f"These may be stale: {_by_reason(found.stale)}", 2000))
     if found.lost:
         lines.append(clip(f"Not revivable: {_names(found.lost)}", 2000))
     return plain("\n".join(lines + found.problems[:3]))
+
+
+def not_saved(names: dict[str, str]) -> str:
+    return plain(clip(f"Not saved, so a restart would lose: {_by_reason(names)}.", 2000))
+
+
+def save_failed(error: str) -> str:
+    return f"The variables could not be saved ({error}). Until they are, revive() would give stale values."
+
+
+def _by_reason(reasons: dict[str, str]) -> str:
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names.setdefault(reason, []).append(name)
+    return "; ".join(f"{', '.join(group)} ({reason})" for reason, group in names.items())
 
 
 def _names(remarks: dict[str, str]) -> str:

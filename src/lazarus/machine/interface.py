@@ -42,6 +42,15 @@ class Revivable(Struct, frozen=True):
     saved: dict[str, str]
     lost: dict[str, str]
     problems: list[str]
+    stale: dict[str, str]
+    """The saved names whose values may be older than the interpreter's last ones, with reasons."""
+
+
+class Unsaved(Struct, frozen=True):
+    """The names that the last save left out, with reasons, and the error if it failed as a whole."""
+
+    names: dict[str, str]
+    failure: str = ""
 
 
 class CellRequest(Struct, frozen=True):
@@ -161,6 +170,10 @@ class Machine(Protocol):
 
     def rewind_variables(self, snapshots: Snapshots, cwd: str) -> list[str]:
         """Return the namespace to its latest snapshot. Returns a sentence for each thing that stayed."""
+        ...
+
+    def unsaved(self, snapshots: Snapshots, seconds: float) -> Unsaved:
+        """A save that is under way is given `seconds` to end."""
         ...
 
     def revivable(self, snapshots: Snapshots) -> Revivable: ...

@@ -24,6 +24,7 @@ from lazarus.machine.interface import (
     Revivable,
     Skill,
     Snapshots,
+    Unsaved,
 )
 from lazarus.machine.interpreter.job_files import JobFiles
 from lazarus.machine.interpreter.jobs import Job
@@ -176,12 +177,17 @@ class LocalMachine:
     def rewind_variables(self, snapshots: Snapshots, cwd: str) -> list[str]:
         return self._perform("rewind", snapshots, 60, cwd=cwd).splitlines()
 
-    def revivable(self, snapshots: Snapshots) -> Revivable:
-        from lazarus.worker.variables.format import revivable
+    def unsaved(self, snapshots: Snapshots, seconds: float) -> Unsaved:
+        if not (self._worker and self._worker.has_run):
+            return Unsaved({})
+        from lazarus.machine import variables
 
-        found = revivable(self._folder.path, snapshots.earlier)
-        saved = {name: index.saved[name] for name, (_, index) in found.sources.items()}
-        return Revivable(saved, found.lost, found.problems)
+        return variables.unsaved(self._folder, snapshots.own, seconds)
+
+    def revivable(self, snapshots: Snapshots) -> Revivable:
+        from lazarus.machine import variables
+
+        return variables.revivable(self._folder, snapshots.earlier)
 
     def _job(self, number: int) -> Job:
         return self._command if self._command and number == self._command.id else self._jobs[number]

@@ -1,6 +1,7 @@
 """What the host can tell from a session's snapshots, with no interpreter and without unpickling anything."""
 
 from lazarus.journal.folder import SessionFolder
+from lazarus.machine.interface import Revivable, Unsaved
 from lazarus.worker.variables import format as snapshots
 from lazarus.worker.variables.lock import wait_for_saves
 
@@ -8,16 +9,17 @@ _LONGEST_SAVE = 60
 """Seconds to wait for saves that are under way. They go on even after their interpreter has died."""
 
 
-def revivable(folder: SessionFolder, names: list[str]) -> snapshots.Revivable:
+def revivable(folder: SessionFolder, names: list[str]) -> Revivable:
     wait_for_saves(folder.path, _LONGEST_SAVE)
-    return snapshots.revivable(folder.path, names)
+    found = snapshots.revivable(folder.path, names)
+    saved = {name: index.saved[name] for name, (_, index) in found.sources.items()}
+    return Revivable(saved, found.lost, found.problems, found.stale)
 
 
-def unsaved(folder: SessionFolder, own: list[str], seconds: float) -> tuple[dict[str, str], str]:
-    """The reason for each variable that the last save left out, and the error if it failed as a whole."""
+def unsaved(folder: SessionFolder, own: list[str], seconds: float) -> Unsaved:
     wait_for_saves(folder.path, seconds)
     snapshot = snapshots.latest(folder.snapshots, own)
-    return snapshot.index.skipped, snapshot.failure
+    return Unsaved(snapshot.index.skipped, snapshot.failure)
 
 
 def not_rewindable(folder: SessionFolder, now: list[str], target: list[str]) -> dict[str, str]:

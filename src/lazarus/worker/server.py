@@ -31,7 +31,7 @@ class JobRunner:
         host.root, host.session = Path(setup["root"]), Path(setup["session"])
         host.packages = Path(setup["packages"], dependencies.tag())
         self._cells = Cells.create()
-        self._memory = Memory(self._cells.namespace)
+        self._memory = Memory(self._cells.namespace, setup["save_limit"])
         registry.install(self._memory)
         self._last_command = last_command.LastCommand(self._control)
         shell: Any = self._cells
@@ -114,7 +114,7 @@ class JobRunner:
         if job["action"] == "cell":
             return self._cells.run(job["code"], job["id"])
         if job["action"] == "inventory":
-            print(inventory(self._memory.variables(), self._memory.unrevived()))
+            print(inventory(self._memory.variables(), self._memory.unrevived(), self._memory.unsaved()))
         elif job["action"] == "save":
             self._memory.save_now()
         elif job["action"] == "rewind":
@@ -138,7 +138,7 @@ class JobRunner:
 
     def _save_if_safe(self, _: int, frame: FrameType | None) -> None:
         if self._interruptible and frame is not None and os.getpid() == self._pid:
-            self._memory.save_during_cell(frame)
+            self._memory.save_during_cell(frame, self._cells.source)
 
     def _report_directory_changes(self) -> None:
         """Tell the host of each `chdir` at once, so that after a crash the next worker starts there."""

@@ -59,7 +59,8 @@ class Worker:
         self._control, self._calls = Channel(control), Channel(calls)
         with contextlib.suppress(ChannelClosedError):
             places = {"root": launcher.root, "session": launcher.session, "packages": launcher.packages}
-            self._control.send({"cwd": cwd, **{name: str(path) for name, path in places.items()}})
+            paths = {name: str(path) for name, path in places.items()}
+            self._control.send({"cwd": cwd, "save_limit": launcher.save_limit, **paths})
         threading.Thread(target=self._serve, args=(services,), name="services", daemon=True).start()
 
     @property

@@ -17,12 +17,10 @@ _SIZED: Any = (str, bytes, bytearray, list, tuple, set, frozenset, dict, deque, 
 _ARRAY_LIBRARIES = ("numpy", "pandas", "polars", "torch")
 
 
-def inventory(
-    variables: dict[str, object], unrevived: list[str], unsaved: dict[str, str] | None = None
-) -> str:
+def inventory(variables: dict[str, object], unrevived: list[str], unsaved: dict[str, str]) -> str:
     """Functions and classes come first, then other objects, largest first, then numbers and short strings."""
     modules = [name for name, value in variables.items() if type(value) is types.ModuleType]
-    marks = {name: f"  [not saved: {why}]" for name, why in (unsaved or {}).items()}
+    marks = {name: f"  [not saved: {why}]" for name, why in unsaved.items()}
     names = [name for name, value in variables.items() if type(value) is not types.ModuleType]
     names.sort(key=lambda name: _importance(variables[name]), reverse=True)
     listed = names[:_MOST] + [name for name in names[_MOST:] if name in marks][:_MOST]

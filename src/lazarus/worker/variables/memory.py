@@ -30,7 +30,7 @@ _FILES: Any = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.Buffer
 
 
 class Memory:
-    def __init__(self, namespace: dict[str, Any], limit: int = 2 << 30) -> None:
+    def __init__(self, namespace: dict[str, Any], limit: int) -> None:
         self.earlier: list[str] = []
         """Snapshots of interpreters that are gone, oldest first."""
         self.own: list[str] = []
@@ -85,7 +85,7 @@ class Memory:
         if self._note_changes(code, variables) or (always and _has_data(variables)):
             self._save(variables)
 
-    def save_during_cell(self, frame: types.FrameType, code: str = "") -> None:
+    def save_during_cell(self, frame: types.FrameType, code: str) -> None:
         """Save from a signal handler, so that a long cell's work outlasts a crash too.
 
         A fork can deadlock inside a library that holds a lock, or beside a thread that is computing. So it
