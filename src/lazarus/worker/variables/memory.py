@@ -82,7 +82,11 @@ class Memory:
     def save_after(self, code: str, *, always: bool) -> None:
         """Save, unless nothing can have changed a variable: `sh("make")` needs no save."""
         variables = self.variables()
-        if self._note_changes(code, variables) or (always and _has_data(variables)):
+        if (
+            self._note_changes(code, variables)
+            or (always and _has_data(variables))
+            or self._saver.is_behind()
+        ):
             self._save(variables)
 
     def save_during_cell(self, frame: types.FrameType, code: str) -> None:
@@ -153,7 +157,7 @@ class Memory:
             )
             self._cannot_save = ""
         except OSError as error:
-            self._saved = {}  # The next cell tries again. By then the host has made a deleted folder anew.
+            # If a cell deleted the session's folder, the host makes it anew before the next one.
             if not self._cannot_save and not isinstance(error, FileNotFoundError):
                 # The host learns of other failures from the folder, in which nothing can be made now.
                 with contextlib.suppress(Exception):

@@ -39,8 +39,8 @@ class Saver:
         """Raises `OSError` if the save cannot even be marked as pending."""
         self._count += 1
         name, superseded = contents.own[-1], self._pending
-        contents.folder.mkdir(mode=0o700, exist_ok=True)
         self._pending = contents.folder / f"{name}.{self._count}.pending"
+        contents.folder.mkdir(mode=0o700, exist_ok=True)
         self._pending.touch()
         if superseded.name.startswith(f"{name}."):
             superseded.unlink(missing_ok=True)  # If that save has not begun, it gives up.
@@ -58,6 +58,13 @@ class Saver:
         """Reap the saves that have ended, and say whether one is still running."""
         self._children = [pid for pid in self._children if _running(pid)]
         return bool(self._children)
+
+    def is_behind(self) -> bool:
+        """Whether the last save failed, or its snapshot has been deleted."""
+        if not self._count or self.busy():
+            return False
+        snapshot = self._pending.with_name(f"{self._pending.name.partition('.')[0]}.zip")
+        return os.path.exists(self._pending) or not os.path.exists(snapshot)
 
     def _write_now(self, contents: Contents) -> bool:
         """Write in this process, unless a save of an earlier interpreter is still running."""
