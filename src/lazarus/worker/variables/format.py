@@ -57,10 +57,12 @@ class Index(NamedTuple):
     """The skipped names that took long to fail. They are not tried again while their stamps stay the same."""
     written: list[str]
     """The interpreter's latest snapshots, to tell one that was deleted from one that was never needed."""
+    handles: list[str]
+    """The names that hold a background command. It ends with the interpreter, so skipping it is no news."""
 
 
 def empty_index() -> Index:
-    return Index(PYTHON, {}, {}, [], [], [], {}, {}, [], [])
+    return Index(PYTHON, {}, {}, [], [], [], {}, {}, [], [], [])
 
 
 def read_index(path: Path) -> Index | None:
@@ -76,12 +78,13 @@ def read_index(path: Path) -> Index | None:
                 fields = json.loads(entry.read(_INDEX_LIMIT))
         if fields["version"] > VERSION:
             raise SnapshotError(f"it is in format {fields['version']}, which needs a newer Lazarus")
-        saved, skipped, stamps = (_strings(fields.get(key, {})) for key in ("saved", "skipped", "stamps"))
-        lists = ([*map(str, fields.get(key, []))] for key in ("with_code", "seen", "path", "slow", "written"))
-        with_code, seen, added, slow, written = lists
+        values: dict[str, Any] = {
+            key: _strings(fields.get(key, {})) if empty == {} else [*map(str, fields.get(key, []))]
+            for key, empty in empty_index()._asdict().items()
+            if key not in ("python", "entries")
+        }
         entries = {name: Entry(*entry) for name, entry in fields.get("entries", {}).items()}
-        python = str(fields["python"])
-        return Index(python, saved, skipped, with_code, seen, added, entries, stamps, slow, written)
+        return Index(python=str(fields["python"]), entries=entries, **values)
     except FileNotFoundError:
         return None
     except SnapshotError:

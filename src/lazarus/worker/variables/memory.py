@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import host
+from ..helpers.shell import Process
 from ..protocol import is_cell_filename
 from .changes import unchanged, words_reached
 from .format import Snapshot, empty_index, latest, revivable
@@ -150,6 +151,7 @@ class Memory:
             path=[entry for entry in map(str, sys.path) if entry not in self._initial_path],
             stamps=self._stamps(variables),
             written=self._written[-50:],
+            handles=[name for name, value in variables.items() if type(value) is Process],
         )
         try:
             self._saver.save(
