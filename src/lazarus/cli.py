@@ -17,6 +17,10 @@ _SUMMARY = "A coding agent whose computer and working memory are one long-lived 
 _SUBCOMMANDS = {
     "auth": ("subcommands.auth", "sign in, to use a ChatGPT plan"),
     "sessions": ("subcommands.sessions", "list this project's sessions, or delete old ones"),
+    "attach": ("subcommands.attach", "look in on a running session"),
+    "send": ("subcommands.send", "give a running session a message"),
+    "stop": ("subcommands.stop", "interrupt a session, and end its process"),
+    "wait": ("subcommands.wait", "wait until a session's work is over, and exit with its status"),
     "undo": ("subcommands.undo", "take back a session's last turn: files, conversation and variables"),
     "restore": ("subcommands.restore", "list a session's checkpoints, or return the files to one"),
     "export": ("subcommands.export", "write a session as a Jupyter notebook or an ATIF trajectory"),
@@ -70,6 +74,10 @@ def _dispatch(command: str, options: dict[str, object]) -> int:
     for_script = options["prompt"] is not None or options["json"] or options["quiet"]
     if (task := options.pop("task")) is not None:
         options["prompt"] = task
+    if (worktree := options.pop("worktree")) is not None:
+        _load("frontends.worktree").enter(worktree, options)
+    if options.pop("detach"):
+        return _load("frontends.detached").run(**options)
     if for_script or not (os.isatty(0) and os.isatty(1)):
         return _load("frontends.script").run(**options)
     del options["json"], options["quiet"]
@@ -168,6 +176,10 @@ def _add_options(parser: argparse.ArgumentParser, *, with_task: bool = False) ->
     )
     group.add_argument("--fork", action="store_true", help="go on with a copy, and leave the original")
     group.add_argument("--session-dir", metavar="DIR", help="keep the new session here")
+    group.add_argument(
+        "--detach", action="store_true", help="print the session's id, and work in the background"
+    )
+    group.add_argument("--worktree", metavar="NAME", help="work in a git worktree and branch of that name")
     add_settings(parser)
 
 

@@ -50,6 +50,8 @@ class Tasks:
     ) -> None:
         self.on_record = False
         """Whether the present command has begun a turn in the journal, which must then be ended."""
+        self.waits_by_default = False
+        """Whether a task with no goal waits out an outage too, as that of a detached session does."""
         self._settings = settings
         self._goal_settings = settings
         """The settings that the next task's goal comes from. `set_goal` changes them for one request."""
@@ -73,7 +75,7 @@ class Tasks:
         self._begin(records.Turn(task, new_id(), queued, Goal() if goal else limits, same_budget))
         budget = Budget(limits, self._session)
         self._inbox.deadline = budget.deadline
-        usual_wait = (goal.max_time or _DAY) if goal else 0
+        usual_wait = (limits.max_time or _DAY) if goal or self.waits_by_default else 0
         self._loop.waiter.allowance = usual_wait if limits.wait is None else limits.wait
         self._model.provider.caller_waits = self._loop.waiter.allowance > 0
         try:

@@ -28,6 +28,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         metavar="DURATION",
         help="wait this long for an outage, a rate limit or a spent plan to pass",
     )
+    add("--notify", metavar="COMMAND", help="run this when a task ends, needs an answer or has to wait")
     add = parser.add_argument_group("goals").add_argument
     add("--until", metavar="COMMAND", help="work until this command passes")
     add(

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.locks import wait_for_lock
 from lazarus.data.masking import masked_json
 from lazarus.journal import version1
 from lazarus.journal.folder import SessionFolder
@@ -31,7 +32,9 @@ class Journal:
             raise UsageError(f"Cannot open {self.path}: {error.strerror}.") from None
         try:
             # The kernel lets go of this when its holder dies, so there is never a stale lock.
-            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # A process that only asks whether the session is open holds it too, for an instant.
+            if not wait_for_lock(self._fd, 0.05, lambda: None):
+                raise BlockingIOError
         except OSError:
             self.close()
             raise UsageError(
