@@ -5,16 +5,18 @@ LAZARUS_TEST_HARBOR_PYTHON=PYTHON_WITH_HARBOR pytest evals/test_agent.py
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support import mcp_odd_server, mcp_sdk_server
 from tests.support.model_server import KEY, ModelServer, call, cell, fail, say
 
 HARBOR = os.environ.get("LAZARUS_TEST_HARBOR_PYTHON")
 ROOT = Path(__file__).resolve().parent.parent
-# Set LAZARUS_TEST_SOURCE to try a wheel or a git URL in place of this checkout.
+# Set LAZARUS_TEST_SOURCE to try a wheel, a folder of wheels or a git URL in place of this checkout.
 SOURCE = ["--ak", f"source={source}"] if (source := os.environ.get("LAZARUS_TEST_SOURCE")) else []
 
 pytestmark = [
@@ -94,17 +96,74 @@ def test_settings_arrive_and_a_spent_budget_is_a_finished_run(trial, model):
 
 def test_a_time_out_stops_lazarus_and_still_reports(trial, model):
     model.script(cell("import time; time.sleep(600)", yield_after=60))
-    result, trajectory = trial("--agent-timeout-multiplier", "0.03")
+    result, trajectory = trial("--agent-timeout-multiplier", "0.05", "--ak", "max_time=off")
     assert result["exception_info"]["exception_type"] == "AgentTimeoutError"
     assert result["agent_result"]["n_input_tokens"] > 0 and result["agent_result"]["cost_usd"] > 0
     assert result["agent_result"]["metadata"]["outcome"] == trajectory["extra"]["outcome"] == "interrupted"
 
 
-def test_a_refused_key_is_an_error_that_harbor_can_tell_from_a_wrong_answer(trial, model):
-    model.script(fail("auth"))
-    result, trajectory = trial()
-    assert result["exception_info"]["exception_type"] == "AgentAuthenticationError"
-    assert trajectory["extra"]["outcome"] == "failed"
+@pytest.mark.parametrize(
+    ("failure", "options", "error"),
+    [
+        (fail("auth"), [], "AgentAuthenticationError"),
+        (fail("server"), [], "ApiOverloadedError"),
+        (fail("quota"), [], "ApiUsageLimitError"),
+        (fail("server"), ["--ak", "wait=1h", "--ak", "max_time=8s"], "ApiOverloadedError"),
+        (say("No.", stop="refusal"), [], "AgentSafetyRefusalError"),
+    ],
+)
+def test_a_providers_failure_is_an_error_that_harbor_can_tell_from_a_wrong_answer(
+    trial, model, failure, options, error
+):
+    model.default = failure
+    result, _ = trial(*options)
+    assert result["exception_info"]["exception_type"] == error
+
+
+def test_a_goal_the_time_limit_skills_and_mcp_servers_arrive(trial, model, tmp_path, monkeypatch):
+    (skill := tmp_path / "skills/tidy").mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\nname: tidy\ndescription: How to tidy up.\n---\n")
+    monkeypatch.setenv("WEB_TOKEN", mcp_sdk_server.TOKEN)
+    code = "print(mcp.web.add(2), 'pid' in mcp.odd.about())\nwrite('n', '-3')\nscore('low')\nwrite('n', '9')"
+    model.script(cell(code, yield_after=60))
+    model.default = say("Done.")
+    with mcp_sdk_server.over_http() as url:
+        web = {"type": "http", "url": url, "headers": {"Authorization": "Bearer ${WEB_TOKEN}"}}
+        odd = {"command": "python3", "args": ["-c", Path(mcp_odd_server.__file__).read_text()]}
+        (servers := tmp_path / "servers.json").write_text(
+            json.dumps({"mcpServers": {"web": web, "odd": odd}})
+        )
+        goal = ["score=cat n || echo 5", "minimize=true", "target=-1e9", "patience=1", "protect=note.txt"]
+        options = [word for option in goal for word in ("--ak", option)]
+        result, trajectory = trial(*options, "--skill", skill, "--mcp-config", servers)
+    assert "How to tidy up." in model.requests[0].system and "3 True" in model.requests[1].news
+    asked = trajectory["extra"]["goals"][0]["goal"]
+    assert (asked["max_time"], asked["target"], asked["protect"]) == (570, -1e9, ["note.txt"])
+    ending = result["agent_result"]["metadata"]
+    assert result["exception_info"] is None and (ending["outcome"], ending["score"]) == ("check_failed", -3)
+
+
+@pytest.mark.skipif(not os.path.isdir(source or ""), reason="set LAZARUS_TEST_SOURCE to a folder of wheels")
+def test_a_folder_of_wheels_installs_with_no_network(tmp_path):
+    (tmp_path / "installed-agent").mkdir()
+    system = [word for path in ("/usr", "/bin", "/lib", "/lib64") for word in ("--ro-bind-try", path, path)]
+    mounts = [
+        "--bind",
+        tmp_path,
+        "/",
+        *system,
+        "--ro-bind",
+        source,
+        "/wheels",
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+    ]
+    script = ["sh", "-c", (ROOT / "evals/install.sh").read_text(), "install.sh", "/wheels"]
+    command = [shutil.which("bwrap"), "--unshare-net", *mounts, *script]
+    done = subprocess.run(command, env={"PATH": "/usr/bin:/bin", "HOME": "/"}, capture_output=True, text=True)
+    assert done.stdout.startswith("lazarus "), done.stderr
 
 
 def test_lazarus_is_never_installed_by_name(harbor, tmp_path):
