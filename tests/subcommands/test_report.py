@@ -60,8 +60,8 @@ def report(capfd):
     return report
 
 
-def of(*entries):
-    return Tree(page([HEADER, *entries], []))
+def of(*entries, is_open=False):
+    return Tree(page([HEADER, *entries], [], is_open=is_open))
 
 
 def turn(time=0, text="Do it.", *images):
@@ -99,8 +99,7 @@ def test_the_report_of_a_goal_tells_it_all_both_during_the_run_and_after(
     agent.send(commands.SetGoal())
     list(agent.run("Save the key."))
 
-    assert "No end is recorded" in during[0].texts("outcome")[0]
-    assert during[0].texts("status") != ["Done"] and "-1 +5" in during[0].texts("changes")[0]
+    assert during[0].texts("status") == ["Still running"] and "-1 +5" in during[0].texts("changes")[0]
     after = report(agent.status.directory)
     assert after.texts("status") == ["Done"] and "That is all" in after.texts("outcome")[0]
     assert after.texts("figures")[0].startswith("Best score 5 from 1 Time")
@@ -127,7 +126,8 @@ def test_time_between_turns_is_left_out_and_a_wait_is_marked_for_as_long_as_it_l
     assert "Time 1h 30m of it waiting Cost ≥ $1.50 2,000 tokens Steps 2" in tree.texts("figures")[0]
     bands = [(band.get("x"), band.get("width")) for band in tree.root.iter("rect")]
     assert bands == [("16.67%", "33.33%"), ("50.0%", "16.67%")]
-    assert of(*interrupted[:3]).texts("status")[0].startswith("Waiting until")
+    assert tree.texts("status") == ["Cut off before its end"]
+    assert of(*interrupted[:3], is_open=True).texts("status")[0].startswith("Waiting until")
 
 
 @pytest.mark.parametrize(

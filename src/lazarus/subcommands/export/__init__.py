@@ -9,7 +9,7 @@ import msgspec
 
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.text import plain
-from lazarus.journal import listing
+from lazarus.journal import activity, listing
 from lazarus.journal.folder import SessionFolder
 from lazarus.journal.replay import replay, standing
 from lazarus.subcommands.export.atif import trajectory
@@ -44,7 +44,7 @@ def run(session: str, format: str | None, output: str | None) -> int:
         if format == "html":
             from lazarus.subcommands.export.report import page
 
-            document = page(priced(folder), problems).encode()
+            document = page(priced(folder), problems, is_open=activity.is_open(folder)).encode()
         elif format == "ipynb":
             document = _encode(notebook(standing(folder)))
         else:

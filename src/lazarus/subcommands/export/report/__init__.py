@@ -37,7 +37,8 @@ _LISTED = 15
 _MOST_FILES = 300
 
 
-def page(stream: Iterable[records.Record], problems: Sequence[str]) -> str:
+def page(stream: Iterable[records.Record], problems: Sequence[str], *, is_open: bool = False) -> str:
+    """`is_open` says whether a process holds the session, which tells a run in progress from a dead one."""
     story = Story()
     for record in stream:
         story.add(record)
@@ -68,7 +69,7 @@ def page(stream: Iterable[records.Record], problems: Sequence[str]) -> str:
     )
     body = tag(
         "body",
-        _header(story, title),
+        _header(story, title, is_open),
         tag("dl.figures", _figures(story, changes)),
         tag("nav", (tag("a", name, href=f"#{name.lower()}") for name in sections)),
         (tag("section", tag("h2", name), content, id=name.lower()) for name, content in sections.items()),
@@ -77,11 +78,18 @@ def page(stream: Iterable[records.Record], problems: Sequence[str]) -> str:
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _header(story: Story, title: str) -> Html:
+def _header(story: Story, title: str, is_open: bool) -> Html:
     header, end = story.state.header, story.state.end
-    tone, status = _OUTCOMES[end.outcome] if end else ("", "Not finished")
-    if story.waiting:
+    if end:
+        tone, status = _OUTCOMES[end.outcome]
+    elif not story.tasks:
+        tone, status = "dim", "No task"
+    elif not is_open:
+        tone, status = "bad", "Cut off before its end"
+    elif story.waiting:
         tone, status = "warn", f"Waiting until {_moment(story.waiting.until)}"
+    else:
+        tone, status = "dim", "Still running"
     facts = [str(story.state.settings.get("model") or "")]
     facts += [f"began {_moment(header.time)}"] if header else []
     facts += [f"last active {_moment(story.latest.time)}"] if story.latest else []
@@ -113,9 +121,7 @@ def _figures(story: Story, changes: Sequence[FileChange]) -> Iterator[Html]:
 def _outcome(story: Story, problems: Sequence[str]) -> Content:
     state = story.state
     parts: list[Content] = [tag("p.notice", problem) for problem in problems]
-    if state.end is None and state.request:
-        parts.append(tag("p.notice", "No end is recorded: the run is still going, or it was cut off."))
-    elif state.end and state.end.error:
+    if state.end and state.end.error:
         parts.append(tag("p.notice.written", state.end.error))
     if state.request and (len(story.tasks) > 1 or len(story.tasks[0]) > 140):
         asked = [tag("p.written", message.text) for message in state.request]

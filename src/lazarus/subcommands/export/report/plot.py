@@ -9,6 +9,7 @@ from lazarus.subcommands.export.report.markup import Content, Html, tag
 from lazarus.subcommands.export.report.story import Attempt, Story
 
 _Scale = Callable[[float], float]
+_MOST_RESETS_OVER_SCORES = 20
 _TIME_STEPS = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
 
 
@@ -22,7 +23,7 @@ def plot(story: Story) -> Content:
     marks = [
         tag("rect.wait", x=f"{x(at)}%", width=f"{x(length)}%", height="100%") for at, length in story.waits
     ]
-    marks += [_line("reset", x(row.at), 0, x(row.at), 100) for row, _ in story.resets]
+    resets = [_line("reset", x(row.at), 0, x(row.at), 100) for row, _ in story.resets]
     y, grid = _axis([tokens for _, tokens in story.context], 2)
     outline = [(x(at), y(tokens)) for at, tokens in story.context]
     area = _shape("polygon.context", [*outline, (100, outline[-1][1]), (100, 100)])
@@ -31,13 +32,13 @@ def plot(story: Story) -> Content:
     times = [tag("text.time", duration(at) if at else "0", x=f"{x(at)}%", y="100%", dy=18) for at in ticks]
     keys = {"reset": "context reset"} if story.resets else {}
     keys |= {"wait": "waiting for the provider"} if story.waits else {}
-    if scores := _scores(story, x, marks):
+    if scores := _scores(story, x, [marks, resets if len(resets) <= _MOST_RESETS_OVER_SCORES else ""]):
         keys = {"gain": "a new best", "miss": "no gain", "fail": "did not count", **keys}
     return tag(
         "figure.card",
         scores,
         tag("h3", "Context, in tokens"),
-        tag("svg.tokens", grid, marks, area, times, role="img", aria_label="Context over time"),
+        tag("svg.tokens", grid, marks, resets, area, times, role="img", aria_label="Context over time"),
         tag("figcaption", (tag(f"span.key.{name}", words) for name, words in keys.items())),
     )
 
