@@ -1,7 +1,7 @@
 """Make docs/report.png: the report of a real run on a goal, with a scripted model.
 
 The edits, scores and diffs are real. The clock is advanced at each reply, so that the run spans a night, and
-the token counts are scripted. Run it from the repository's root, with the test extra and Chromium installed:
+tokens and prices are made up. Run it from the repository's root, with the test extra and Chromium installed:
 
     python -m scripts.report [--output FILE] [--html FILE]
 """
@@ -112,7 +112,8 @@ def run(home, page):
         model.default = reply
         os.environ.update(model.env("anthropic"))
         goal = {"score": "python3 measure.py", "minimize": True, "protect": ["measure.py"], "patience": 1}
-        with Agent.open(project, provider="anthropic", max_time="12h", **goal) as agent:
+        priced = {"anthropic": {"model": "scripted", "prices": {"input": 5, "output": 25, "cache_read": 0.5}}}
+        with Agent.open(project, provider="anthropic", providers=priced, max_time="12h", **goal) as agent:
             result = list(agent.run("Make the delivery route as short as you can"))[-1]
     assert result.outcome == "done", result.error
     assert cli.main(["export", agent.status.session_id, "--output", str(page)]) == 0
@@ -123,7 +124,7 @@ def photograph(page, output, profile):
     flags = (
         "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update"
     )
-    flags += " --disable-quic --disable-sync --hide-scrollbars --window-size=1000,1130"
+    flags += " --disable-quic --disable-sync --hide-scrollbars --window-size=1000,1030"
     flags += " --no-sandbox" if os.geteuid() == 0 else ""
     places = [f"--user-data-dir={profile}", f"--screenshot={output}", page.as_uri()]
     subprocess.run([browser, *flags.split(), *places], check=True, capture_output=True)
