@@ -1,0 +1,74 @@
+import signal
+import threading
+
+import pytest
+
+from lazarus import cli
+from lazarus.journal import listing
+from tests.server.hosts import assert_nothing_is_left, detach, kill_host, row
+from tests.support.driving import eventually
+from tests.support.model_server import cell, say, stall
+from tests.support.screen import Terminal, ctrl
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+def test_two_terminals_share_a_run_and_closing_one_leaves_it_going(model, home):
+    go = threading.Event()
+    model.script(cell("x = 6 * 7"), stall("So far.", until=go), say("Finished."))
+    session = detach("-p", "Work.", "--approve")
+    eventually(lambda: row(session).state == "asking")
+    with Terminal("attach") as first, Terminal("attach", session) as second:
+        first.see("Work.", "x = 6 * 7", "y(es)")
+        second.see("x = 6 * 7", "y(es)")
+        first.enter("y")
+        second.see("So far.")
+        first.process.kill(signal.SIGHUP)
+        first.wait()
+        second.until(lambda: "y(es)" not in "".join(second.screen.display))
+        second.enter("Also this.")
+        second.see("next step: Also this.")
+        go.set()
+        second.see("Finished.")
+        second.enter("/py x + 1", "43")
+        second.enter("/vars", "x: ")
+        assert cli.main(["wait", session]) == 0 and row(session).state == "idle"
+        second.type(ctrl("d"))
+        assert second.wait() == 0 and second.is_sane
+    assert_nothing_is_left(home)
+
+
+def test_detach_keeps_the_interpreter_and_an_attached_terminal_outlasts_a_restart(model, home):
+    model.script(stall("Before."), say("After."))
+    with Terminal() as original:
+        original.until(lambda: original.idle)
+        original.enter("/py import threading; lock = threading.Lock(); 40 + 2", "42")
+        original.enter("/detach")
+        assert original.wait() == 0 and "lazarus attach" in original.text
+    [summary] = listing.summaries()
+    with Terminal("attach") as terminal:
+        terminal.until(lambda: terminal.idle)
+        terminal.enter("/py lock.locked()", "False")
+        terminal.enter("Work.")
+        terminal.see("Before.")
+        kill_host(summary.id)
+        terminal.see("has been restarted", "After.")
+        assert cli.main(["stop", summary.id]) == 0
+        assert terminal.wait() == 0 and "has ended" in terminal.text
+    assert_nothing_is_left(home)
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_an_interactive_session_ends_when_it_is_stopped_or_its_command_is_killed(model, home, ending):
+    with Terminal() as terminal:
+        terminal.until(lambda: terminal.idle)
+        model.script(say("Got it."))
+        [summary] = listing.summaries()
+        assert row(summary.id).state == "idle" and cli.main(["send", summary.id, "From afar."]) == 0
+        terminal.see("From afar.", "Got it.")
+        if ending == "stop":
+            cli.main(["stop", summary.id])
+        else:
+            terminal.process.kill(signal.SIGKILL)
+        terminal.wait()
+    eventually(lambda: row(summary.id).state == "done")

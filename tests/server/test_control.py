@@ -1,0 +1,65 @@
+import json
+import stat
+
+import pytest
+
+from lazarus import UsageError, commands
+from lazarus.frontends.opening import open_agent
+from lazarus.journal import presence
+from lazarus.server import client, protocol
+from tests.support.driving import play, results
+from tests.support.sandboxing import needs_sandbox
+
+
+@pytest.fixture
+def host(model, project):
+    with open_agent(prices=False) as agent:
+        yield agent
+
+
+def test_only_the_owner_can_open_the_socket(host):
+    path = presence.socket_path(host.status.directory)
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
+
+
+def test_a_bad_request_is_refused_with_the_cause_and_does_no_harm(host, model, monkeypatch):
+    monkeypatch.setattr(protocol, "LONGEST_REQUEST", 100_000)
+    for request, cause in [
+        (b"\xff{", "malformed"),
+        (b'{"version": 1, "name": "stop", "arguments": ' + b"[" * 50_000, "malformed"),
+        (b'{"version": 2, "anything": []}', "protocol 1, not 2"),
+        (b'{"version": 1, "name": "close"}', "no request 'close'"),
+        (b'{"version": 1, "name": "accept"}', "malformed"),
+        (
+            b'{"version": 1, "name": "accept", "arguments": {"command": {"type": "task", "text": 1}}}',
+            "malformed",
+        ),
+        (b'{"version": 1, "name": "follow", "arguments": {"other": 1}}', "malformed"),
+        (b"x" * 100_001, "at most"),
+    ]:
+        with protocol.connect(host.status.directory, 60) as connection, connection.makefile("rb") as reader:
+            assert json.loads(reader.readline())["state"] == "idle"
+            connection.sendall(request + b"\n")
+            assert cause in json.loads(reader.readline())["error"]
+    assert results(play(host, model, "6 * 7")) == ["42"]
+
+
+def test_a_client_refuses_a_host_of_another_version(host, monkeypatch):
+    monkeypatch.setattr(protocol, "VERSION", 2)
+    with pytest.raises(UsageError, match="speaks control protocol 1"):
+        client.connect(host.status.directory)
+
+
+def test_a_script_takes_no_work_that_it_would_end_without_doing(host):
+    host.lifetime = "script"
+    with pytest.raises(UsageError, match="only follow-ups"):
+        client.send(host.status.directory, commands.Steer("Too late."))
+
+
+@needs_sandbox
+def test_the_sandbox_cannot_reach_the_socket(model, project):
+    with open_agent(prices=False, sandbox="workspace", allow_network=True) as agent:
+        path = presence.socket_path(agent.status.directory)
+        code = f"import os, socket; os.chdir({str(path.parent)!r})\n"
+        [result] = results(play(agent, model, code + f"socket.socket(socket.AF_UNIX).connect({path.name!r})"))
+        assert "FileNotFoundError" in result and client.has_host(agent.status.directory)

@@ -1,0 +1,139 @@
+import json
+import os
+import signal
+import subprocess
+import threading
+
+import pytest
+
+from lazarus import cli
+from lazarus.journal import listing
+from lazarus.server import supervisor
+from tests.server.hosts import assert_nothing_is_left, detach, kill_host, processes_of, row
+from tests.support.driving import LAZARUS, eventually, journal, lazarus
+from tests.support.model_server import cell, fail, say, stall
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+def test_a_detached_run_is_steered_followed_and_waited_for(model, home, tmp_path, capsys):
+    go, folder = threading.Event(), tmp_path / ("long" * 40) / "session"
+    model.script(stall("Hm.", until=go), say("Done."))
+    session = detach("-p", "Work.", "--session-dir", folder)
+    model.wait_for(1)
+    cli.main(["sessions", "--json"])
+    listed = json.loads(capsys.readouterr().out)
+    assert (listed["id"], listed["state"], listed["task"]) == (session, "running", "Work.")
+    assert listed["pid"] in [process.pid for process in processes_of(home)]
+    assert (
+        cli.main(["--resume", session, "-p", "Me too."]) == 2 and "lazarus attach" in capsys.readouterr().err
+    )
+
+    with subprocess.Popen([*LAZARUS, "attach", "--json"], stdout=subprocess.PIPE) as follower:
+        assert json.loads(follower.stdout.readline())["task"] == "Work."
+        assert cli.main(["send", session, "And this."]) == 0
+        go.set()
+        kinds = [json.loads(line)["type"] for line in follower.stdout]
+    assert follower.returncode == 0
+    assert [kind for kind in kinds if kind not in ("text", "request")] == [
+        "reply",
+        "steered",
+        "reply",
+        "result",
+    ]
+    assert cli.main(["wait", session]) == 0 and row(session).state == "done"
+    assert cli.main(["send", session, "Late."]) == 2 and "not running" in capsys.readouterr().err
+    assert_nothing_is_left(home)
+
+
+def test_set_up_errors_come_before_it_detaches(model, home):
+    done = lazarus("--detach", "-p", "Work.", "--python", "/no/such/python")
+    assert (done.returncode, done.stdout) == (2, "") and "/no/such/python" in done.stderr
+    assert cli.main(["--detach"]) == 2
+    assert_nothing_is_left(home)
+
+
+def test_a_killed_host_goes_on_with_its_budget_and_repeats_no_call(model, project, home):
+    effect = "open('effects', 'a').write('x'); import time; time.sleep(600)"
+    model.script(cell(effect), cell("1"), cell("2"))
+    session = detach("-p", "Work.", "--max-steps", 2)
+    eventually((project / "effects").exists)
+    kill_host(session)
+    assert cli.main(["wait", session]) == 3
+    assert len(model.requests) == 2 and "outcome unknown" in model.requests[1].text
+    assert (project / "effects").read_text() == "x"
+    assert_nothing_is_left(home)
+
+
+def test_a_stop_stays_stopped_until_it_is_resumed(model, home):
+    model.script(stall(), stall(), say("Done."))
+    session = detach("-p", "Work.")
+    model.wait_for(1)
+    kill_host(session)
+    model.wait_for(2)
+    assert cli.main(["stop", session]) == 0
+    assert_nothing_is_left(home)
+    assert cli.main(["wait", session]) == 130 and row(session).state == "interrupted"
+    assert detach("--resume", session) == session and cli.main(["wait", session]) == 0
+    assert lazarus("--detach", "--resume", session).returncode == 2
+
+
+def test_a_run_that_keeps_killing_its_host_is_stopped_with_the_reason(model, project, home, capsys):
+    model.default = cell("import os, time; os.kill(os.getppid(), 9); time.sleep(600)")
+    session = detach("-p", "Work.", "--notify", "cat >> told")
+    assert cli.main(["wait", session]) == 1 and "no progress" in capsys.readouterr().err
+    assert len(model.requests) == supervisor.MOST_DEATHS
+    assert_nothing_is_left(home)
+    assert json.loads((project / "told").read_text())["error_kind"] == "no_progress"
+
+
+def test_an_outage_is_waited_out_and_notified_once_without_a_shell_seeing_the_event(model, project, home):
+    model.script(fail("rate_limit", retry_after="3600"))
+    session = detach("-p", "$(touch hacked)", "--notify", "cat >> told; exit 1")
+    eventually(lambda: row(session).state == "waiting")
+    eventually(lambda: (project / "told").exists() and (project / "told").read_text())
+    os.kill(row(session).pid, signal.SIGTERM)
+    assert_nothing_is_left(home)
+    told = [json.loads(line) for line in (project / "told").read_text().splitlines()]
+    assert [(event["type"], event["session_id"]) for event in told] == [
+        ("waiting", session),
+        ("result", session),
+    ]
+    assert not (project / "hacked").exists()
+
+
+def test_a_slow_notification_does_not_hold_up_the_end(model, home):
+    model.script(say("Done."))
+    assert lazarus("-p", "Work.", "--notify", "sleep 600").returncode == 0
+    eventually(lambda: "sleep" in [process.name() for process in processes_of(home)])
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_a_plain_run_can_be_reached_and_is_not_restarted(model, home, ending):
+    model.script(stall())
+    with subprocess.Popen([*LAZARUS, "-p", "Work."], stderr=subprocess.DEVNULL) as plain:
+        model.wait_for(1)
+        [summary] = listing.summaries()
+        assert row(summary.id).pid == plain.pid and cli.main(["send", summary.id, "Keep me."]) == 0
+        if ending == "stop":
+            cli.main(["stop", summary.id])
+        else:
+            plain.kill()
+    expected = (130, 130, "interrupted") if ending == "stop" else (-9, 1, "dead")
+    assert (plain.returncode, cli.main(["wait", summary.id]), row(summary.id).state) == expected
+    assert "Keep me." in json.dumps(journal(summary.folder))
+
+
+def test_the_list_has_the_best_score_of_a_running_a_dead_and_an_ended_goal(model, project, home):
+    (project / "score").write_text("5")
+    model.script(cell("open('score', 'w').write('3'); score('less')"), stall())
+    with subprocess.Popen(
+        [*LAZARUS, "-p", "Go.", "--score", "cat score", "--minimize", "--target", "3"]
+    ) as plain:
+        model.wait_for(2)
+        [summary] = listing.summaries()
+        assert row(summary.id).best_score == 3
+        plain.kill()
+    assert (row(summary.id).state, row(summary.id).best_score) == ("dead", 3)
+    model.default = say("Done.")
+    assert cli.main(["wait", detach("--resume", summary.id)]) == 0 and row(summary.id).best_score == 3
