@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import signal
@@ -6,9 +7,11 @@ import threading
 
 import pytest
 
-from lazarus import cli
-from lazarus.journal import listing
-from lazarus.server import supervisor
+from lazarus import cli, commands, events
+from lazarus.journal import listing, records
+from lazarus.journal.session import Session
+from lazarus.server import client, supervisor
+from lazarus.server.host import HostedAgent
 from tests.server.hosts import assert_nothing_is_left, detach, kill_host, processes_of, row
 from tests.support.driving import LAZARUS, eventually, journal, lazarus
 from tests.support.model_server import cell, fail, say, stall
@@ -63,6 +66,36 @@ def test_a_killed_host_goes_on_with_its_budget_and_repeats_no_call(model, projec
     assert len(model.requests) == 2 and "outcome unknown" in model.requests[1].text
     assert (project / "effects").read_text() == "x"
     assert_nothing_is_left(home)
+
+
+def test_a_restart_keeps_the_latest_goal_and_imports_nothing_from_pythonpath(model, project, monkeypatch):
+    (project / "msgspec.py").write_text("raise SystemExit('This is the module of the project.')")
+    monkeypatch.setenv("PYTHONPATH", str(project), prepend=os.pathsep)
+    go = threading.Event()
+    model.script(stall(until=go), stall())
+    model.default = say("Done.")
+    session = detach("-p", "Work.", "--until", "test -e first")
+    model.wait_for(1)
+    for command in (commands.SetGoal(until="test -e second"), commands.Task("More.")):
+        client.send(listing.find(session), command)
+    (project / "first").touch()
+    go.set()
+    model.wait_for(2)
+    (project / "first").unlink()
+    (project / "second").touch()
+    kill_host(session)
+    assert cli.main(["wait", session]) == 0
+
+
+def test_a_resume_that_was_killed_before_it_began_goes_on(agent, model):
+    model.script(fail("auth"), say("Done."))
+    assert list(agent.run("Work."))[-1].outcome == "failed"
+    agent.close()
+    with contextlib.closing(Session(agent.status.directory)) as session:
+        session.record(records.Queued("1", commands.Continue()))
+    with HostedAgent.resume(agent.status.directory, prices=False) as host, host.subscribe() as stream:
+        host.continue_after_death(0)
+        assert next(event for event in stream if isinstance(event, events.TurnFinished)).text == "Done."
 
 
 def test_a_stop_stays_stopped_until_it_is_resumed(model, home):

@@ -10,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+import pytest
 
 from lazarus import UsageError, cli, commands, events
 from lazarus.journal import file, listing, records
@@ -24,6 +25,7 @@ SEED = int(os.environ.get("LAZARUS_TEST_SEED", "0"))
 KILLS_A_RUN = min(KILLS, 10)
 
 
+@pytest.mark.timeout(120 + 10 * KILLS)
 def test_killed_hosts_finish_their_work_repeat_no_effect_and_lose_no_message(model, project, home):
     dice, serials, kills, runs, messages = random.Random(SEED), itertools.count(), 0, 0, 0
     while kills < KILLS:
@@ -57,13 +59,13 @@ def test_killed_hosts_finish_their_work_repeat_no_effect_and_lose_no_message(mod
 
 
 def kill_again_and_again(folder, home, dice, finish):
-    """Some kills come while a host starts, and the last one while it finishes. Returns their number."""
+    """The first kill comes as the run begins, some as a host restarts, and the last as the run ends."""
     kills = 0
     for number in range(KILLS_A_RUN):
-        if number % 3 == 0:  # Otherwise the supervisor would rightly give up.
+        if number % 3 == 2:  # Otherwise the supervisor would rightly give up.
             before = supervisor.finished_jobs(folder)
             eventually(lambda before=before: supervisor.finished_jobs(folder) > before, "progress")
-        starting = number % 3 and dice.random() < 0.4
+        starting = number > 0 and number % 3 != 2 and dice.random() < 0.4
         pid = eventually(lambda starting=starting: restarted_host(home) if starting else row(folder).pid)
         host = psutil.Process(pid)
         if number == KILLS_A_RUN - 1:
@@ -78,7 +80,7 @@ def kill_again_and_again(folder, home, dice, finish):
 
 def restarted_host(home):
     with contextlib.suppress(psutil.Error):
-        ours = {each.pid: each for each in processes_of(home) if each.cmdline()[-1:] == [supervisor.__name__]}
+        ours = {each.pid: each for each in processes_of(home) if each.cmdline()[-1:] == ["lazarus.server"]}
         hosts = (
             each for each in ours.values() if each.ppid() in ours and ours[each.ppid()].ppid() not in ours
         )

@@ -1,6 +1,7 @@
 """An agent that other processes can reach, and that can go on with no terminal."""
 
 import contextlib
+import itertools
 import os
 import select
 import signal
@@ -10,14 +11,18 @@ import time
 from collections.abc import Callable, Generator
 from typing import Any
 
+import msgspec
+
 from lazarus import commands, events
 from lazarus.agent.agent import Agent
 from lazarus.data.errors import UsageError
-from lazarus.journal import presence
+from lazarus.journal import file as journal
+from lazarus.journal import presence, records
 from lazarus.server import protocol
 from lazarus.server.protocol import VERSION, Greeting, Lifetime, LiveState
 
 _TICK = 0.1
+_REQUESTS = (commands.Task, commands.Steer, commands.Continue)
 
 
 class HostedAgent(Agent):
@@ -31,6 +36,7 @@ class HostedAgent(Agent):
         self._terminals = 0
         self._ending = self._stopped = self._waiting = self._detached = False
         super().__init__(*arguments, **options)
+        self.opened_at = self._session.state.ledger.position
         self._log.observer = self._observe
 
     def listen(self, inherited: socket.socket | None = None) -> None:
@@ -68,12 +74,20 @@ class HostedAgent(Agent):
                     return
             time.sleep(_TICK)
 
-    @property
-    def was_cut_off(self) -> bool:
-        """Whether an earlier process died during a turn, or with a message that it had accepted."""
+    def continue_after_death(self, start: int) -> None:
+        """Go on with a turn that was cut off, or with work that was accepted and had not begun.
+
+        A goal that was recorded after the position `start` outranks the flags, as /goal may have set it.
+        """
         state = self._session.state
-        messages = [c for c in state.ledger.queue.values() if isinstance(c, commands.Task | commands.Steer)]
-        return bool(messages or (state.request and state.end is None))
+        accepted = any(isinstance(command, _REQUESTS) for command in state.ledger.queue.values())
+        if not (accepted or (state.request and state.end is None)):
+            return
+        recorded = itertools.islice(journal.read(self._session.folder.path), start, None)
+        if any(isinstance(record, records.GoalSet) for record in recorded):
+            goal = state.goal.goal if state.goal else {}
+            self.send(msgspec.convert(goal, commands.SetGoal, from_attributes=True))
+        self.send(commands.Continue())
 
     def greeting(self) -> Greeting:
         state = self._session.state

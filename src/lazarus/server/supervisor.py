@@ -1,8 +1,8 @@
 """Restarting a detached host that has died.
 
 Beside the host sleeps a shell that reads a pipe. A line means that the host ends on purpose. If the pipe
-closes without one, the shell becomes this module, which starts hosts until one ends on purpose. The control
-socket is handed along, so a client that comes between two hosts only waits a moment.
+closes without one, the shell becomes the supervisor, which starts hosts until one ends on purpose. The
+control socket is handed along, so a client that comes between two hosts only waits a moment.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from typing import Any
 
 import msgspec
 
-from lazarus import commands, config
+from lazarus import config
 from lazarus.data.errors import LazarusError
 from lazarus.journal import file as journal
 from lazarus.journal import presence, records, transcript
@@ -39,6 +39,8 @@ class _Run(msgspec.Struct, frozen=True):
     folder: str
     listener: int
     lifetime: Lifetime
+    start: int
+    """How many records the journal had when the first host opened it."""
     settings: dict[str, Any]
 
 
@@ -47,12 +49,14 @@ def start(agent: HostedAgent) -> Callable[[], None]:
     assert agent.listener is not None
     folder = agent.status.directory
     settings = {name: value for name, value in agent.settings.items() if name not in _IN_THE_JOURNAL}
-    run = _Run(str(folder), agent.listener.fileno(), agent.lifetime, settings)
+    settings["approve"] = agent.status.approve
+    run = _Run(str(folder), agent.listener.fileno(), agent.lifetime, agent.opened_at, settings)
+    variables = {_VARIABLE: msgspec.json.encode(run).decode(), "_LAZARUS_PATH": os.pathsep.join(sys.path)}
     reader, writer = os.pipe()
     with open(reader, "rb") as stdin, presence.host_log(folder).open("ab") as log:
         subprocess.Popen(
-            ["/bin/sh", "-c", 'read _ || exec "$0" -P -m "$1"', sys.executable, __name__],
-            env=os.environ | {_VARIABLE: msgspec.json.encode(run).decode()},
+            ["/bin/sh", "-c", 'read _ || exec "$0" -P -m lazarus.server', sys.executable],
+            env=os.environ | variables,
             stdin=stdin,
             stdout=log,
             stderr=log,
@@ -95,8 +99,7 @@ def _be_the_host(run: _Run, pipe: int) -> None:
     agent = HostedAgent.resume(run.folder, **run.settings)
     agent.lifetime = run.lifetime
     agent.detach(lambda: _call_off(pipe))
-    if agent.was_cut_off:
-        agent.send(commands.Continue())
+    agent.continue_after_death(run.start)
     agent.listen(socket.socket(fileno=run.listener))
     agent.work_until_ended()
     agent.close()
@@ -125,7 +128,7 @@ def _give_up(run: _Run, status: int) -> None:
             notify(config.load(run.settings), transcript.turn_finished(end, ""), session, warn=lambda _: None)
 
 
-if __name__ == "__main__":
+def main() -> None:
     try:
         _supervise(msgspec.json.decode(os.environ.pop(_VARIABLE), type=_Run))
     except LazarusError as error:
