@@ -85,7 +85,7 @@ class HostedAgent(Agent):
             return
         recorded = itertools.islice(journal.read(self._session.folder.path), start, None)
         if any(isinstance(record, records.GoalSet) for record in recorded):
-            goal = state.goal.goal if state.goal else {}
+            goal = state.goal.goal if state.goal else commands.SetGoal()
             self.send(msgspec.convert(goal, commands.SetGoal, from_attributes=True))
         self.send(commands.Continue())
 
