@@ -33,7 +33,7 @@ def fatal_append(self, record):
 Journal.append = fatal_append
 sys.exit(cli.main())
 """
-BOUNDARIES = 20
+BOUNDARIES = 21
 
 
 def effect(name, more="", tool="python", **arguments):
@@ -80,7 +80,7 @@ def check_aftermath(start, model, project, tmp_path):
         assert results(play(agent, fresh, "6 * 7", task="Go on.")) == ["42"]
         agent.close()
     assert not fresh.refusals
-    assert ("The task." in fresh.requests[0].text) == ('"type":"turn"' in recorded)
+    assert ("The task." in fresh.requests[0].text) == ("The task." in recorded)
     assert (effects.read_text().split() if effects.exists() else []) == done
     assert max(Counter(done).values(), default=1) == 1
     written = journal(path.parent)

@@ -111,6 +111,7 @@ class LocalMachine:
         return protection.put_back(copy, cwd, self._launcher.root, self._folder.jobs / "protected")
 
     def start_cell(self, code: str, timeout: float, snapshots: Snapshots) -> int:
+        self.boot()  # This comes first: if it fails, there must be no job that never ends.
         number, log = self._files.next_job()
         job = self._cell = self._jobs[number] = Job(number, code, log, timeout)
         for old in list(self._jobs.values())[:-_REMEMBERED_JOBS]:
@@ -258,6 +259,7 @@ class LocalMachine:
         **details: str,
     ) -> str:
         """Do some of the host's own work in the worker, and return what it prints."""
+        self.boot()
         job = Job(0, "", self._files.new_log("host"), timeout)
         self._send(job, snapshots, action=action, **details)
         job.finished.wait()
@@ -266,7 +268,6 @@ class LocalMachine:
         return output if job.state == "done" else f"[the {action} {job.state}] {output}"
 
     def _send(self, job: Job, snapshots: Snapshots, **details: str) -> None:
-        self.boot()
         assert self._worker is not None
         order = {**details, "earlier_snapshots": snapshots.earlier, "own_snapshots": snapshots.own}
         threading.Thread(
