@@ -166,6 +166,8 @@ class Runner:
         settled = self._machine.running() is None  # A job that still runs may write more files.
         files, changes = self._checkpoints.end()
         self.close_open_calls()
+        if end.outcome == "done":  # The last cell's save may have ended only after the model was asked.
+            self.jobs.report_unsaved(1)
         if end.outcome == "interrupted":
             self._session.note(results.INTERRUPTED)
         if end.outcome != "done":

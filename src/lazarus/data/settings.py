@@ -67,6 +67,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     loop_token_limit: Count = 150_000
     tool_output_limit_kib: Count = 48
+    save_limit_mib: Count = 2048
     verbose: bool = False
     notify: Text | None = None
     """A command that is run when a task ends, needs an answer or begins a long wait."""

@@ -19,6 +19,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("limits").add_argument
     add("--loop-token-limit", metavar="N", help="hand off at this context size (default 150000)")
     add("--tool-output-limit-kib", metavar="N", help="output that the model gets per call (default 48)")
+    add("--save-limit-mib", metavar="N", help="size of the variables that are saved (default 2048)")
     add("--max-steps", metavar="N", help="stop a task after this many model calls")
     add("--max-cost", metavar="USD", help="stop a task when it has cost this much")
     add("--max-time", metavar="DURATION", help="stop a task after this long, such as 90s or 1h30m")

@@ -44,7 +44,7 @@ class Launcher:
             owner = f"session-{zlib.crc32(session_id.encode()):08x}"
         self.packages = cache_dir() / "cell-packages" / owner
         """Where `%pip` installs."""
-        self.save_limit = 2048 << 20
+        self.save_limit = settings.save_limit_mib << 20
         self._settings = settings
         self._sandbox: Sandbox | None = None
         self._python: ProjectPython | None = None
