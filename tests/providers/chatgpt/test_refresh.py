@@ -197,7 +197,7 @@ def test_cancelling_while_another_holds_the_lock_sends_nothing(issuer, expired):
 
 
 def test_lock_that_is_never_released_is_reported(expired, monkeypatch):
-    monkeypatch.setattr(credentials, "LOCK_PATIENCE", 0)
+    monkeypatch.setattr("lazarus.providers.private_file.LOCK_PATIENCE", 0)
     with credentials.locked(), pytest.raises(LazarusError, match="Another Lazarus keeps"):
         token()
 

@@ -2,9 +2,8 @@
 
 from lazarus.data.errors import UsageError
 from lazarus.providers.chatgpt import credentials
-from lazarus.providers.chatgpt.credentials import mask_stored_tokens
 
-__all__ = ["mask_stored_tokens", "signed_in"]
+mask_stored_tokens = credentials.FILE.mask
 
 
 def signed_in(account: str) -> bool:

@@ -1,31 +1,19 @@
-"""chatgpt.json: who is signed in, and where their tokens may be sent.
-
-Reading takes no lock, because the file is only ever replaced whole. Changes are made inside `locked`.
-"""
+"""chatgpt.json: who is signed in, and where their tokens may be sent."""
 
 import os
 import re
 import shlex
-from collections.abc import Generator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 from urllib.parse import urlsplit
 
-import msgspec
 from msgspec import Struct, field
 
-from lazarus.data import masking
-from lazarus.data.errors import LazarusError, NoCredentialsError, UsageError
-from lazarus.data.locks import wait_for_lock
-from lazarus.data.paths import config_dir
+from lazarus.data.errors import NoCredentialsError, UsageError
 from lazarus.data.providers import PROVIDERS
 from lazarus.data.text import plain
-from lazarus.providers.base import Cancelled, raise_if_cancelled
+from lazarus.providers.private_file import PrivateFile, Versioned
 
-VERSION = 1
 PLAN_SCOPE = "chatgpt.tokens.use.direct"
-# Longer than a refresh with all its retries can hold the lock.
-LOCK_PATIENCE = 300.0
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
@@ -55,18 +43,13 @@ class Account(Struct, omit_defaults=True):
     tokens: Tokens | None = None
 
 
-class Credentials(Struct):
-    version: int = VERSION
+class Credentials(Versioned):
     host_id: str = ""
     accounts: dict[str, Account] = field(default_factory=dict[str, Account])
 
 
-class _Versioned(Struct):
-    version: int
-
-
-def path() -> Path:
-    return config_dir() / "chatgpt.json"
+FILE = PrivateFile("chatgpt.json", Credentials, version=1)
+path, read, write, locked = FILE.path, FILE.read, FILE.write, FILE.locked
 
 
 def check_label(label: str) -> None:
@@ -130,82 +113,3 @@ def usable(stored: Credentials, label: str) -> tuple[Account, Tokens]:
             f"Run {login_command(label)} and allow it."
         )
     return account, account.tokens
-
-
-def mask_stored_tokens() -> None:
-    """Mask every token in the credentials file from now on, even if the file is damaged."""
-    with suppress(OSError, RuntimeError):  # RuntimeError: there is no home directory.
-        _contents()
-
-
-def _contents() -> bytes:
-    data = path().read_bytes()
-    for token in re.findall(rb'_token"\s*:\s*"([^"]+)', data):
-        masking.register(token.decode(errors="replace"))
-    return data
-
-
-def read() -> Credentials:
-    try:
-        data = _contents()
-        version = msgspec.json.decode(data, type=_Versioned).version
-        if version > VERSION:
-            raise UsageError(
-                f"{path()} has format version {version}, which is newer than {VERSION}. Upgrade Lazarus."
-            )
-        return msgspec.json.decode(data, type=Credentials)
-    except FileNotFoundError:
-        return Credentials()
-    except OSError as error:
-        raise UsageError(
-            f"Cannot read {path()}: {error.strerror}. Check its owner and permissions."
-        ) from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise UsageError(
-            f"{path()} is damaged ({error}). Repair it, or move it away and run `lazarus auth login`."
-        ) from None
-
-
-def write(stored: Credentials) -> None:
-    """Replace the file, durably. The caller holds the lock, so nobody else uses the temporary name."""
-    target = path().resolve()
-    temporary = target.with_name(f"{target.name}.new")
-    try:
-        temporary.unlink(missing_ok=True)
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(stored)) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
-        folder = os.open(target.parent, os.O_RDONLY)
-        with suppress(OSError):  # Not every file system can sync a folder.
-            os.fsync(folder)
-        os.close(folder)
-    except OSError as error:
-        raise _unwritable(error) from None
-
-
-@contextmanager
-def locked(cancelled: Cancelled = lambda: False) -> Generator[Credentials]:
-    """Lock the file against other processes and threads, then read it."""
-    try:
-        config_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = os.open(path().resolve().with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise _unwritable(error) from None
-    try:
-        try:
-            acquired = wait_for_lock(lock, LOCK_PATIENCE, lambda: raise_if_cancelled(cancelled))
-        except OSError as error:
-            raise _unwritable(error) from None
-        if not acquired:
-            raise LazarusError(f"Another Lazarus keeps {path()} locked. Resume or end it, then try again.")
-        yield read()
-    finally:
-        os.close(lock)
-
-
-def _unwritable(error: OSError) -> LazarusError:
-    return LazarusError(
-        f"Cannot write {path()}: {error.strerror}. Check its folder's permissions and free space."
-    )
