@@ -242,8 +242,8 @@ def _endpoint(value: object, name: str, source: str) -> Endpoint:
         raise UsageError(f"{source} needs a name of up to 64 letters, digits, dots and dashes.")
     if name not in PROVIDERS and not (endpoint.api and endpoint.base_url):
         raise UsageError(f"{source} needs api (chat, responses, anthropic or gemini) and base_url.")
-    if name in ("chatgpt", "local") and endpoint != Endpoint(model=endpoint.model, prices=endpoint.prices):
-        raise UsageError(f"{source} takes only model and prices. Give another server a name of its own.")
+    if name in ("chatgpt", "local") and endpoint != Endpoint(model=endpoint.model):
+        raise UsageError(f"{source} takes only model. Give another server a name of its own.")
     if endpoint.key_env and endpoint.key_command:
         raise UsageError(f"{source} has both key_env and key_command. Remove one.")
     # The value is not shown, as it is likely to be the key.

@@ -195,7 +195,8 @@ def test_images_go_both_ways_within_the_limits_and_a_rejected_one_becomes_its_pa
     assert PIL.Image.open(io.BytesIO(base64.b64decode(shown["data"]))).size == (5, 4)
 
     model.script(fail("image"), say("By path, then."))
-    assert editor.ask(session, "And this?", picture((9, 9))) == "end_turn" and not model.requests[-1].images
+    assert editor.ask(session, "And this?", picture((9, 9))) == "end_turn"
+    assert model.requests[-1].images == model.requests[1].images  # Those that were accepted stay.
     path = model.requests[-1].news.partition("left out of the request: ")[2].partition("]")[0]
     assert PIL.Image.open(path).size == (9, 9) and "> The provider rejected the images" in editor.said()
 

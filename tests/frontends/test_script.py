@@ -136,6 +136,7 @@ def test_json_is_versioned_events_that_end_with_the_result(model):
     assert list(dict.fromkeys(kinds)) == [
         "turn",
         "request",
+        "call_delta",
         "reply",
         "call",
         "output",

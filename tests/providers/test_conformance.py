@@ -169,13 +169,9 @@ def test_no_call_comes_of_a_reply_that_was_stopped(model, chat, stop):
     assert not any(message.calls for message in model.requests[-1].messages)
 
 
-def test_empty_and_reasoning_only_replies_are_retried(model, chat):
+def test_empty_and_reasoning_only_replies_are_marked_as_flawed(model, chat):
     model.script(say(), say(" \n"), say(thinking="Hmm."), say("At last."))
-    assert chat.ask().text == "At last."
-    assert [retry.attempt for retry in chat.retries] == [1, 2, 3]
-    model.default = say()
-    with pytest.raises(ProviderError, match=r"empty \(tried 4 times\)"):
-        chat.ask()
+    assert [chat.ask().flaw for _ in range(4)] == ["empty", "empty", "empty", None]
 
 
 def test_broken_arguments_are_kept_raw_and_sent_back_as_json(model, chat):
@@ -220,7 +216,7 @@ FINAL = {
     "quota": "quota",
     "auth": "auth",
     "image": "rejected",
-    "too_large": "rejected",
+    "too_large": "overflow",
     "invalid": "rejected",
 }
 

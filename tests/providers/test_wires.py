@@ -8,7 +8,7 @@ import pytest
 from lazarus.data.errors import ProviderError
 from lazarus.data.messages import Request, Usage
 from lazarus.data.settings import Effort
-from tests.support.model_server import cell, say
+from tests.support.model_server import cell, refusal, say
 from tests.support.wire import Raw, event
 
 
@@ -20,10 +20,6 @@ def chunks(*deltas, finish="stop", **last):
     return stream(
         *({"choices": [{"delta": d}]} for d in deltas), {"choices": [{"finish_reason": finish}], **last}
     )
-
-
-def refusal(message, status=400, **fields):
-    return Raw([json.dumps({"error": {"message": message, **fields}}).encode()], status)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ _WIRES = {
     "/chat/completions": wire_chat,
     "/responses": wire_responses,
     "/v1/messages": wire_anthropic,
+    ":streamRawPredict": wire_anthropic,
     ":streamGenerateContent": wire_gemini,
 }
 
@@ -52,6 +53,11 @@ def fail(kind, *, in_stream=False, retry_after="0"):
     return Fail(kind, in_stream, retry_after)
 
 
+def refusal(message, status=400, **fields):
+    """An error in a server's own words."""
+    return _error(status, {"error": {"message": message, **fields}})
+
+
 def stall(text="", until=None):
     """Stream `text`, then stay silent until the client leaves, or `until` is set and the reply ends."""
     return Stall(text, until)
@@ -64,6 +70,9 @@ class ModelServer:
         self.requests: list[Seen] = []
         self.refusals: list[str] = []
         self.default = None
+        self.pages = {}
+        """The JSON that a GET of each path is answered with."""
+        self.fetched = []
         self._steps = deque()
         self._tls = tls
         self._serials = itertools.count(1)
@@ -197,6 +206,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+    def do_GET(self):
+        self.server.fetched.append((self.path, {name.lower(): value for name, value in self.headers.items()}))
+        page = self.server.pages.get(self.path, _error(404, {"error": {"message": "There is no such page."}}))
+        self._send(page if isinstance(page, Raw) else _error(200, page))
 
     def do_POST(self):
         length = int(self.headers["Content-Length"])

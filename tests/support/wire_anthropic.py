@@ -43,6 +43,8 @@ def _read_user(blocks, messages):
             need(messages and messages[-1].role != "user", "results must come before any text")
             messages.append(Message("tool", call_id=block["tool_use_id"]))
             for inner in block["content"]:
+                is_allowed = inner["type"] == "text" or not block.get("is_error")
+                need(is_allowed, "all content must be type `text` if `is_error` is true")
                 _add(messages[-1], inner)
             continue
         if block["type"] == "text":
@@ -66,7 +68,11 @@ def _read_assistant(blocks, model):
 
 def read(seen):
     body = seen.body
+    if vertex := re.search(r"/models/(.+):streamRawPredict", seen.path):
+        need("model" not in body and "anthropic_version" in body, "Vertex takes a version, and no model")
+        body["model"] = vertex[1]
     need("anthropic-version" in seen.headers, "the anthropic-version header is required")
+    need(seen.raw.count(b'"cache_control":') <= 4, "at most four blocks may have cache_control")
     need(body["stream"] is True and body["max_tokens"] > 0, "stream and max_tokens are required")
     if body.get("thinking", {}).get("type") == "disabled":
         need(

@@ -1,5 +1,8 @@
 """The server's side of Chat Completions."""
 
+import itertools
+import re
+
 from tests.support.wire import Call, Message, event, need, pieces, pixels
 
 NAME = "chat"
@@ -27,6 +30,7 @@ def error_event(kind):
 
 def read(seen):
     need(seen.body["stream"] is True, "only streams are served")
+    is_mistral = seen.body["model"].startswith("mistral")
     for tool in seen.body.get("tools", []) if seen.body["model"].startswith("kimi") else []:
         properties = tool["function"]["parameters"]["properties"]
         need(all("type" in schema for schema in properties.values()), "a property has no type")
@@ -38,6 +42,9 @@ def read(seen):
             seen.system = content
             continue
         message = Message(item["role"], call_id=item.get("tool_call_id", ""))
+        if item["role"] == "assistant" and is_mistral and not isinstance(content, str):
+            message.thinking = "".join(each["text"] for part in content for each in part.get("thinking", []))
+            content = "".join(part.get("text", "") for part in content)
         if isinstance(content, str):
             message.text = content
         else:
@@ -50,8 +57,22 @@ def read(seen):
         if item["role"] == "assistant" and seen.body["model"].startswith("kimi"):
             need("reasoning_content" in item, "reasoning_content is missing")
             need(item.get("content") != "", "content is empty")
-        message.thinking = item.get("reasoning_content", "")
+        message.thinking = item.get("reasoning_content", message.thinking)
         seen.messages.append(message)
+
+
+def objection(seen):
+    """What a self-hosted Mistral behind a strict gateway says of a request that others take, or None."""
+    messages = seen.body["messages"]
+    for previous, message in itertools.pairwise(messages):
+        if (previous["role"], message["role"]) == ("tool", "user"):
+            return "Unexpected role 'user' after role 'tool'"
+        if "content" not in message:
+            return "body.messages.2.content: Field required"
+        for call in message.get("tool_calls", []):
+            if not re.fullmatch("[a-zA-Z0-9]{9}", call["id"]):
+                return f"Tool call id was {call['id']} but must be a-z, A-Z, 0-9, with a length of 9."
+    return None
 
 
 def stream(say, seen, serial):

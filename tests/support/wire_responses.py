@@ -1,8 +1,9 @@
 """The server's side of OpenAI's Responses API."""
 
+import json
 import re
 
-from tests.support.wire import Call, Message, event, need, pieces, pixels, signature, unseal
+from tests.support.wire import Call, Message, event, is_object, need, pieces, pixels, signature, unseal
 
 NAME = "responses"
 ERRORS = {
@@ -37,19 +38,42 @@ def _fill(message, content):
     return message
 
 
+def _as_input(call, seen):
+    """What a model writes for a call if its tool is a custom one, and otherwise None."""
+    tools = [inner for tool in seen.body.get("tools", []) for inner in tool.get("tools", [tool])]
+    arguments = json.loads(call.arguments) if is_object(call.arguments) else {}
+    code = arguments.pop("code", None)
+    if not isinstance(code, str) or ("custom", call.name) not in [(t["type"], t["name"]) for t in tools]:
+        return None
+    options = ", ".join(f"{name}={json.dumps(value)}" for name, value in arguments.items())
+    return f"# {options}\n{code}" if options else code
+
+
+def _as_arguments(text):
+    line = re.match(r"#( \w+=[\w.]+,?)+\n", text)
+    options = {
+        name: json.loads(value) for name, value in re.findall(r"(\w+)=([\w.]+)", line[0] if line else "")
+    }
+    return json.dumps({"code": text[line.end() if line else 0 :], **options})
+
+
 def read(seen):
     body, messages = seen.body, seen.messages
     need(body["stream"] is True and body["store"] is False, "stream must be true, and store false")
     need(len(body.get("prompt_cache_key", "")) <= 64, "prompt_cache_key is too long")
     seen.system = body.get("instructions", "")
-    reasoned, previous = set(), None
+    need(body.get("max_output_tokens", 16) >= 16, "max_output_tokens is below the minimum")
+    reasoned, previous, kinds = set(), None, {}
     for item in body["input"]:
         kind = item.get("type", "message")
-        from_model = kind in ("reasoning", "function_call") or item.get("role") == "assistant"
+        from_model = (
+            kind in ("reasoning", "function_call", "custom_tool_call") or item.get("role") == "assistant"
+        )
         need(from_model or previous != "reasoning", "a reasoning item lacks its following item")
         previous = kind
         if not from_model:
-            role = "tool" if kind == "function_call_output" else item["role"]
+            role = "tool" if kind.endswith("_call_output") else item["role"]
+            need(role != "tool" or kinds.get(item["call_id"]) == kind, "an output is not of its call's kind")
             content = item["output"] if role == "tool" else item["content"]
             messages.append(_fill(Message(role, call_id=item.get("call_id", "")), content))
             continue
@@ -61,9 +85,15 @@ def read(seen):
         if kind == "reasoning":
             messages[-1].thinking = unseal(NAME, body["model"], item["encrypted_content"])
             reasoned.add(item["id"])
-        elif kind == "function_call":
+        elif kind.endswith("_call"):
+            is_custom, kinds[item["call_id"]] = kind == "custom_tool_call", f"{kind}_output"
+            need(
+                not item.get("id", "").startswith("fc_" if is_custom else "ctc_"),
+                "an id is of the wrong kind",
+            )
+            arguments = _as_arguments(item["input"]) if is_custom else item["arguments"]
             need(re.fullmatch(r"[\w-]{1,64}", item["call_id"], re.ASCII), "invalid call_id")
-            messages[-1].calls.append(Call(item["name"], item["arguments"], item["call_id"]))
+            messages[-1].calls.append(Call(item["name"], arguments, item["call_id"]))
         else:
             _fill(messages[-1], item["content"])
 
@@ -90,6 +120,15 @@ def _items(say, seen, serial):
         item = {"type": "function_call", "id": f"fc_{serial}_{index}{after}", "name": call.name}
         item |= {"call_id": call.id or f"call_{serial}x{index}", "arguments": "", "status": "in_progress"}
         item |= {"namespace": namespaces[0]} if namespaces else {}
+        if (text := _as_input(call, seen)) is not None:
+            del item["arguments"], item["status"]
+            item |= {"type": "custom_tool_call", "id": "ctc_" + item["id"][3:], "input": ""}
+            yield (
+                item,
+                [("custom_tool_call_input.delta", {"delta": d}) for d in pieces(text)],
+                item | {"input": text},
+            )
+            continue
         events = [("function_call_arguments.delta", {"delta": d}) for d in pieces(call.arguments)]
         yield item, events, item | {"arguments": call.arguments, "status": "completed"}
 

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-Api = Literal["chat", "kimi", "responses", "anthropic", "gemini", "chatgpt", "llama"]
-"""How a provider is spoken to. "kimi" and "llama" are dialects of "chat", and "chatgpt" of "responses"."""
+Api = Literal["chat", "kimi", "openrouter", "responses", "anthropic", "gemini", "chatgpt", "llama"]
+"""How a provider is spoken to. "kimi", "openrouter" and "llama" are dialects of "chat"."""
 
 
 class ProviderFacts(Struct, frozen=True, kw_only=True):
@@ -24,8 +24,11 @@ class ProviderFacts(Struct, frozen=True, kw_only=True):
     """Whose prices apply, as a provider's id in genai-prices. If it is empty, the base URL decides."""
     automatic: bool = False
     """Whether it may be chosen when the user names no provider."""
-    keyless_on_loopback: bool = False
-    """Whether a server on this machine may be used without a key."""
+    needs_key: Literal["always", "off_loopback", "never"] = "always"
+    own_models: str = ""
+    """A pattern for how the names of its own models start, if it serves no others."""
+    key_advice: str = ""
+    """What else to try when it refuses a key."""
 
 
 _ROWS = (
@@ -38,6 +41,10 @@ _ROWS = (
         default_url="https://api.moonshot.ai/v1",
         default_model="kimi-k3",
         prices="moonshotai",
+        own_models="kimi-|moonshot-",
+        key_advice="A key works on one host only: KIMI_BASE_URL is https://api.moonshot.ai/v1 for the global"
+        " platform, https://api.moonshot.cn/v1 for the Chinese one, and https://api.kimi.com/coding/v1 for"
+        " Kimi Code.",
         automatic=True,
     ),
     ProviderFacts(
@@ -57,6 +64,7 @@ _ROWS = (
         default_url="https://api.openai.com/v1",
         default_model="gpt-5.6-sol",
         prices="openai",
+        own_models=r"gpt-\d|o\d",
         automatic=True,
     ),
     ProviderFacts(
@@ -68,6 +76,7 @@ _ROWS = (
         default_url="https://api.anthropic.com",
         default_model="claude-opus-5",
         prices="anthropic",
+        own_models="claude-",
         automatic=True,
     ),
     ProviderFacts(
@@ -79,7 +88,33 @@ _ROWS = (
         default_url="https://generativelanguage.googleapis.com",
         default_model="gemini-3.7-flash",
         prices="google",
+        own_models="gemini-",
         automatic=True,
+    ),
+    ProviderFacts(
+        name="openrouter",
+        label="OpenRouter",
+        api="openrouter",
+        key_variables=("OPENROUTER_API_KEY",),
+        url_variable="OPENROUTER_BASE_URL",
+        default_url="https://openrouter.ai/api/v1",
+        prices="openrouter",
+    ),
+    ProviderFacts(
+        name="ollama",
+        label="Ollama",
+        api="chat",
+        url_variable="OLLAMA_BASE_URL",
+        default_url="http://localhost:11434/v1",
+        needs_key="never",
+    ),
+    ProviderFacts(
+        name="lmstudio",
+        label="LM Studio",
+        api="chat",
+        url_variable="LMSTUDIO_BASE_URL",
+        default_url="http://localhost:1234/v1",
+        needs_key="never",
     ),
     ProviderFacts(
         name="openai-legacy",
@@ -88,7 +123,7 @@ _ROWS = (
         key_variables=("OPENAI_API_KEY",),
         url_variable="OPENAI_BASE_URL",
         default_url="https://api.openai.com/v1",
-        keyless_on_loopback=True,
+        needs_key="off_loopback",
     ),
     ProviderFacts(
         name="local",
@@ -102,4 +137,4 @@ PROVIDERS: dict[str, ProviderFacts] = {row.name: row for row in _ROWS}
 """When the user names no provider, the first `automatic` one here that has credentials is chosen."""
 
 KEY_VARIABLES = tuple(dict.fromkeys(variable for row in _ROWS for variable in row.key_variables))
-"""Every variable that may hold a key. Their values are masked, and withheld from cells."""
+"""The variables that may hold a built-in provider's key."""

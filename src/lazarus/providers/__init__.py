@@ -1,7 +1,17 @@
-"""Reaching a model. `connect` gives a `Provider`; everything else here is private to the package."""
+"""Reaching a model. `connect` gives a `Provider`, `list_models` what it offers, and `keys` keeps its key."""
 
-from lazarus.providers.base import DownloadNeededError, Provider
-from lazarus.providers.chatgpt import mask_stored_tokens as mask_stored_secrets
-from lazarus.providers.registry import connect
+from lazarus.providers import keys
+from lazarus.providers.base import DownloadNeededError, ModelInfo, Provider
+from lazarus.providers.keys import mask_stored_secrets
+from lazarus.providers.registry import connect, facts_of, list_models
 
-__all__ = ["DownloadNeededError", "Provider", "connect", "mask_stored_secrets"]
+__all__ = [
+    "DownloadNeededError",
+    "ModelInfo",
+    "Provider",
+    "connect",
+    "facts_of",
+    "keys",
+    "list_models",
+    "mask_stored_secrets",
+]

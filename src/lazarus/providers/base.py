@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec import Struct
+
 from lazarus.data.errors import InterruptError, UsageError
 from lazarus.data.messages import Reply, Request, Usage
 from lazarus.events import Event
@@ -24,6 +26,16 @@ class DownloadNeededError(UsageError):
         self.question = f"{reason} Download it?"
 
 
+class ModelInfo(Struct, frozen=True):
+    """`window` is in tokens, and prices are in USD per million tokens."""
+
+    id: str
+    name: str = ""
+    window: int | None = None
+    input_price: float | None = None
+    output_price: float | None = None
+
+
 class Provider(ABC):
     """One model at one provider. Use it from one thread at a time."""
 
@@ -35,6 +47,8 @@ class Provider(ABC):
     """Whether every reply says what it was billed, so that no price need be known."""
     cache_lifetime: float | None = None
     """Seconds for which an unused prompt stays cached, if that is known and using it starts them again."""
+    seller = ""
+    """Whose list prices apply, as `prices.Catalogue` takes it."""
     project: Path | None = None
     """The folder that cells work in. No program in it is run to get a key."""
 
@@ -53,6 +67,10 @@ class Provider(ABC):
     def refresh_cache(self, request: Request, cancelled: Cancelled) -> Reply | None:
         """Send `request` once more, asking for as little output as can be. None if that failed."""
         return None
+
+    def models(self, emit: Emit, cancelled: Cancelled) -> list[ModelInfo]:
+        """What the provider offers, in its own order."""
+        return []
 
     @abstractmethod
     def context_window(self) -> int | None:

@@ -2,6 +2,8 @@
 
 import re
 import time
+from contextlib import suppress
+from typing import NamedTuple
 
 from lazarus.data.errors import Failure, ProviderError
 from lazarus.data.masking import mask
@@ -26,6 +28,7 @@ class AttemptError(Exception):
         wait: float | None = None,
         window: int | None = None,
         status: int | None = None,
+        advice: str = "",
     ) -> None:
         super().__init__(message)
         self.kind: Failure = kind
@@ -35,6 +38,7 @@ class AttemptError(Exception):
         self.wait = 0.0 if costly else wait
         self.window = window
         self.status = status
+        self.advice = advice
         self.attempts = 1
 
     def as_provider_error(self, message: str) -> ProviderError:
@@ -42,6 +46,10 @@ class AttemptError(Exception):
         return ProviderError(
             message, self.kind, window=self.window, transient=self.transient, retry_at=retry_at
         )
+
+
+class AddressError(AttemptError):
+    """The address looks wrong. That is an outage only if the server has answered there before."""
 
 
 class ServerError(Exception):
@@ -63,83 +71,122 @@ class ServerError(Exception):
     def message(self) -> str:
         error = self.error
         said = error["message"].text or error.text or error["detail"].source
-        # A gateway may keep the real cause apart from its own summary.
-        return f"{said} {error['metadata']['raw'].text}".strip() or self.text or error.source
+        # A gateway or a policy may keep the real cause apart from its summary.
+        cause = error["metadata"]["raw"].text or error["misalignment"]["detailed_explanation"].text
+        return f"{said} {cause}".strip() or self.text or error.source
 
 
-# These patterns are left as strings, so that they are compiled at the first error and not at start-up.
-_OVERFLOW = (
-    r"context_length_exceeded|exceed_context_size|context_window_exceeded|maximum context length"
-    r"|exceeds? (the )?(available |model's |maximum )?context|prompt is too long|input is too long"
-    r"|token length too long|exceeded model token limit|input token count.{0,40}exceeds"
-    r"|maximum prompt length|reduce the length of the messages|greater than the context length"
-    r"|context length is only|longer than the (maximum model|model's context) length|range of input length"
+class _Rule(NamedTuple):
+    """An error has this meaning if its body, in lower case, has these `words` or it has one of `statuses`."""
+
+    kind: Failure
+    words: str
+    statuses: tuple[int, ...] = ()
+    transient: bool = False
+    costly: bool = False
+    advice: str = ""
+
+
+# The first rule that fits decides. Words come before statuses, since servers differ in the status that they
+# give for one cause. The patterns are left as strings, so that they are not compiled at start-up.
+_RULES = (
+    # No wait helps a request that is over the limit for one minute by itself.
+    _Rule("overflow", r"request too large for.{0,200}\(tpm\): limit \d"),
+    _Rule("unavailable", r"in_flight_budget_exhausted", transient=True),
+    # These allowances renew by themselves, whereas spent credit needs a payment.
+    _Rule(
+        "quota",
+        r"usage_limit_(exceeded|reached)(?<!organization_usage_limit_exceeded)|usage limit (reached|exceeded)"
+        r"|(reached|hit) your \w* ?usage limit|specified (workspace )?api usage limits|limit exhausted"
+        r'|"code": "?13(08|10)\b|"quotaid": "[^"]*perday|\b[tr]pd\b|free-models-per-day',
+        transient=True,
+    ),
+    _Rule(
+        "quota",
+        r"insufficient_quota|exceeded_current_quota|credit.balance|spend_limit|billing_error|spending cap"
+        r'|insufficient balance|credits are depleted|organization_usage_limit|"code": "?1(113|309)\b',
+        (402,),
+    ),
+    _Rule("unavailable", r"rate.limit|too many requests|throttl", (429,), transient=True),
+    _Rule(
+        "overflow",
+        r"context_length_exceeded|exceed_context_size|context_window_exceeded|maximum context length"
+        r"|exceed(s|ed)? (the )?(available |model's |max |maximum )?context|(prompt|input) (is )?too long"
+        r"|token length too long|exceeded model token limit|(input|prompt) token count.{0,40}exceeds"
+        r"|maximum prompt length|reduce the length of the messages|greater than the context length"
+        r"|context length is only|longer than the (maximum model|model's context) length"
+        r'|prompt exceeds max length|"code": "?1261\b|context window exceeds|maximum allowed input length'
+        r"|context size has been exceeded|range of input length",
+    ),
+    _Rule(
+        "refusal",
+        r'"(\w+_policy|(misalignment|content)_policy_violation|content_filter|data_inspection_failed|1301)"'
+        r"(?!:)|violating our usage polic|content filtering policy|content exists risk|requires moderation",
+        advice="Reword the request, take the turn back with undo, or change model.",
+    ),
+    _Rule(
+        "auth",
+        r"only available for coding agents",
+        advice='Kimi Code may admit its Messages API: under [providers.kimi], set api = "anthropic".',
+    ),
+    _Rule("auth", r"anthropic-workspace-id is required", advice="Set ANTHROPIC_WORKSPACE_ID."),
+    _Rule("rejected", r"both .?authorization.? and .?x-api-key"),
+    _Rule("auth", r"authentication_error|permission_error|invalid_api_key|api_key_invalid", (401, 403)),
+    _Rule(
+        "unavailable",
+        r"use (the )?/?v1/responses",
+        advice='Use --provider openai, or api = "responses" for a named endpoint.',
+    ),
+    _Rule("unavailable", r"data_residency_mismatch|unexpected endpoint|model_not_found|unknown_url"),
+    # The model wrote a call that the server could not read. It may do better next time.
+    _Rule("unavailable", r"tool_use_failed|pars(e|ing) tool call", costly=True),
+    # Local servers give a 500 for what their chat template refuses, and OpenRouter a 404 for an image.
+    _Rule(
+        "rejected",
+        r"image input|reasoning.effort|unexpected role|roles must alternate|jinja exception",
+        (400, 413, 415, 422),
+    ),
 )
+_INVALID_LABEL = r"invalid_|image_|_image|request_too_large"
 _WINDOW = (
-    r'(?:"n_ctx": |context length is (?:only )?|prompt length is |model length of |tokens > |token limit:? '
-    r"|tokens allowed \(?)(\d{3,9})\b"
+    r'(?:"n_ctx": |context length is (?:only )?|(?:prompt length is|model length of|input length of) '
+    r"|tokens > |token limit:? |tokens allowed \(?|\(tpm\): limit |exceeds the limit of )(\d{3,9})\b"
 )
-_PER_MINUTE = r"request too large for.{0,200}\(tpm\): limit (\d{3,9})\b"
-# These allowances renew by themselves, whereas spent credit needs a payment.
-_PERIODIC_QUOTA = (
-    r'usage_limit_exceeded|specified (workspace )?api usage limits|"quotaid": "[^"]*perday|\btpd\b'
-)
-_SPENT_CREDIT = (
-    r"insufficient_quota|exceeded_current_quota|credit.balance|spend_limit|billing_error|insufficient balance"
-)
-_AUTH = r"authentication_error|permission_error|invalid_api_key|api_key_invalid"
-_INVALID = r"invalid_|content_filter|_policy|image_|_image|request_too_large"
+_TOO_MANY_BYTES = r"(request|entity).(is )?too.large|payload size exceeds|total message size \d+ exceeds"
 
 
-def classify(error: ServerError) -> AttemptError:
-    """Classify an error from any provider. The body outranks the status, since spent quota is a 429 too."""
-    status = error.status if error.status != 200 else error.error["code"].count or 200
+def classify(error: ServerError, *, has_images: bool = False) -> AttemptError:
+    """Classify an error from any provider. `has_images` says whether the request had any."""
+    code = error.error["code"].count
+    status = code if error.status == 200 and 400 <= code < 600 else error.status
     said = (error.body.source or error.text)[:20_000].lower()
     message = safe_message(error)
     if error.status != 200:
         message = f"HTTP {error.status}: {message}".removesuffix(": ")
-    message = message or "the server reported an error"
-    if status != 429 and re.search(_OVERFLOW, said):
-        window = re.search(_WINDOW, said)
-        return AttemptError(message, "overflow", window=int(window[1]) if window else None)
-    if allowance := re.search(_PER_MINUTE, said):  # No wait helps a request that is over the limit by itself.
-        return AttemptError(message, "overflow", window=int(allowance[1]))
-    if re.search(_PERIODIC_QUOTA, said):
-        return AttemptError(message, "quota", transient=True, wait=advised_wait(error))
-    if status == 402 or re.search(_SPENT_CREDIT, said):
-        return AttemptError(message, "quota")
-    if status in (401, 403) or re.search(_AUTH, said):
-        return AttemptError(message, "auth")
-    labels = f"{error.error['type'].text} {error.error['code'].text}"
-    if status in (400, 413, 415, 422) or (status == 200 and re.search(_INVALID, labels)):
-        return AttemptError(message, "rejected")
-    if "image input" in said:  # A 500 from llama.cpp and Ollama, and a 404 from OpenRouter.
-        return AttemptError(message, "rejected")
-    if re.search(r"pars(e|ing) tool call", said):  # Those two servers' 500 for a malformed call.
-        return AttemptError(message, costly=True)
-    transient = status in (200, 408, 409, 429) or status >= 500
-    if error.headers.get("x-should-retry") in ("true", "false"):
+    rule = next((rule for rule in _RULES if status in rule.statuses or re.search(rule.words, said)), None)
+    if (
+        rule is None
+        and status == 200
+        and re.search(_INVALID_LABEL, error.error["type"].text + error.error["code"].text)
+    ):
+        rule = _Rule("rejected", "")
+    rule = rule or _Rule("unavailable", "", transient=status in (200, 408, 409) or status >= 500)
+    kind, transient = rule.kind, rule.transient
+    if kind == "rejected" and not has_images and (status == 413 or re.search(_TOO_MANY_BYTES, said)):
+        kind = "overflow"  # With images, it is they that should go first.
+    if kind == "unavailable" and error.headers.get("x-should-retry") in ("true", "false"):
         transient = error.headers["x-should-retry"] == "true"
-    return AttemptError(message, transient=transient, wait=advised_wait(error))
-
-
-def advised_wait(error: ServerError) -> float | None:
-    """Seconds, by a ChatGPT plan's `resets_at`, `retry-after-ms`, `Retry-After` or Gemini's `retryDelay`."""
-    if resets_at := error.error["resets_at"].count:
-        return max(0.0, resets_at - time.time())
-    after = error.headers.get("retry-after", "")
-    delays = [detail["retryDelay"].text.removesuffix("s") for detail in error.error["details"].items]
-    delays = [delay for delay in delays if delay != "0"]  # It is rounded down, so 0 does not mean now.
-    advice = [(error.headers.get("retry-after-ms", ""), 1000), (after, 1), *((delay, 1) for delay in delays)]
-    for value, per_second in advice:
-        if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value):
-            return float(value) / per_second
-    from email.utils import parsedate_to_datetime
-
-    try:
-        return max(0.0, parsedate_to_datetime(after).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None
+    window = re.search(_WINDOW, said) if kind == "overflow" else None
+    return AttemptError(
+        message or "the server reported an error",
+        kind,
+        transient=transient,
+        costly=rule.costly,
+        wait=advised_wait(error) if transient else None,
+        window=int(window[1]) if window else None,
+        status=error.status,
+        advice=rule.advice,
+    )
 
 
 def safe_message(error: ServerError) -> str:
@@ -150,3 +197,45 @@ def safe_message(error: ServerError) -> str:
     # Masked before it is clipped, or the cut could leave half a key.
     said = " ".join(mask(plain(said)).split())
     return said if len(said) <= 400 else f"{said[:400]}..."
+
+
+def advised_wait(error: ServerError) -> float | None:
+    """In how many seconds the server says that the failure will pass, in any of the ways that servers do."""
+    from email.utils import parsedate_to_datetime
+
+    fields, now, after = error.error, time.time(), error.headers.get("retry-after", "")
+    if seconds := fields["resets_in_seconds"].count:
+        return seconds
+    if moment := fields["resets_at"].count:
+        return max(0.0, moment - now)
+    # Gemini rounds its delay down, so 0 does not mean now.
+    delays = [detail["retryDelay"].text.removesuffix("s") for detail in fields["details"].items]
+    advice = [(error.headers.get("retry-after-ms", ""), 1000), (after, 1)]
+    for value, per_second in [*advice, *((delay, 1) for delay in delays if delay != "0")]:
+        if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value):
+            return float(value) / per_second
+    with suppress(ValueError, OverflowError):
+        return max(0.0, parsedate_to_datetime(after).timestamp() - now)
+    reset = fields["metadata"]["headers"]["X-RateLimit-Reset"].source or error.headers.get(
+        "x-ratelimit-reset", ""
+    )
+    if re.fullmatch(r"[0-9]{13}", reset):  # OpenRouter's, in Unix milliseconds.
+        return max(0.0, int(reset) / 1000 - now)
+    return _wait_in_words(error.message[:2000].lower(), now)
+
+
+def _wait_in_words(said: str, now: float) -> float | None:
+    from datetime import datetime
+
+    amount = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|[dhms])[a-z]* ?"
+    if span := re.search(rf"(?:again|retry|resets?) (?:in|after) ((?:{amount})+)", said):
+        units = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+        return sum(float(number) * units[unit] for number, unit in re.findall(amount, span[1]))
+    date = r"([0-9]{4}-[0-9-]{5})(?:t| | at )([0-9:]{5,8})( ?utc|z)?"
+    if stamp := re.search(rf"(?:resets? at|access on|将在) {date}", said):
+        # GLM names no zone, and means Beijing's.
+        for zone in ("+00:00",) if stamp[3] else ("+08:00", "+00:00"):
+            with suppress(ValueError):
+                if (moment := datetime.fromisoformat(f"{stamp[1]} {stamp[2]}{zone}").timestamp()) > now:
+                    return moment - now
+    return None

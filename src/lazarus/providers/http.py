@@ -8,6 +8,7 @@ import base64
 import functools
 import os
 import queue
+import re
 import socket
 import ssl
 import threading
@@ -20,7 +21,7 @@ import httpcore2
 
 from lazarus import __version__
 from lazarus.providers.base import POLL, Cancelled, raise_if_cancelled
-from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.errors import AddressError, AttemptError, ServerError
 from lazarus.providers.lenient_json import Json
 from lazarus.providers.urls import Url, proxy_for
 
@@ -37,6 +38,8 @@ class HttpClient:
 
     def __init__(self, url: Url, idle_timeout: float) -> None:
         self.has_answered = False
+        self.last_address = ""
+        """Of the latest request, without the login or query, either of which may hold a secret."""
         self._url = url
         self._proxy = proxy_for(url)
         self._idle_timeout = idle_timeout
@@ -59,6 +62,7 @@ class HttpClient:
         Raises `ServerError` for any status but 200, and `AttemptError` for trouble with the network.
         """
         raise_if_cancelled(cancelled)
+        self.last_address = self._url.origin + self._url.path + path.partition("?")[0]
         reused = self._last.release_connection() if self._last else None
         connection = reused or _Connection(self._url, self._proxy)
         response = self._last = Response(connection, self._idle_timeout, cancelled)
@@ -246,9 +250,12 @@ def _load_certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
     if not file and not folder:
         return httpcore2.default_ssl_context()
     try:
-        return ssl.create_default_context(cafile=file, capath=folder)
+        context = ssl.create_default_context(cafile=file, capath=folder)
     except OSError as error:
         raise AttemptError(f"SSL_CERT_FILE or SSL_CERT_DIR cannot be used: {error}") from None
+    # Python 3.13 turned this on, and it refuses many companies' own CAs for a flaw of form.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 def _explain(error: Exception, route: str) -> AttemptError:
@@ -263,4 +270,7 @@ def _explain(error: Exception, route: str) -> AttemptError:
         reason = getattr(cause, "strerror", None) or ascii(str(cause)[:80])
     else:
         reason = type(cause).__name__  # Its message may quote what was sent, which holds the key.
-    return AttemptError(f"the connection to {route} failed ({reason})", transient=True)
+    is_unknown_name = isinstance(cause, socket.gaierror) and cause.errno == socket.EAI_NONAME
+    is_not_tls = isinstance(cause, ssl.SSLError) and re.search("WRONG_VERSION|RECORD_LAYER", str(cause))
+    kind = AddressError if is_unknown_name or is_not_tls else AttemptError
+    return kind(f"the connection to {route} failed ({reason})", transient=True)

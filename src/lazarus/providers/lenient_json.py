@@ -50,7 +50,11 @@ class Json:
 
     @property
     def count(self) -> int:
-        return int(self.value) if type(self.value) in (int, float) and 0 <= self.value < 2**40 else 0
+        return int(self.amount or 0)
+
+    @property
+    def amount(self) -> float | None:
+        return float(self.value) if type(self.value) in (int, float) and 0 <= self.value < 2**40 else None
 
     @property
     def source(self) -> str:

@@ -6,6 +6,7 @@ model. The answer is kept on disk until the library's data changes or a dated pr
 
 import contextlib
 import os
+import re
 import sys
 import time
 import zlib
@@ -18,6 +19,7 @@ from msgspec import Struct
 
 from lazarus.data.messages import Usage
 from lazarus.data.paths import cache_dir
+from lazarus.data.settings import Prices
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -43,6 +45,13 @@ class Entry(Struct, frozen=True):
     per_call: float = 0.0
     until: float | None = None
     key: str = ""
+
+    @classmethod
+    def of(cls, prices: Prices) -> "Entry":
+        read, write = (
+            prices.input if price is None else price for price in (prices.cache_read, prices.cache_write)
+        )
+        return cls(tiers=(Rates(-1, prices.input, read, write, prices.output),))
 
     @property
     def expired(self) -> bool:
@@ -126,6 +135,8 @@ def look_up(seller: str, model: str, now: datetime) -> Entry:
     from genai_prices.types import TieredPrices
 
     provider_id, url = (None, seller) if "://" in seller else (seller, None)
+    if re.match(r"(\w+\.)?anthropic\.claude", model):  # Only Bedrock names Claude so.
+        provider_id, url = "aws", None
     try:
         _, info = get_snapshot().find_provider_model(model, None, provider_id, url)
     except LookupError:

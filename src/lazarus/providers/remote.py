@@ -3,19 +3,25 @@
 import functools
 import time
 from abc import abstractmethod
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
-from lazarus.data.errors import ProviderError
+from lazarus.data.errors import LazarusError, ProviderError
 from lazarus.data.messages import Reply, Request
+from lazarus.events import Notice
 from lazarus.providers.base import Cancelled, Emit, Provider
-from lazarus.providers.errors import AttemptError, ServerError, classify
+from lazarus.providers.errors import AddressError, AttemptError, ServerError, classify, safe_message
+from lazarus.providers.lenient_json import Json
 from lazarus.providers.retry import LONGEST_ADVISED_WAIT, retrying
 from lazarus.providers.sse import EventReader
 from lazarus.providers.urls import Url, proxy_for
-from lazarus.providers.wires.base import Draft, Wire
+from lazarus.providers.wires.base import Wire
+from lazarus.providers.wires.draft import Draft
 
 if TYPE_CHECKING:
     from lazarus.providers.http import HttpClient, Response
+
+T = TypeVar("T")
 
 STREAM_LIMIT = 256 * 2**20
 # Keep-alive messages may mean that the model is thinking. They are believed for this many idle timeouts.
@@ -34,7 +40,7 @@ class RemoteProvider(Provider):
         self.model = wire.model
         self.wire = wire
         self.idle_timeout = idle_timeout
-        self._url = url
+        self.url = url
         proxy_for(url)  # Report a malformed proxy variable now, as a mistake in the set-up.
 
     @functools.cached_property
@@ -42,62 +48,94 @@ class RemoteProvider(Provider):
         """The HTTP library is imported at the first request, while the worker boots on another core."""
         from lazarus.providers.http import HttpClient
 
-        return HttpClient(self._url, self.idle_timeout)
+        return HttpClient(self.url, self.idle_timeout)
 
     @abstractmethod
     def headers(self, request: Request, emit: Emit, cancelled: Cancelled) -> dict[str, str]:
         """This is called before every attempt, and may fail it by raising `AttemptError`."""
 
-    def classify(self, error: ServerError) -> AttemptError:
+    def classify(self, error: ServerError, *, has_images: bool = False) -> AttemptError:
         """A server's own words reach the user only through this method."""
-        return classify(error)
+        return classify(error, has_images=has_images)
 
     def advice(self, failure: AttemptError) -> str:
         """A sentence that tells the user what to do about a failure that is final."""
         return ""
 
     def complete(self, request: Request, emit: Emit, cancelled: Cancelled) -> Reply:
+        effort = self.wire.effort
+        reply = self.with_retries(
+            lambda: self._adapting(request, emit, cancelled), emit, cancelled, self.retries
+        )
+        if self.wire.effort != effort:
+            instead = self.wire.effort or "its default"
+            emit(Notice(f"{self.model} does not take the thinking effort {effort}, so it runs at {instead}."))
+        return reply
+
+    def refresh_cache(self, request: Request, cancelled: Cancelled) -> Reply | None:
+        usual, self.wire.max_tokens = self.wire.max_tokens, self.wire.fewest_tokens
+        try:
+            headers = self.headers(request, lambda event: None, cancelled)
+            return self._send(request, headers, self.wire.draft(lambda event: None), cancelled)
+        except (AttemptError, ServerError, LazarusError):
+            return None
+        finally:
+            self.wire.max_tokens = usual
+
+    def with_retries(self, attempt: Callable[[], T], emit: Emit, cancelled: Cancelled, retries: int) -> T:
+        """Raises `ProviderError` when they are spent."""
         try:
             return retrying(
-                lambda: self._attempt(request, emit, cancelled),
+                attempt,
                 emit,
                 cancelled,
                 # If the server has never answered, a wrong address is more likely than an outage.
-                retries=lambda: self.retries if self.client.has_answered and not self.caller_waits else 2,
-                growth=self.backoff_growth,
+                retries=lambda: retries if self.client.has_answered and not self.caller_waits else 2,
+                growth=2 if self.caller_waits else self.backoff_growth,
+                longest_advised=0 if self.caller_waits else LONGEST_ADVISED_WAIT,
             )
         except AttemptError as failure:
-            raise self.final_error(failure) from None
+            raise self._final_error(failure) from None
 
     def close(self) -> None:
         if "client" in vars(self):
             self.client.close()
 
-    def final_error(self, failure: AttemptError) -> ProviderError:
+    def _final_error(self, failure: AttemptError) -> ProviderError:
+        if isinstance(failure, AddressError) and not self.client.has_answered:
+            failure.transient = False
         note = ""
-        if failure.wait and failure.wait > LONGEST_ADVISED_WAIT:
-            note = f" (it asks for a wait of {failure.wait:.0f} s)"
-        elif failure.retry:
+        if failure.wait and (failure.kind == "quota" or failure.wait > LONGEST_ADVISED_WAIT):
+            note = f" (it asks for a wait of {failure.wait:.0f} s, until {_time_in(failure.wait)})"
+        elif failure.attempts > 1 and failure.retry:
             note = f" (tried {failure.attempts} times)"
-        message = f"{self.name}: {str(failure).rstrip('.')}{note}. {self.advice(failure)}"
+        message = f"{self.name}: {str(failure).rstrip('.')}{note}. {failure.advice or self.advice(failure)}"
         return failure.as_provider_error(message.rstrip())
 
-    def _attempt(self, request: Request, emit: Emit, cancelled: Cancelled) -> Reply:
+    def _adapting(self, request: Request, emit: Emit, cancelled: Cancelled) -> Reply:
         """Send the request. If the wire can adapt it to a refusal, send it again at once."""
+        before = vars(self.wire).copy()
         while True:
-            headers = self.headers(request, emit, cancelled)
-            body, draft = self.wire.encode(request), self.wire.draft(emit)
+            headers, draft = self.headers(request, emit, cancelled), self.wire.draft(emit)
             try:
-                with self.client.request(self.wire.path, headers, body, cancelled) as response:
-                    return self._read(response, draft)
+                return self._send(request, headers, draft, cancelled)
             except ServerError as error:
-                failure = self.classify(error)
-                if failure.kind == "rejected" and error.status != 200 and self.wire.adapt(error, request):
-                    continue
+                has_images = any(not isinstance(each, Reply) and each.images for each in request.history)
+                failure = self.classify(error, has_images=has_images)
+                if failure.kind in ("rejected", "quota") and not failure.transient and not draft.size:
+                    if self.wire.adapt(error, request):
+                        continue
+                    # Whatever was changed did not help, so the model must not be left without it.
+                    vars(self.wire).update(before)
+                    self.wire.forget()
             except AttemptError as error:
                 failure = error
-            failure.costly |= draft.size > _COSTLY_SIZE
+            failure.costly |= failure.retry and draft.size > _COSTLY_SIZE
             raise failure
+
+    def _send(self, request: Request, headers: dict[str, str], draft: Draft, cancelled: Cancelled) -> Reply:
+        with self.client.request(self.wire.path, headers, self.wire.encode(request), cancelled) as response:
+            return self._read(response, draft)
 
     def _read(self, response: "Response", draft: Draft) -> Reply:
         reader = EventReader()
@@ -121,4 +159,14 @@ class RemoteProvider(Provider):
         draft.feed(reader.finish())
         if first_chunk.lstrip().startswith(b"<"):
             raise AttemptError("the server sent a web page in place of a reply")
+        is_stream = "event-stream" in response.headers.get("content-type", "") or b"data:" in first_chunk
+        if first_chunk.strip() and not (is_stream or draft.size or draft.stop):
+            said = safe_message(
+                ServerError(Json.parse(first_chunk), text=first_chunk.decode(errors="replace"))
+            )
+            raise AttemptError(f"the server sent this in place of a reply: {said}")
         return draft.reply()
+
+
+def _time_in(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(time.time() + min(seconds, 1e9)))

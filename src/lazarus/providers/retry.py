@@ -23,10 +23,12 @@ def retrying(
     *,
     retries: Callable[[], int] = lambda: 2,
     growth: int = 6,
+    longest_advised: float = LONGEST_ADVISED_WAIT,
 ) -> T:
     """Call `attempt` until it succeeds, or raise its last `AttemptError`.
 
     `retries` is asked for the limit after each failure. Each wait is `growth` times the one before.
+    A failure is raised at once if the server asks for a wait of more than `longest_advised` seconds.
     """
     costly_failures = 0
     numbers = itertools.count(1)
@@ -37,7 +39,7 @@ def retrying(
             failure.attempts = number = next(numbers)
             costly_failures += failure.costly
             is_spent = number > retries() or costly_failures > COSTLY_RETRIES
-            if not failure.retry or is_spent or (failure.wait or 0) > LONGEST_ADVISED_WAIT:
+            if not failure.retry or is_spent or (failure.wait or 0) > longest_advised:
                 raise
             delay = _delay(FIRST_DELAY * growth ** (number - 1), failure.wait)
             emit(Retrying(str(failure), number, delay))

@@ -52,6 +52,10 @@ class Url(Struct, frozen=True):
     def host_header(self) -> str:
         return self.address.removesuffix(f":{_DEFAULT_PORTS[self.scheme]}")
 
+    @property
+    def origin(self) -> str:
+        return f"{self.scheme}://{self.host_header}"
+
     def target(self, path: str) -> str:
         """The path and query of a request for `path` under this base URL."""
         if not self.query:

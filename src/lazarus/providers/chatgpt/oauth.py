@@ -1,6 +1,7 @@
 """Requests to the issuer: discovery, tokens, the keys that sign ID tokens, and revocation."""
 
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cached_property
 from typing import Annotated, Any, TypeVar
@@ -13,7 +14,7 @@ from lazarus.data import masking
 from lazarus.providers.base import Cancelled, Emit, raise_if_cancelled
 from lazarus.providers.chatgpt import failures
 from lazarus.providers.chatgpt.credentials import Account, Tokens
-from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.errors import AttemptError, ServerError, advised_wait
 from lazarus.providers.http import HttpClient
 from lazarus.providers.retry import retrying
 from lazarus.providers.urls import Url
@@ -114,11 +115,15 @@ class Issuer:
         self._post(self.endpoints.revocation_endpoint, form, once=False)
 
     def _get(self, url: str, shape: type[T]) -> T:
-        return retrying(lambda: _decode(self._send(url), shape), self._emit, self._cancelled)
+        return self._retrying(lambda: _decode(self._send(url), shape))
 
     def _post(self, url: str, form: dict[str, str], *, once: bool) -> bytes:
         body = urlencode(form).encode()
-        return retrying(lambda: self._send(url, body, once=once), self._emit, self._cancelled)
+        return self._retrying(lambda: self._send(url, body, once=once))
+
+    def _retrying(self, attempt: Callable[[], T]) -> T:
+        # A long wait is left to the caller, since the credentials are locked meanwhile.
+        return retrying(attempt, self._emit, self._cancelled, longest_advised=TIMEOUT)
 
     def _send(self, url: str, form: bytes | None = None, *, once: bool = False) -> bytes:
         """What works only `once` is neither abandoned nor repeated while the issuer may have acted on it."""
@@ -145,6 +150,6 @@ def _decode(data: bytes, shape: type[T], *, transient: bool = True) -> T:
 def _classify(error: ServerError, once: bool) -> AttemptError:
     code, message = failures.error_code(error), f"the sign-in server answered {failures.summary(error)}"
     if error.status in (408, 429, 503) or code == "temporarily_unavailable":
-        return AttemptError(message, transient=True)
+        return AttemptError(message, transient=True, wait=advised_wait(error))
     # A gateway's 500, 502 or 504 says nothing of what the server behind it did.
     return AttemptError(message, transient=not once) if error.status >= 500 else Refusal(message, code)

@@ -3,20 +3,18 @@
 import zlib
 from typing import get_args
 
-from msgspec import Struct
-
-from lazarus.data.errors import Failure, UsageError
+from lazarus.data.errors import Failure, ProviderError, UsageError
 from lazarus.data.messages import Request
 from lazarus.data.settings import Effort, Settings
 from lazarus.events import Notice
-from lazarus.providers.base import Cancelled, Emit
+from lazarus.providers.base import Cancelled, Emit, ModelInfo
 from lazarus.providers.chatgpt import credentials, failures, refresh
 from lazarus.providers.errors import AttemptError, ServerError, advised_wait, classify, safe_message
 from lazarus.providers.lenient_json import Json
 from lazarus.providers.remote import RemoteProvider
-from lazarus.providers.retry import retrying
 from lazarus.providers.urls import Url
-from lazarus.providers.wires.responses import ResponsesWire, effort_name, nearest_effort
+from lazarus.providers.wires.base import effort_name, nearest_effort
+from lazarus.providers.wires.responses import ResponsesWire
 
 # The kind and meaning of each error code, without the code's prefix.
 _ERRORS: dict[str, tuple[Failure, str]] = {
@@ -33,11 +31,8 @@ _ERRORS: dict[str, tuple[Failure, str]] = {
 }
 
 
-class Model(Struct, frozen=True):
-    slug: str
-    display_name: str
+class Model(ModelInfo, frozen=True, kw_only=True):
     listed: bool
-    context_window: int | None
     efforts: list[Effort]
 
 
@@ -56,12 +51,11 @@ class PlanProvider(RemoteProvider):
         self._prepared = False
         self._window: int | None = None
 
-    def models(self, emit: Emit, cancelled: Cancelled) -> list[Model]:
-        """The account's models, in the server's order."""
-        try:
-            return retrying(lambda: self._fetch_models(emit, cancelled), emit, cancelled)
-        except AttemptError as failure:
-            raise self.final_error(failure) from None
+    def models(self, emit: Emit, cancelled: Cancelled) -> list[ModelInfo]:
+        return [model for model in self._all_models(emit, cancelled) if model.listed]
+
+    def _all_models(self, emit: Emit, cancelled: Cancelled) -> list[Model]:
+        return self.with_retries(lambda: self._fetch_models(emit, cancelled), emit, cancelled, self.retries)
 
     def _fetch_models(self, emit: Emit, cancelled: Cancelled) -> list[Model]:
         _, token = refresh.access(self._label, emit, cancelled)
@@ -79,18 +73,19 @@ class PlanProvider(RemoteProvider):
     def prepare(self, emit: Emit, cancelled: Cancelled) -> None:
         if self._prepared:
             return
+        refresh.access(self._label, emit, cancelled)  # Without a token, the run cannot go on in any case.
         try:
-            models = retrying(lambda: self._fetch_models(emit, cancelled), emit, cancelled)
-        except AttemptError as failure:
+            models = self._all_models(emit, cancelled)
+        except ProviderError as failure:
             if not self.model or failure.kind != "unavailable":
-                raise self.final_error(failure) from None
+                raise
             warning = "ChatGPT's list of models is out of reach, so the context window is unknown."
             emit(Notice(warning, "warning"))
             return
         self.model = self.wire.model = self.model or _first_listed(models)
         # A model that is not in the list may work all the same, so the server is left to judge it.
-        if chosen := next((model for model in models if model.slug == self.model), None):
-            self._window = chosen.context_window
+        if chosen := next((model for model in models if model.id == self.model), None):
+            self._window = chosen.window
             if self.wire.effort and chosen.efforts:
                 self.wire.effort = nearest_effort(self.wire.effort, chosen.efforts)
         self._prepared = True
@@ -102,8 +97,8 @@ class PlanProvider(RemoteProvider):
         self.wire.origin = f"chatgpt/{self.model}/{owner:08x}"
         return self.wire.headers(token) | {"session-id": failures.safe(request.conversation_id[:64])}
 
-    def classify(self, error: ServerError) -> AttemptError:
-        usual, summary = classify(error), failures.summary(error)
+    def classify(self, error: ServerError, *, has_images: bool = False) -> AttemptError:
+        usual, summary = classify(error, has_images=has_images), failures.summary(error)
         code = failures.error_code(error).removeprefix("subscription_sharing_").removeprefix("chatpass_v2_")
         if code in _ERRORS:
             kind, meaning = _ERRORS[code]
@@ -125,6 +120,7 @@ class PlanProvider(RemoteProvider):
             costly=usual.costly,
             wait=usual.wait,
             window=usual.window,
+            advice=usual.advice,
             status=error.status,
         )
 
@@ -141,7 +137,7 @@ class PlanProvider(RemoteProvider):
             case "unavailable" if failure.retry:
                 return "Try again later, or go on with another --provider."
             case "unavailable":
-                return "Check the network, and the model's name against `lazarus auth models`."
+                return "Check the network, and the model's name against `lazarus models --provider chatgpt`."
             case _:
                 return ""
 
@@ -155,16 +151,16 @@ def _model(entry: Json) -> Model:
     return Model(
         entry["slug"].text,
         entry["display_name"].text,
-        entry["visibility"].text == "list",
         entry["context_window"].count or None,
-        [effort for effort in get_args(Effort) if effort_name(effort) in levels],
+        listed=entry["visibility"].text == "list",
+        efforts=[effort for effort in get_args(Effort) if effort_name(effort) in levels],
     )
 
 
 def _first_listed(models: list[Model]) -> str:
     for model in models:
         if model.listed:
-            return model.slug
+            return model.id
     raise UsageError(
         "ChatGPT lists no models for this account. Name one with --model, or use another --account."
     )

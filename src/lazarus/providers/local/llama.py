@@ -7,15 +7,16 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 from lazarus.data.errors import UsageError
-from lazarus.data.providers import KEY_VARIABLES
 from lazarus.data.text import clip, plain
 from lazarus.data.watchdog import Watchdog
 
-# A model's full window can take more memory than its weights. The user's own value wins.
-_DEFAULTS = {"LLAMA_ARG_CTX_SIZE": "32768", "LLAMA_ARG_N_PARALLEL": "1"}
+# A model's full window, or the server's 8 GiB of saved prompts, can take more memory than the weights.
+# The user's own values win.
+_DEFAULTS = {"LLAMA_ARG_CTX_SIZE": "32768", "LLAMA_ARG_N_PARALLEL": "1", "LLAMA_ARG_CACHE_RAM": "1024"}
 
 
 def find_program() -> str:
@@ -29,19 +30,19 @@ def find_program() -> str:
     return os.path.abspath(program)
 
 
-def is_downloaded(program: str, model: str) -> bool:
-    """Whether the server's cache holds `model`, which is OWNER/REPO or OWNER/REPO:QUANT."""
+def downloaded(program: str, environment: dict[str, str]) -> list[str]:
+    """The models in the server's cache, each as OWNER/REPO:QUANT."""
     try:
         listing = subprocess.check_output(
             [program, "--cache-list"],
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env=_environment(),
+            env=environment,
             timeout=30,
         )
     except (OSError, subprocess.SubprocessError):
-        return False
-    return bool(re.search(rf"\s{re.escape(model)}(:\S+)?$", listing.decode(errors="replace"), re.I | re.M))
+        return []
+    return re.findall(r"\s(\S+/\S+)$", listing.decode(errors="replace"), re.MULTILINE)
 
 
 def bytes_downloaded(model: str) -> int:
@@ -61,7 +62,7 @@ def bytes_downloaded(model: str) -> int:
 class LlamaServer:
     """Listens on a free loopback port, and answers only to `key`: any web page can reach loopback."""
 
-    def __init__(self, program: str, arguments: list[str]) -> None:
+    def __init__(self, program: str, arguments: list[str], environment: dict[str, str]) -> None:
         self.key = os.urandom(16).hex()
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port: int = probe.getsockname()[1]
@@ -73,7 +74,7 @@ class LlamaServer:
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=subprocess.STDOUT,
-                env=_environment() | {"LLAMA_API_KEY": self.key},
+                env=environment | {"LLAMA_API_KEY": self.key},
                 start_new_session=True,  # The terminal's Ctrl-C must not reach it.
             )
         except OSError as error:
@@ -100,5 +101,5 @@ class LlamaServer:
         self._log.close()
 
 
-def _environment() -> dict[str, str]:
-    return _DEFAULTS | {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
+def environment_without(withheld: Collection[str]) -> dict[str, str]:
+    return _DEFAULTS | {name: value for name, value in os.environ.items() if name not in withheld}

@@ -4,13 +4,14 @@ import os
 import re
 import time
 from contextlib import closing, suppress
+from typing import ClassVar
 
 from lazarus.data.errors import ProviderError, UsageError
 from lazarus.data.messages import Request, Usage
 from lazarus.data.providers import ProviderFacts
 from lazarus.data.settings import Settings
 from lazarus.events import Notice, Progress
-from lazarus.providers.base import Cancelled, DownloadNeededError, Emit, pause
+from lazarus.providers.base import Cancelled, DownloadNeededError, Emit, ModelInfo, pause
 from lazarus.providers.errors import AttemptError, ServerError
 from lazarus.providers.http import HttpClient
 from lazarus.providers.lenient_json import Json
@@ -21,6 +22,7 @@ from lazarus.providers.wires.base import Object
 from lazarus.providers.wires.chat import ChatWire
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?", re.ASCII)
+_DOWNLOAD_OUTAGE = r"(?i)(status|code|http)\D{0,20}(429|50\d)\b|establish connection|timed? ?out"
 
 
 class LocalProvider(RemoteProvider):
@@ -28,6 +30,7 @@ class LocalProvider(RemoteProvider):
 
     def __init__(self, facts: ProviderFacts, settings: Settings) -> None:
         self._program = llama.find_program()
+        self._environment = llama.environment_without(settings.key_variables)
         model, self._arguments = self._locate(facts, settings)
         wire = _LlamaWire(model, f"local/{model}", settings.thinking_effort)
         super().__init__(facts.name, wire, Url("http", "127.0.0.1", 0), settings.idle_timeout)
@@ -43,7 +46,7 @@ class LocalProvider(RemoteProvider):
                 Notice(f"llama-server ended with status {self._server.status}. Starting it again.", "warning")
             )
         self.close()
-        server = self._server = llama.LlamaServer(self._program, self._arguments)
+        server = self._server = llama.LlamaServer(self._program, self._arguments, self._environment)
         self._headers = self.wire.headers(server.key)
         self.client = HttpClient(Url("http", "127.0.0.1", server.port, "/v1"), self.idle_timeout)
         try:
@@ -64,6 +67,9 @@ class LocalProvider(RemoteProvider):
         self.prepare(emit, cancelled)  # The server may have died during the turn.
         return self._headers
 
+    def models(self, emit: Emit, cancelled: Cancelled) -> list[ModelInfo]:
+        return [ModelInfo(name, "downloaded") for name in self._downloaded()] or [ModelInfo(self.model)]
+
     def context_window(self) -> int | None:
         return self._window
 
@@ -76,6 +82,9 @@ class LocalProvider(RemoteProvider):
             self._server.stop()
             self._server = None
 
+    def _downloaded(self) -> list[str]:
+        return llama.downloaded(self._program, self._environment)
+
     def _locate(self, facts: ProviderFacts, settings: Settings) -> tuple[str, list[str]]:
         """The model's name as the session stores it, and the server's arguments that load it."""
         model = settings.model or facts.default_model
@@ -87,7 +96,9 @@ class LocalProvider(RemoteProvider):
                 f"{model!r} is neither a file nor a Hugging Face repository. "
                 "Give --model the path of a GGUF file, or OWNER/REPO[:QUANT]."
             )
-        if llama.is_downloaded(self._program, model):
+        if any(
+            model.lower() in (each.lower(), each.lower().partition(":")[0]) for each in self._downloaded()
+        ):
             return model, ["--hf-repo", model, "--offline"]
         if not settings.allow_download:
             size = "about 6 GB" if model == facts.default_model else "usually several GB"
@@ -117,20 +128,23 @@ class LocalProvider(RemoteProvider):
                 emit(Progress(progress))
                 shown = progress
             pause(0.1, cancelled)
+        said = server.log_excerpt()
         raise ProviderError(
             f"llama-server could not load {self.model} (status {server.status}). "
-            f"Check the model, free memory, and that llama.cpp is recent. It said:\n{server.log_excerpt()}",
+            f"Check the model, free memory, and that llama.cpp is recent. It said:\n{said}",
             "unavailable",
+            transient=downloading and bool(re.search(_DOWNLOAD_OUTAGE, said)),
         )
 
 
 class _LlamaWire(ChatWire):
+    nearest_levels: ClassVar = {"xhigh": "high", "max": "high"}
+
     def options(self, request: Request) -> Object:
         # Reading a long prompt on a CPU can outlast the idle timeout. Reports of progress fill the silence.
         options: Object = {"return_progress": True}
         if self.effort == "off":
             options["chat_template_kwargs"] = {"enable_thinking": False}
         elif self.effort:
-            level = self.effort if self.effort in ("low", "medium") else "high"
-            options["chat_template_kwargs"] = {"reasoning_effort": level}
+            options["chat_template_kwargs"] = {"reasoning_effort": self.effort}
         return options

@@ -1,87 +1,101 @@
 """Anthropic's Messages API."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import ClassVar
 
 from msgspec import Raw, Struct
 
 from lazarus.data.messages import Image, Request, ToolCall, ToolResult, Usage, UserMessage
 from lazarus.data.text import scrub
 from lazarus.providers.base import Emit
-from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.errors import AttemptError
 from lazarus.providers.lenient_json import Json
-from lazarus.providers.wires.base import Draft, Object, Round, Stop, Wire, base64, native_parts
+from lazarus.providers.wires.base import Object, Round, Wire, base64, native_parts
+from lazarus.providers.wires.draft import Draft
 
-_CACHED = {"cache_control": {"type": "ephemeral"}}
-_STOPS: dict[str, Stop] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-}
+_MARK = {"type": "ephemeral"}
 # The field of a block that each kind of delta adds to, which is also the delta's own field.
 _GROWING = ("text", "thinking", "signature", "partial_json")
 
 
 class AnthropicWire(Wire):
     path = "/v1/messages"
+    models_path = "/v1/models"
     valid_id = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-    max_tokens = 128_000
+    cache_lifetime = 300
+    default_max_tokens = 128_000
     """Required. This is the newest models' limit; the others name theirs when they refuse it."""
-    thinks = True
+    lower_levels: ClassVar = {"off": "low", "xhigh": "high", "max": "high"}
+    quirk_signs: ClassVar = {
+        "thinking": "adaptive",
+        "old version": "anthropic.version|api version",
+        "one key header": "both .?authorization",
+        "eager_input_streaming": "eager_input_streaming",
+        "mark the last block": "cache_control",
+        "cache_control": "cache_control",
+        "output_config": r"output_config\b(?!\.)",
+    }
+    _last_usage = Usage()
 
     def headers(self, key: str) -> dict[str, str]:
-        return super().headers(key) | {"anthropic-version": "2026-10-21"}
+        version = "2023-06-01" if "old version" in self.quirks else "2026-10-21"
+        headers = super().headers(key) | {"anthropic-version": version}
+        # Anthropic takes either header. Foundry and some gateways take only this one, and others only Bearer.
+        if key and self.host != "api.anthropic.com" and "one key header" not in self.quirks:
+            headers["x-api-key"] = key
+        return headers
 
     def body(self, request: Request) -> Object:
-        body: Object = {"model": self.model, "stream": True, "max_tokens": self.max_tokens, **_CACHED}
-        if self.thinks:
-            adaptive = {"type": "adaptive", "display": "summarized"}
-            body["thinking"] = {"type": "disabled"} if self.effort == "off" else adaptive
-        if self.effort not in (None, "off"):
-            body["output_config"] = {"effort": self.effort}
+        body: Object = {"model": self.model, "stream": True, "max_tokens": self.max_tokens}
+        mark, is_off = self.optional(cache_control=_MARK), self.effort == "off"
+        body |= self.optional(
+            thinking={"type": "disabled"} if is_off else {"type": "adaptive", "display": "summarized"},
+            output_config=self.effort and not is_off and {"effort": self.effort},
+        )
         if request.tools:
             body["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-                | {"eager_input_streaming": True}  # Or a long cell is minutes of silence, taken for a stall.
+                | self.optional(eager_input_streaming=True)  # Or a long cell is minutes of silence.
                 for tool in request.tools
             ]
         if request.system:
             # A mark of its own, so that this much stays cached across a reset.
-            body["system"] = [{"type": "text", "text": request.system, **_CACHED}]
+            body["system"] = [{"type": "text", "text": request.system, **mark}]
         messages: list[Object] = []
         for role, blocks in self.rendered(request, _turns):
             if messages and messages[-1]["role"] == role:
                 messages[-1]["content"] += blocks
             elif blocks:
                 messages.append({"role": role, "content": [*blocks]})
+        if "mark the last block" in self.quirks:
+            messages[-1]["content"][-1] = messages[-1]["content"][-1] | mark
+        else:
+            body |= mark
         return body | {"messages": messages}
 
     def draft(self, emit: Emit) -> Draft:
-        return _AnthropicDraft(self.origin, emit)
+        return _AnthropicDraft(self.origin, emit, self._watch_cache)
 
-    def adapt(self, error: ServerError, request: Request) -> bool:
-        """Models differ in their limits and in how they think, and say so only by refusing."""
-        said = error.message
-        limit = re.search(r"max_tokens: \d+ > (\d{3,9})\b", said)
-        if limit and int(limit[1]) < self.max_tokens:
-            self.max_tokens = int(limit[1])
-        elif self.effort == "off" and "disabled" in said:
-            self.effort, self.thinks = "low", True
-        elif self.thinks and "adaptive" in said:
-            self.thinks = False
-        elif self.effort not in (None, "off") and "effort" in said:
-            self.effort = "high" if self.effort in ("xhigh", "max") else None
-        else:
-            return super().adapt(error, request)
-        return True
+    def _watch_cache(self, usage: Usage) -> None:
+        """A gateway that ignores the request's own mark caches the system prompt, and never any more."""
+        last, self._last_usage = self._last_usage, usage
+        is_stuck = (
+            0 < usage.input_cache_read == last.input - last.input_other and not usage.input_cache_creation
+        )
+        if is_stuck and usage.input_other > max(4096, last.input_other):
+            self.quirks |= {"mark the last block"}
 
 
 def _turns(turn: UserMessage | Round) -> Iterator[tuple[str, list[Object]]]:
     if isinstance(turn, UserMessage):
         yield "user", _content(turn.text, turn.images)
-    else:
-        yield "assistant", _assistant(turn)
-        yield "user", [_result(result) for result in turn.results]
+        return
+    yield "assistant", _assistant(turn)
+    yield "user", [_result(result) for result in turn.results]
+    # A result that is an error may hold only text.
+    if images := tuple(image for result in turn.results if result.is_error for image in result.images):
+        yield "user", _content("The images from the results above:", images)
 
 
 def _assistant(turn: Round) -> list[Object]:
@@ -95,7 +109,7 @@ def _use(call: ToolCall) -> Object:
 
 def _result(result: ToolResult) -> Object:
     block = {"type": "tool_result", "tool_use_id": result.call_id, "is_error": result.is_error}
-    return block | {"content": _content(result.text, result.images)}
+    return block | {"content": _content(result.text, () if result.is_error else result.images)}
 
 
 def _content(text: str, images: tuple[Image, ...]) -> list[Object]:
@@ -116,8 +130,9 @@ class _Block(Struct):
 
 
 class _AnthropicDraft(Draft):
-    def __init__(self, origin: str, emit: Emit) -> None:
+    def __init__(self, origin: str, emit: Emit, on_usage: Callable[[Usage], None]) -> None:
         super().__init__(origin, emit)
+        self._on_usage = on_usage
         self._blocks: list[_Block] = []
         self._open: dict[int, _Block] = {}
         self._reason = ""
@@ -133,11 +148,15 @@ class _AnthropicDraft(Draft):
             case "message_delta":
                 self._reason = event["delta"]["stop_reason"].text or self._reason
                 self._take_usage(event["usage"])
+                if details := event["delta"]["stop_details"]:
+                    self.explanation = ": ".join(
+                        filter(None, (details["category"].text, details["explanation"].text))
+                    )
             case "message_stop":
-                if self._reason == "schema_enforcement_failed":
-                    raise AttemptError("the model made a malformed call", costly=True)
                 self.ended = True
-                self.stop = _STOPS.get(self._reason, "end") if self._reason else None
+                self._on_usage(self.usage)
+                if self._reason:
+                    self.finish(self._reason)
             case _:
                 pass
 
@@ -160,6 +179,8 @@ class _AnthropicDraft(Draft):
                     self.say(piece)
                 elif field == "thinking":
                     self.think(piece)
+                elif field == "partial_json":
+                    self.write_call(index, block.opening["name"].text, piece)
                 else:
                     self.count(piece)
 

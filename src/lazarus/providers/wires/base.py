@@ -1,10 +1,10 @@
-"""What the wire formats share: fitting a history to a provider, and gathering a reply."""
+"""What the wire formats share: fitting a history to a provider, and adapting to what a server refuses."""
 
 import re
 from abc import ABC, abstractmethod
 from binascii import b2a_base64
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
@@ -12,19 +12,21 @@ from msgspec import Struct
 from lazarus.data.messages import Image, Message, Reply, Request, ToolCall, ToolResult, Usage, UserMessage
 from lazarus.data.settings import Effort
 from lazarus.data.text import scrub
-from lazarus.events import TextDelta, ThinkingDelta
 from lazarus.providers.base import Emit
-from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.errors import ServerError
 from lazarus.providers.lenient_json import Json, storable
+from lazarus.providers.wires.calls import unique_id
+from lazarus.providers.wires.draft import Draft
 
 Object = dict[str, Any]
-Stop = Literal["end", "length", "refusal"]
 T = TypeVar("T")
 
-REPLY_LIMIT = 8 * 2**20
+_LEVELS: tuple[Effort, ...] = get_args(Effort)
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
-_STALE = re.compile(r"different conversation|signature|encrypted.content", re.IGNORECASE)
+_ABOUT_EFFORT = r"effort|thinking.?level"
+_OUTPUT_LIMIT = r"(?:max_tokens: \d+ > |supports at most |max_tokens is \[1, |(can only afford) )(\d{4,9})\b"
+_STALE = r"different conversation|signature|encrypted.content"
 
 
 class Round(Struct):
@@ -41,30 +43,60 @@ class Round(Struct):
 
 
 class Wire(ABC):
-    """A request's history comes last in its body, so that each body extends the one before it."""
+    """A request's history comes last in its body, so that each body extends the one before it.
+
+    Servers differ in what they take, and say so only by refusing. `adapt` learns from that. What it learns
+    is kept in attributes that are never changed in place, so that a copy of them can be put back.
+    """
 
     path: str
+    models_path = "/models"
     valid_id = re.compile(r"[a-zA-Z0-9_-]{1,40}")
+    session_header = ""
+    reports_cost = False
+    cache_lifetime: float | None = None
+    default_max_tokens: int | None = None
+    fewest_tokens = 1
+    nearest_levels: ClassVar[dict[Effort, Effort]] = {}
+    """What is sent for the levels of effort that this API is known to lack."""
+    lower_levels: ClassVar[dict[Effort, Effort]] = {}
+    """What is tried when a level is refused and no other is named. Otherwise the effort is left out."""
+    quirk_signs: ClassVar[dict[str, str]] = {}
+    """Each way to change a request, and the words of an error, in lower case, that call for it."""
 
     def __init__(self, model: str, origin: str, effort: Effort | None, host: str = "") -> None:
         self.model = model
         self.host = host
         self.origin = origin
-        self.effort: Effort | None = effort
-        self._stale: set[tuple[str, tuple[ToolCall, ...], Usage]] = set()
+        self.effort: Effort | None = effort and self.nearest_levels.get(effort, effort)
+        self.max_tokens = self.default_max_tokens
+        self.extra_body: Object = {}
+        self.names_model = True
+        self.reasoning_key = ""
+        """For Chat Completions: a field that every assistant message must have."""
+        self.quirks: frozenset[str] = frozenset()
+        self._wanted: Effort | None = effort
+        self._refused_levels: frozenset[str] = frozenset()
+        self._stale: frozenset[tuple[str, tuple[ToolCall, ...], Usage]] = frozenset()
         self.forget()
 
     @abstractmethod
     def body(self, request: Request) -> Object: ...
 
     @abstractmethod
-    def draft(self, emit: Emit) -> "Draft": ...
+    def draft(self, emit: Emit) -> Draft: ...
 
     def headers(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
+    def optional(self, **fields: object) -> Object:
+        """Those of the fields that have a value, and are not named by a quirk of this server."""
+        return {name: value for name, value in fields.items() if value and name not in self.quirks}
+
     def encode(self, request: Request) -> bytes:
-        body = self.body(request)
+        body = _merged(self.body(request), self.extra_body)
+        if not self.names_model:
+            body.pop("model", None)
         try:
             return msgspec.json.encode(body)
         except UnicodeEncodeError:
@@ -72,13 +104,46 @@ class Wire(ABC):
 
     def adapt(self, error: ServerError, request: Request) -> bool:
         """Learn from a refused request. True if the next one will differ, which cannot go on for ever."""
-        if not _STALE.search(error.message):
+        said = f"{error.error['param'].text} {error.message}"[:20_000].lower()
+        refused, quirks = (self.encode(request), self.headers("key")), self.quirks
+        while self._learn(said, request):
+            self.forget()
+            if (self.encode(request), self.headers("key")) != refused:
+                return True
+        self.quirks = quirks
+        return False
+
+    def _learn(self, said: str, request: Request) -> bool:
+        """Draw one more lesson from the words of an error, if they hold one."""
+        limit = re.search(_OUTPUT_LIMIT, said)
+        if limit and (self.max_tokens is None or int(limit[2]) < self.max_tokens):
+            # What a balance affords shrinks with every request, so leave some room.
+            self.max_tokens = int(limit[2]) * 9 // 10 if limit[1] else int(limit[2])
+            return True
+        is_off = self.effort == "off" and "disabled" in said
+        refused = self.effort if is_off or re.search(_ABOUT_EFFORT, said) else None
+        if refused:
+            self._refused_levels |= {refused}
+        named: list[Effort] = [level for level in _LEVELS if re.search(rf"\b{effort_name(level)}\b", said)]
+        offered: list[Effort] = [level for level in named if level not in self._refused_levels]
+        signs = (name for name, words in self.quirk_signs.items() if re.search(words, said))
+        quirk = next((name for name in signs if name not in self.quirks), None)
+        replies = (message for message in request.history if isinstance(message, Reply) and message.native)
+        signed = {(reply.text, reply.calls, reply.usage) for reply in replies}
+        if refused and offered:
+            self.effort = nearest_effort(self._wanted or refused, offered)
+        elif quirk:
+            self.quirks |= {quirk}
+        elif refused:
+            self.effort = self.lower_levels.get(refused)
+        elif re.search(_STALE, said) and not signed <= self._stale:
+            self._stale |= signed
+        else:
             return False
-        known = len(self._stale)
-        replies = (message for message in request.history if isinstance(message, Reply))
-        self._stale.update((reply.text, reply.calls, reply.usage) for reply in replies if reply.native)
-        self.forget()
-        return len(self._stale) > known
+        return True
+
+    def call_id(self, given: str, taken: set[str]) -> str:
+        return unique_id(given if self.valid_id.fullmatch(given) else "", taken)
 
     def rendered(self, request: Request, render: Callable[[UserMessage | Round], Iterable[T]]) -> Sequence[T]:
         """All that `render` makes of the history. It is kept for the next request, so change none of it.
@@ -119,7 +184,7 @@ class Wire(ABC):
     def _round(self, reply: Reply, taken: set[str]) -> Round:
         calls = [
             ToolCall(
-                _unique_id(call.id if self.valid_id.fullmatch(call.id) else "", taken),
+                self.call_id(call.id, taken),
                 call.name if _NAME.fullmatch(call.name) else "invalid_name",
                 _valid_arguments(call.arguments),
             )
@@ -133,122 +198,24 @@ class Wire(ABC):
         return Round(text, reply.thinking, Json(reply.native), calls, [])
 
 
-class Draft(ABC):
-    """A reply that is still arriving. `stop` is None until the stream has shown the reply to be whole."""
-
-    def __init__(self, origin: str, emit: Emit) -> None:
-        self.size = 0
-        self.ended = False
-        self.stop: Stop | None = None
-        self.usage = Usage()
-        self._origin = origin
-        self._text = _Deltas(TextDelta, emit)
-        self._thinking = _Deltas(ThinkingDelta, emit)
-
-    @abstractmethod
-    def take(self, event: Json) -> None: ...
-
-    @abstractmethod
-    def calls(self) -> Iterable[ToolCall]: ...
-
-    @abstractmethod
-    def native(self) -> Any:
-        """What must be replayed beyond the reply's text and calls, if anything."""
-
-    def done(self) -> None:
-        """The stream said `[DONE]`."""
-        self.ended = True
-
-    def feed(self, events: list[bytes]) -> bool:
-        """True once the stream has no more to say."""
-        for data in events:
-            if self.ended:
-                break
-            if data.strip() == b"[DONE]":
-                self.done()
-                continue
-            event = Json.parse(data)
-            if event["error"] or event["type"].text == "error":
-                raise ServerError(event)
-            if event.value is None and data.strip():
-                # Skipping it could take a piece out of a call's code.
-                raise AttemptError("the stream held an event that is not JSON", transient=True)
-            self.take(event)
-        return self.ended
-
-    def say(self, text: str) -> None:
-        self._text.add(self.count(text))
-
-    def think(self, text: str) -> None:
-        self._thinking.add(self.count(text))
-
-    def new_thought(self) -> None:
-        if self._thinking.pieces:
-            self.think("\n\n")
-
-    def count(self, piece: str) -> str:
-        """Everything that a draft keeps passes through here, so that an endless reply cannot fill memory."""
-        self.size += len(piece)
-        if self.size > REPLY_LIMIT:
-            raise AttemptError(f"the reply grew past {REPLY_LIMIT >> 20} MiB")
-        return piece
-
-    def reply(self) -> Reply:
-        if self.stop is None:
-            raise AttemptError("the stream ended before the reply did", transient=True)
-        text, thinking = self._text.finish(), self._thinking.finish()
-        if self.stop != "end":
-            return Reply(text, thinking, (), self.stop, self.usage, self._origin)
-        taken: set[str] = set()
-        calls = tuple(
-            ToolCall(
-                _unique_id(scrub(call.id), taken), scrub(call.name), scrub(call.arguments).strip() or "{}"
-            )
-            for call in self.calls()
-        )
-        if not calls and not text.strip():
-            raise AttemptError("the model's reply was empty", costly=True)
-        return Reply(text, thinking, calls, "end", self.usage, self._origin, storable(self.native()))
-
-
-class _Deltas:
-    """Text that is shown as it arrives. The first half of a surrogate pair waits for the second."""
-
-    def __init__(self, event: type[TextDelta | ThinkingDelta], emit: Emit) -> None:
-        self.pieces: list[str] = []
-        self._event = event
-        self._emit = emit
-        self._held = ""
-
-    def add(self, text: str) -> None:
-        text, self._held = self._held + text, ""
-        if "\ud800" <= text[-1:] <= "\udbff":
-            text, self._held = text[:-1], text[-1]
-        if text:
-            self.pieces.append(scrub(text))
-            self._emit(self._event(self.pieces[-1]))
-
-    def finish(self) -> str:
-        held, self._held = self._held, ""
-        self.add(scrub(held))
-        return "".join(self.pieces)
-
-
-def native_parts(turn: Round, is_call: str) -> Iterator[tuple[Json, ToolCall | None]]:
+def native_parts(turn: Round, *is_call: str) -> Iterator[tuple[Json, ToolCall | None]]:
     """The native parts of a round, each call's stub paired with its call. Nothing, if they don't match up.
 
-    A stub is a part whose `type`, or one of whose keys, is `is_call`. Ids and arguments are kept in the
+    A stub is a part whose `type`, or one of whose keys, is in `is_call`. Ids and arguments are kept in the
     calls alone, so that they are stored once and mended in one place.
     """
-    parts = [(part, is_call in (part["type"].text, *part.fields)) for part in turn.native.items]
+    parts = [(part, not {part["type"].text, *part.fields}.isdisjoint(is_call)) for part in turn.native.items]
     if sum(stub for _, stub in parts) == len(turn.calls):
         calls = iter(turn.calls)
         yield from ((part, next(calls) if stub else None) for part, stub in parts)
 
 
-def split_usage(total_input: int, read: int, written: int, output: int) -> Usage:
-    """For providers whose count of input includes the cached part."""
-    return Usage(max(0, total_input - read - written), read, written, output)
+def nearest_effort(wanted: Effort, offered: Sequence[Effort]) -> Effort:
+    return min(offered, key=lambda level: abs(_LEVELS.index(level) - _LEVELS.index(wanted)))
+
+
+def effort_name(effort: Effort) -> str:
+    return "none" if effort == "off" else effort
 
 
 def base64(image: Image) -> str:
@@ -263,13 +230,13 @@ def _not_blank(text: str) -> str:
     return text if text and not text.isspace() else "(empty)"
 
 
-def _unique_id(wanted: str, taken: set[str]) -> str:
-    number = len(taken)
-    while not wanted or wanted in taken:
-        number += 1
-        wanted = f"call_{number}"
-    taken.add(wanted)
-    return wanted
+def _merged(body: Object, extra: Object) -> Object:
+    """New fields come first, so that the history stays last."""
+    merged = {name: value for name, value in extra.items() if name not in body} | body
+    for name in extra.keys() & body.keys():
+        ours, theirs = Json(body[name]), Json(extra[name])
+        merged[name] = _merged(ours.fields, theirs.fields) if ours.fields and theirs.fields else theirs.value
+    return merged
 
 
 def _valid_arguments(arguments: str) -> str:

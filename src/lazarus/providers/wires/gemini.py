@@ -1,49 +1,45 @@
 """Google's generateContent."""
 
+import re
 from collections.abc import Iterator
+from typing import ClassVar
 from urllib.parse import quote
 
 from msgspec import Raw
 
 from lazarus.data.messages import Image, Request, ToolCall, ToolResult, UserMessage
+from lazarus.data.settings import Effort
 from lazarus.providers.base import Emit
-from lazarus.providers.errors import AttemptError, ServerError
 from lazarus.providers.lenient_json import Json
-from lazarus.providers.wires.base import Draft, Object, Round, Stop, Wire, base64, native_parts, split_usage
+from lazarus.providers.wires.base import Object, Round, Wire, base64, native_parts
+from lazarus.providers.wires.draft import Draft, split_usage
 
 # What Google accepts in place of a signature, for a call that Gemini did not make.
 _PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
-_LEVELS = {"off": "LOW", "low": "LOW", "medium": "MEDIUM"}
-# Every other reason names a filter, but for the faults. FUNCTION_CALL is what some imitations send.
-_STOPS: dict[str, Stop] = {
-    "STOP": "end",
-    "FUNCTION_CALL": "end",
-    "MAX_TOKENS": "length",
-    "CONTINUATION": "length",
-}
-_FAILURES = (
-    "MALFORMED_FUNCTION_CALL",
-    "MALFORMED_RESPONSE",
-    "MISSING_THOUGHT_SIGNATURE",
-    "UNEXPECTED_TOOL_CALL",
-    "TOO_MANY_TOOL_CALLS",
-    "OTHER",
-    "FINISH_REASON_UNSPECIFIED",
-)
 
 
 class GeminiWire(Wire):
-    @property
-    def path(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
-        name = quote(self.model.removeprefix("models/"), safe="", errors="replace")
-        return f"/v1beta/models/{name}:streamGenerateContent?alt=sse"
+    models_path = "/v1beta/models"
+    nearest_levels: ClassVar = {"off": "low", "max": "xhigh"}
+    lower_levels: ClassVar = {"xhigh": "high"}
+
+    def __init__(self, model: str, origin: str, effort: Effort | None, host: str = "") -> None:
+        if effort in ("xhigh", "max") and re.search(r"gemini-[1-3]\b", model):  # XHIGH came with Gemini 4.
+            effort = "high"
+        super().__init__(model, origin, effort, host)
+        name = quote(model.removeprefix("models/"), safe="", errors="replace")
+        self.path = f"/v1beta/models/{name}:streamGenerateContent?alt=sse"
 
     def headers(self, key: str) -> dict[str, str]:
-        return {"x-goog-api-key": key}
+        return {"x-goog-api-key": key} if key else {}
 
     def body(self, request: Request) -> Object:
-        level = {"thinkingLevel": _LEVELS.get(self.effort, "HIGH")} if self.effort else {}
-        body: Object = {"generationConfig": {"thinkingConfig": {"includeThoughts": True, **level}}}
+        thinking = {"includeThoughts": True} | self.optional(
+            thinkingLevel=self.effort and self.effort.upper()
+        )
+        body: Object = {
+            "generationConfig": self.optional(thinkingConfig=thinking, maxOutputTokens=self.max_tokens)
+        }
         if request.system:
             body["systemInstruction"] = {"parts": [{"text": request.system}]}
         if request.tools:
@@ -64,12 +60,6 @@ class GeminiWire(Wire):
 
     def draft(self, emit: Emit) -> Draft:
         return _GeminiDraft(self.origin, emit)
-
-    def adapt(self, error: ServerError, request: Request) -> bool:
-        if self.effort and "thinking level" in error.message.lower():
-            self.effort = None
-            return True
-        return super().adapt(error, request)
 
 
 def _turns(turn: UserMessage | Round) -> Iterator[tuple[str, list[Object]]]:
@@ -122,18 +112,22 @@ class _GeminiDraft(Draft):
             output = usage["candidatesTokenCount"].count + usage["thoughtsTokenCount"].count
             cached = usage["cachedContentTokenCount"].count
             self.usage = split_usage(usage["promptTokenCount"].count, cached, 0, output)
-        reason = candidate["finishReason"].text
-        if reason in _FAILURES:
-            raise AttemptError(f"the model stopped with {reason}", costly=True)
-        if reason or event["promptFeedback"]["blockReason"]:
-            self.stop = _STOPS.get(reason, "refusal")
+        if reason := candidate["finishReason"].text:
+            self.explanation = candidate["finishMessage"].text
+            self.finish(reason)
+        if reason := event["promptFeedback"]["blockReason"].text:
+            self.stop, self.explanation = (
+                "refusal",
+                event["promptFeedback"]["blockReasonMessage"].text or reason,
+            )
 
     def _take_part(self, part: Json) -> None:
         """A signature goes back on the part it came on. Text without one is joined up."""
         signature, text = self.count(part["thoughtSignature"].text), part["text"].text
         signed = {"thoughtSignature": signature} if signature else {}
         if call := part["functionCall"]:
-            self.count(call.source.ljust(256))
+            self.count(" " * 256)
+            self.write_call(len(self._calls), call["name"].text, call.source)
             self._calls.append(ToolCall(call["id"].text, call["name"].text, call["args"].source))
             self._keep({"functionCall": {}, **signed})
             return

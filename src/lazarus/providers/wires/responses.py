@@ -1,105 +1,112 @@
 """OpenAI's Responses API, with nothing stored on the server."""
 
 import re
-from collections.abc import Iterator
-from typing import get_args
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import ClassVar
 
-from lazarus.data.messages import Image, Request, ToolCall, UserMessage
-from lazarus.data.settings import Effort
+from lazarus.data.messages import Image, Request, Tool, ToolCall, UserMessage
 from lazarus.providers.base import Emit
 from lazarus.providers.errors import ServerError
 from lazarus.providers.lenient_json import Json
-from lazarus.providers.wires.base import Draft, Object, Round, Wire, data_url, native_parts, split_usage
+from lazarus.providers.wires import custom_tools
+from lazarus.providers.wires.base import Object, Round, Wire, data_url, effort_name, native_parts
+from lazarus.providers.wires.draft import Draft, split_usage
 
-_LEVELS: tuple[Effort, ...] = get_args(Effort)
+_CALLS = ("function_call", "custom_tool_call")
+_TAKES_CUSTOM_TOOLS = r"(^|[/.])gpt-[5-9]"
 
 
 class ResponsesWire(Wire):
     path = "/responses"
     valid_id = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+    cache_lifetime = 1800
+    fewest_tokens = 16
+    quirk_signs: ClassVar = {
+        "summary": r"reasoning\.summary",
+        "reasoning": r"^(reasoning|reasoning\.effort|include) |'reasoning' is not supported",
+        "function tools only": r"\bcustom|tools\W+\d+\W+(type|tools)|tool.type|type.{0,20}of tool|^tools ",
+        "prompt_cache_key": "prompt_cache_key",
+    }
     namespace = ""
     """If set, the tools are offered inside a namespace of this name."""
-    reasons = True
-    summarises = True
-    _lowered = False
+    _offered: Sequence[Tool] = ()
 
     def body(self, request: Request) -> Object:
-        body: Object = {
-            "model": self.model,
-            "stream": True,
-            "store": False,
-            "prompt_cache_key": request.conversation_id[:64],
-        }
-        if self.reasons:
-            effort = {"effort": effort_name(self.effort)} if self.effort else {}
-            body["reasoning"] = effort | ({"summary": "auto"} if self.summarises else {})
+        if request.tools != self._offered:
+            self._offered = request.tools
+            self.forget()
+        body: Object = {"model": self.model, "stream": True, "store": False}
+        body |= self.optional(
+            prompt_cache_key=request.conversation_id[:64], max_output_tokens=self.max_tokens
+        )
+        if "reasoning" not in self.quirks:
+            body["reasoning"] = self.optional(effort=self.effort and effort_name(self.effort), summary="auto")
             body["include"] = ["reasoning.encrypted_content"]
-        items = [*self.rendered(request, self._items)]
-        return body | {"instructions": request.system, "tools": self._tools(request), "input": items}
-
-    def draft(self, emit: Emit) -> Draft:
-        return _ResponsesDraft(self.origin, emit)
-
-    def adapt(self, error: ServerError, request: Request) -> bool:
-        """Models differ in whether they reason and at which levels, and say so only by refusing."""
-        before = (self.reasons, self.summarises, self.effort)
-        parameter, said = error.error["param"].text, error.message
-        offered: list[Effort] = [
-            level for level in _LEVELS if f"'{effort_name(level)}'" in said.partition("Supported values")[2]
-        ]
-        if parameter == "reasoning.summary":
-            self.summarises = False
-        elif parameter == "reasoning.effort" and self.effort and offered and not self._lowered:
-            self.effort, self._lowered = nearest_effort(self.effort, offered), True
-        elif parameter in ("reasoning", "reasoning.effort", "include"):
-            self.reasons = False
-        return before != (self.reasons, self.summarises, self.effort) or super().adapt(error, request)
-
-    def _tools(self, request: Request) -> list[Object]:
-        tools: list[Object] = [
-            {"type": "function", "name": t.name, "description": t.description, "parameters": t.parameters}
-            | {"strict": False}
-            for t in request.tools
-        ]
+        tools = [self._tool(tool) for tool in request.tools]
         if self.namespace and tools:
-            return [
+            tools = [
                 {"type": "namespace", "name": self.namespace, "description": "Your tools.", "tools": tools}
             ]
-        return tools
+        items = [*self.rendered(request, self._items)]
+        return body | {"instructions": request.system, "tools": tools, "input": items}
+
+    def draft(self, emit: Emit) -> Draft:
+        return _ResponsesDraft(self.origin, emit, self._custom_options)
+
+    def _custom_options(self, name: str) -> dict[str, str] | None:
+        """The options of the tool of this name, if it is offered as a custom tool."""
+        if "function tools only" in self.quirks or not re.search(_TAKES_CUSTOM_TOOLS, self.model):
+            return None
+        return next((custom_tools.options_of(tool) for tool in self._offered if tool.name == name), None)
+
+    def _tool(self, tool: Tool) -> Object:
+        if (options := self._custom_options(tool.name)) is not None:
+            return custom_tools.definition(tool, options)
+        function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        return {"type": "function", **function, "strict": False}
 
     def _items(self, turn: UserMessage | Round) -> Iterator[Object]:
         if isinstance(turn, UserMessage):
             yield {"role": "user", "content": _content(turn.text, turn.images)}
             return
-        yield from list(self._replayed(turn)) or self._rebuilt(turn)
+        items = self._replayed(turn) or list(self._rebuilt(turn))
+        yield from items
+        kinds = {item["call_id"]: item["type"] for item in items if item.get("type") in _CALLS}
         for result in turn.results:
             output = _content(result.text, result.images)
-            yield {"type": "function_call_output", "call_id": result.call_id, "output": output}
+            yield {"type": f"{kinds[result.call_id]}_output", "call_id": result.call_id, "output": output}
 
-    def _replayed(self, turn: Round) -> Iterator[Object]:
-        for item, call in native_parts(turn, "function_call"):
+    def _replayed(self, turn: Round) -> list[Object]:
+        items: list[Object] = []
+        for item, call in native_parts(turn, *_CALLS):
             if item["type"].text == "reasoning":  # It may come with a status, and is refused with one.
-                yield {key: value for key, value in item.fields.items() if key != "status"}
+                items.append({key: value for key, value in item.fields.items() if key != "status"})
+            elif call is None:
+                items.append(item.fields)
+            elif item["type"].text != "custom_tool_call":
+                items.append(item.fields | _function_call(call))
+            elif custom := self._custom_call(call, item["input"].text):
+                items.append(item.fields | custom)
             else:
-                yield item.fields | _call(call) if call else item.fields
+                return []  # Custom tools have been refused since.
+        return items
 
     def _rebuilt(self, turn: Round) -> Iterator[Object]:
         """With no item ids, since an id is refused without the reasoning that came before it."""
         if turn.text:
             yield {"role": "assistant", "content": turn.text}
         for call in turn.calls:
-            yield _call(call) | ({"namespace": self.namespace} if self.namespace else {})
+            yield (self._custom_call(call) or _function_call(call)) | self.optional(namespace=self.namespace)
+
+    def _custom_call(self, call: ToolCall, options_line: str = "") -> Object | None:
+        text = custom_tools.join(call.arguments, options_line)
+        if text is None or self._custom_options(call.name) is None:
+            return None
+        return {"type": "custom_tool_call", "call_id": call.id, "name": call.name, "input": text}
 
 
-def nearest_effort(wanted: Effort, offered: list[Effort]) -> Effort:
-    return min(offered, key=lambda level: abs(_LEVELS.index(level) - _LEVELS.index(wanted)))
-
-
-def effort_name(effort: Effort) -> str:
-    return "none" if effort == "off" else effort
-
-
-def _call(call: ToolCall) -> Object:
+def _function_call(call: ToolCall) -> Object:
     return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
 
 
@@ -116,11 +123,12 @@ def _words(item: Json) -> str:
 
 
 class _ResponsesDraft(Draft):
-    def __init__(self, origin: str, emit: Emit) -> None:
+    def __init__(self, origin: str, emit: Emit, options: Callable[[str], dict[str, str] | None]) -> None:
         super().__init__(origin, emit)
+        self._options = options
+        self._writing = ""
         self._items: list[Json] = []
         self._streamed = False
-        self._spoken = False
 
     def take(self, event: Json) -> None:
         match event["type"].text.removeprefix("response."):
@@ -130,8 +138,13 @@ class _ResponsesDraft(Draft):
                 self.new_thought()
             case "reasoning_summary_text.delta" | "reasoning_text.delta":
                 self.think(event["delta"].text)
+            case "output_item.added":
+                self._writing = event["item"]["name"].text
             case "function_call_arguments.delta":
-                self.count(event["delta"].text)
+                self.write_call(len(self._items), self._writing, event["delta"].text)
+            case "custom_tool_call_input.delta":
+                reader = partial(custom_tools.InputReader, self._options(self._writing) or ())
+                self.write_call(len(self._items), self._writing, event["delta"].text, reader)
             case "output_item.done":
                 self._keep(event["item"])
             case "completed" | "incomplete" as ending:
@@ -143,8 +156,8 @@ class _ResponsesDraft(Draft):
 
     def _say(self, text: str) -> None:
         if text:
-            self.say("\n\n" + text if self._spoken and not self._streamed else text)
-            self._streamed = self._spoken = True
+            self.say("\n\n" + text if self.has_spoken and not self._streamed else text)
+            self._streamed = True
 
     def _keep(self, item: Json) -> None:
         self.count(item.source.ljust(256))
@@ -158,6 +171,15 @@ class _ResponsesDraft(Draft):
         if not self._items:
             for item in response["output"].items:
                 self._keep(item)
+        # Azure may give the encrypted reasoning only here.
+        sealed = {item["id"].text: item["encrypted_content"].text for item in response["output"].items}
+        for item in self._items:
+            if (
+                item["type"].text == "reasoning"
+                and sealed.get(item["id"].text)
+                and not item["encrypted_content"]
+            ):
+                item.fields["encrypted_content"] = self.count(sealed[item["id"].text])
         usage, details = response["usage"], response["usage"]["input_tokens_details"]
         self.usage = split_usage(
             usage["input_tokens"].count,
@@ -169,18 +191,29 @@ class _ResponsesDraft(Draft):
             part["type"].text == "refusal" for item in self._items for part in item["content"].items
         )
         statuses = (ending, response["status"].text, *(item["status"].text for item in self._items))
-        if refused or response["incomplete_details"]["reason"].text == "content_filter":
-            self.stop = "refusal"
+        reason = response["incomplete_details"]["reason"].text
+        last = self._items[-1] if self._items else Json()
+        if response["status"].text in ("failed", "cancelled"):
+            self.finish("error")
+        elif refused or reason in ("content_filter", "model_context_window_exceeded"):
+            self.finish("refusal" if refused else reason)
+        elif "incomplete" in statuses:
+            self.finish("length")
+        elif response["end_turn"].value is False or last["phase"].text == "commentary":
+            self.finish("pause_turn")
         else:
-            self.stop = "length" if "incomplete" in statuses else "end"
+            self.finish("stop")
         self.ended = True
 
-    def calls(self) -> list[ToolCall]:
-        return [
-            ToolCall(item["call_id"].text, item["name"].text, item["arguments"].source)
-            for item in self._items
-            if item["type"].text == "function_call"
-        ]
+    def _custom_input(self, item: Json) -> tuple[str, Object]:
+        return custom_tools.split(item["input"].text, self._options(item["name"].text) or ())
+
+    def calls(self) -> Iterator[ToolCall]:
+        for item in self._items:
+            if item["type"].text in _CALLS:
+                is_custom = item["type"].text == "custom_tool_call"
+                arguments = Json(self._custom_input(item)[1]) if is_custom else item["arguments"]
+                yield ToolCall(item["call_id"].text, item["name"].text, arguments.source)
 
     def native(self) -> list[Object] | None:
         items: list[Object] = []
@@ -188,10 +221,9 @@ class _ResponsesDraft(Draft):
             kind = item["type"].text
             if kind == "reasoning" and not (item["encrypted_content"] or item["content"]):
                 return None  # The server kept nothing, so it would not know this item by its id.
-            if kind == "function_call":
-                items.append(
-                    {k: v for k, v in item.fields.items() if k not in ("call_id", "name", "arguments")}
-                )
+            if kind in _CALLS:
+                stub = {k: v for k, v in item.fields.items() if k not in ("call_id", "name", "arguments")}
+                items.append(stub | ({"input": self._custom_input(item)[0]} if "input" in stub else {}))
             elif kind == "reasoning" or _words(item):
                 items.append(item.fields)
         while items and items[-1]["type"] == "reasoning":  # Refused unless something follows it.
