@@ -15,7 +15,8 @@ from lazarus.frontends.flags import add_settings
 _SUMMARY = "A coding agent whose computer and working memory are one long-lived IPython interpreter."
 # Each module has `add_arguments(parser)`, and `run`, which takes the parsed arguments as keywords.
 _SUBCOMMANDS = {
-    "auth": ("subcommands.auth", "sign in, to use a ChatGPT plan"),
+    "auth": ("subcommands.auth", "store a provider's key, or sign in to a ChatGPT plan"),
+    "models": ("subcommands.models", "list a provider's models, with their windows and prices"),
     "sessions": ("subcommands.sessions", "list this project's sessions, or delete old ones"),
     "attach": ("subcommands.attach", "look in on a running session"),
     "send": ("subcommands.send", "give a running session a message"),

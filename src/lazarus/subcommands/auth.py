@@ -1,44 +1,113 @@
-"""`lazarus auth`: signing in to a ChatGPT plan, and out again."""
+"""`lazarus auth`: storing a provider's key or signing in to a ChatGPT plan, and taking either back."""
 
 import argparse
 import os
 import sys
 import threading
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Literal
 
+from lazarus import config, providers
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.masking import mask
 from lazarus.data.settings import Settings
 from lazarus.data.text import plain
 from lazarus.events import Event, Notice, Retrying
+from lazarus.providers import keys
 from lazarus.providers.chatgpt import credentials
 from lazarus.providers.chatgpt.credentials import PLAN_SCOPE, Account, login_command
 
+Action = Literal["login", "status", "models", "logout"]
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=("login", "status", "models", "logout"))
-    parser.add_argument("--account", metavar="LABEL", default="default", help="keeps several accounts apart")
-    parser.add_argument(
-        "--no-browser", action="store_true", help="print the URL and take the pasted redirect"
+    add = parser.add_argument
+    add("action", choices=("login", "status", "models", "logout"))
+    add(
+        "--provider",
+        metavar="NAME",
+        help="whose key; login reads it from the terminal or stdin (default: chatgpt)",
     )
+    add("--account", metavar="LABEL", default="default", help="keeps several ChatGPT accounts apart")
+    add("--no-browser", action="store_true", help="print the URL and take the pasted redirect")
 
 
-def run(
-    action: Literal["login", "status", "models", "logout"], account: str, *, no_browser: bool = False
-) -> int:
-    """Do `action` for the account with that label, and return the exit status."""
+def run(action: Action, account: str, *, provider: str | None = None, no_browser: bool = False) -> int:
+    """Do `action` for that provider's key, or else for that ChatGPT account. Returns the exit status."""
     credentials.check_label(account)
+    if action == "logout" and provider and provider != "chatgpt" and keys.forget(provider):
+        _say(f"{provider}: the stored key is removed.")  # Its table may be gone from the config file.
+        return 0
+    if provider and (settings := config.load({"provider": provider})).provider != "chatgpt":
+        return _run_for_key(action, settings)
     match action:
         case "login":
             _login(account, browser=not no_browser and _has_browser())
         case "status":
-            return _status(account)
+            status = _status(account)
+            if provider is None and account == "default":
+                return min([status, *(_key_status(name, Settings()) for name in keys.stored())])
+            return status
         case "models":
-            _models(account)
+            _models(Settings(provider="chatgpt", account=account))
         case "logout":
             _logout(account)
+            if provider is None and (names := keys.stored()):
+                _say(f"Keys are still stored for {', '.join(names)}. To remove one, add --provider NAME.")
     return 0
+
+
+def _run_for_key(action: Action, settings: Settings) -> int:
+    name = settings.provider or ""
+    match action:
+        case "login":
+            _store_key(name, settings)
+        case "status":
+            return _key_status(name, settings)
+        case "models":
+            _models(settings)
+        case "logout":
+            _say(f"{name}: the stored key is removed." if keys.forget(name) else f"{name}: no key is stored.")
+    return 0
+
+
+def _store_key(name: str, settings: Settings) -> None:
+    import getpass
+
+    facts = providers.facts_of(name, settings)
+    if facts.api == "llama" or _has_key_command(name, settings):
+        raise UsageError(f"The provider {name} uses no stored key.")
+    try:
+        is_typed = os.isatty(0)
+        typed = (
+            getpass.getpass(f"Paste the key for {facts.label} (it is not shown): ") if is_typed else _piped()
+        )
+    except (EOFError, UnicodeError, OSError):
+        typed = ""
+    keys.store(name, typed)
+    _say(f"The key is stored in {keys.FILE.path()}. To test it: lazarus doctor --provider {name}")
+    if variable := keys.variable_in_use(facts):
+        _warn(f"{variable} is set, and wins over the stored key.")
+
+
+def _piped() -> str:
+    return sys.stdin.buffer.read(2**16).decode("utf-8-sig") if sys.stdin else ""
+
+
+def _has_key_command(name: str, settings: Settings) -> bool:
+    return name in settings.providers and bool(settings.providers[name].key_command)
+
+
+def _key_status(name: str, settings: Settings) -> int:
+    facts, is_stored = providers.facts_of(name, settings), name in keys.stored()
+    source = "key_command" if _has_key_command(name, settings) else keys.variable_in_use(facts)
+    if source:
+        _say(f"{name}: the key comes from {source}{', which wins over the stored one' if is_stored else ''}.")
+    elif is_stored:
+        _say(f"{name}: a key is stored.")
+    else:
+        _say(f"{name}: no key. To store one, run `lazarus auth login --provider {name}`.")
+    return 0 if source or is_stored else 1
 
 
 def _say(text: str) -> None:
@@ -119,16 +188,13 @@ def _status(label: str) -> int:
     return status
 
 
-def _models(label: str) -> None:
-    from lazarus.providers.chatgpt.provider import PlanProvider
-
-    with closing(PlanProvider(Settings(account=label))) as provider:
-        listed = [model for model in provider.models(_report, lambda: False) if model.listed]
+def _models(settings: Settings) -> None:
+    listed = providers.list_models(settings, _report)
     if not listed:
-        _warn("ChatGPT lists no models for this account.")
-    width = max((len(_one_line(model.slug)) for model in listed), default=0)
+        _warn("The provider lists no models for this account.")
+    width = max((len(_one_line(model.id)) for model in listed), default=0)
     for model in listed:
-        _say(f"{_one_line(model.slug):{width}}  {_one_line(model.display_name)}".rstrip())
+        _say(f"{_one_line(model.id):{width}}  {_one_line(model.name)}".rstrip())
 
 
 def _logout(label: str) -> None:
