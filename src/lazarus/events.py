@@ -136,9 +136,7 @@ class CallFinished(Event, frozen=True, tag="call_result"):
 
 
 class ContextReset(Event, frozen=True, tag="reset"):
-    """The history was replaced: by the model, by the host at the limit, after an overflow, or at a
-    plateau.
-    """
+    """The history was replaced by the model, or by the host at the limit, an overflow or a plateau."""
 
     reason: Literal["handoff", "forced", "overflow", "plateau"]
 

@@ -10,17 +10,12 @@ from lazarus.data.text import clip, one_line
 from lazarus.journal.state import State
 
 _FOLLOW_UPS = 16_000
-"""The characters of follow-ups that a reset repeats word for word.
-
-Older ones get a line each, up to a limit.
-"""
+"""How many characters of follow-ups a reset repeats word for word. Older ones get a line each."""
 _SHORTENED_FOLLOW_UPS = 20
 
 
 def reset_text(state: State, body: str, inventory: str, *, smallest: bool = False) -> str:
-    """With `smallest`, earlier unfinished requests are shortened too, since the provider refused them
-    whole.
-    """
+    """With `smallest`, earlier unfinished requests are shortened too, as the provider refused them."""
     parts = [
         "[The chat was replaced to free context. The interpreter, its variables and the files are as they"
         " were; recall(regex) searches all that was removed. Go on with the task.]"

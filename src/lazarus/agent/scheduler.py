@@ -40,9 +40,7 @@ class Scheduler:
         """Start a command, or refuse it if other work is running. Leaving its events early cancels it."""
         with self._changed:
             self._claim()
-            with contextlib.suppress(
-                LazarusError
-            ):  # It is tried again, and reported, as part of the command.
+            with contextlib.suppress(LazarusError):  # The command tries it again, and reports a failure.
                 self._runner.close_open_calls()  # Their events belong to an earlier turn.
             return self._follow(log.subscribe(), self._start(command, ""))
 

@@ -42,10 +42,7 @@ class State:
         self.request: list[UserMessage] = []
         """The current request and its follow-ups."""
         self.cut_short: list[list[UserMessage]] = []
-        """The requests just before it whose turns did not finish, each with its follow-ups.
-
-        They stay whole.
-        """
+        """The unfinished requests just before it, each whole and with its follow-ups."""
         self.limits = Goal()
         """The check and the budgets of the current request."""
         self.goal: Attempts | None = None

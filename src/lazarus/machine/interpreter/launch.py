@@ -27,6 +27,9 @@ _NON_INTERACTIVE = {
     "GIT_TERMINAL_PROMPT": "0",
     "SSH_ASKPASS_REQUIRE": "never",
     "DEBIAN_FRONTEND": "noninteractive",
+    # A notice of a new version comes last, where it pushes a test run's summary out of `tail=`.
+    "npm_config_update_notifier": "false",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     "MPLBACKEND": "agg",
     "PYTHONUNBUFFERED": "1",
 }
