@@ -74,6 +74,11 @@ def test_a_line_inside_a_function_comes_with_its_neighbours_and_its_place(shown)
     ]
 
 
+def test_an_argument_on_a_line_of_its_own_comes_with_its_whole_call(shown):
+    calls = [f"    add(\n        '--{name}',\n" + "        x,\n" * 5 + "        y)" for name in "abc"]
+    assert shown("a.py", "\n".join(["def f():", *calls]), match="--b")[1:] == calls[1].split("\n")
+
+
 def test_a_long_file_gives_its_outline_and_says_how_to_get_the_rest(shown):
     methods = "".join(
         f"    def m{n}(self, a):\n" + "        if a:\n            pass\n" * 50 for n in range(3)

@@ -9,6 +9,7 @@ from typing import Any
 _INSIDE_A_STRING = 1_000_000
 """The indentation given to the later lines of a string, which belong to the block wherever they begin."""
 _LONGEST_LEXED = 1 << 20
+_LONGEST_CALL = 16
 _CLOSES = re.compile(r"[)\]}]|</|/?>|(end\w*|fi|done|esac)\b(?!\s*[=(.:])")
 _GOES_ON = re.compile(r"\{$|(else|elif|elsif|elseif|except|finally|catch|rescue|ensure|when|where|then|do)\b")
 _LABEL = re.compile(r"(\w+|case .*):$")
@@ -52,6 +53,16 @@ class Blocks:
             elif other is not None and other <= indent and not _CLOSES.match(code):
                 break
         return start, self._end(line)
+
+    def call_around(self, line: int) -> tuple[int, int] | None:
+        """The call or list of which `line` is one item, if that has a few lines only."""
+        indent = self._indents[line] or 0
+        for above in reversed(range(max(0, line - _LONGEST_CALL), line)):
+            if (other := self._indents[above]) is not None and other < indent:
+                end = self._end(above)
+                is_call = self._code[above].endswith(("(", "[")) and end - above <= _LONGEST_CALL
+                return (above, end) if is_call else None
+        return None
 
     def _end(self, line: int) -> int:
         if (indent := self._indents[line]) is None or indent == _INSIDE_A_STRING:

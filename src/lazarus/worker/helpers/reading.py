@@ -137,7 +137,8 @@ class _File:
                 outer_end = blocks.around(outer)[1]
                 remark = f", in {outer + 1}-{outer_end} {self._title(outer)}"
                 if last == line + 1 and not blocks.is_definition(line):
-                    first, last = max(outer, line - _CONTEXT), min(outer_end, last + _CONTEXT)
+                    neighbours = max(outer, line - _CONTEXT), min(outer_end, last + _CONTEXT)
+                    first, last = blocks.call_around(line) or neighbours
             if pieces and not "".join(self._lines[pieces[-1][1] : first]).strip():
                 first, earlier_last, remark = pieces.pop()
                 last = max(last, earlier_last)
