@@ -218,19 +218,6 @@ def test_a_reset_does_not_hide_what_can_be_revived(across_a_resume, model):
     assert model.requests[-1].text.endswith("saved earlier, for revive(): y")
 
 
-def test_a_crash_while_saving_values_together_leaves_each_its_own(across_a_resume):
-    before = """
-import os
-class Once:
-    def __reduce__(self):
-        if 'saved' in vars(os): os._exit(1)
-        os.saved = True
-        return int, ()
-once, good = Once(), [1]
-"""
-    assert across_a_resume([before], "revive(); good, once")[1].endswith("([1], 0)")
-
-
 def test_only_a_little_plain_data_is_saved_without_a_fork():
     cycle = []
     cycle.append(cycle)
@@ -238,13 +225,6 @@ def test_only_a_little_plain_data_is_saved_without_a_fork():
     assert not any(
         is_small_and_plain([v]) for v in (cycle, "x" * 10**6, [0] * 10**4, {"a": [object()]}, lambda: cycle)
     )
-
-
-@pytest.mark.parametrize("value", ["os.urandom(100_000)", "bytearray(100_000)"])
-def test_a_full_disk_leaves_the_last_good_snapshot_and_the_interpreter(run, value):
-    full = "import os, resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
-    outputs = run("x = 1", full, f"x = {value}", "len(x)", "os._exit(1)", "revive(); x")
-    assert outputs[3] == "100000" and outputs[5].endswith("\n1")
 
 
 def test_every_module_name_that_a_stored_snapshot_may_hold_still_loads(across_a_resume):

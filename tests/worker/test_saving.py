@@ -14,7 +14,7 @@ from lazarus.journal.folder import SessionFolder
 from lazarus.machine.variables import not_rewindable
 from lazarus.worker.variables.lock import wait_for_saves
 from tests.support.driving import LAZARUS, eventually, journal, of, play, results
-from tests.support.model_server import cell
+from tests.support.model_server import call, cell, say
 
 SAMPLE = Path(__file__).parent.parent / "samples/session-snapshots-2.tar.gz"
 CRASH = "import os; os._exit(1)"
@@ -26,10 +26,6 @@ def parts(agent):
     wait_for_saves(agent.status.directory, 60)
     files = agent.status.directory.glob("snapshots/parts/*")
     return {path.name: (path.stat().st_size, path.stat().st_mtime_ns) for path in files}
-
-
-def size_of_parts(agent):
-    return sum(size for size, _ in parts(agent).values())
 
 
 def warnings(agent, model, *cells):
@@ -51,6 +47,54 @@ def staying(agent):
 def test_a_value_that_cannot_be_pickled_is_told_but_a_commands_handle_is_only_marked(agent, model):
     [told] = warnings(agent, model, "job = sh('true', background=True); job.wait(); rows = (n for n in [1])")
     assert "lose: rows (a generator)." in told and "[not saved: a process]" in agent.variables()
+
+
+def test_a_value_past_the_limit_is_told_once_and_saved_when_it_shrinks_in_place(start, model):
+    agent = start(save_limit_mib=2)
+    [told] = warnings(agent, model, f"big = [bytes([n]) * {MIB} for n in range(3)]", "len(big)")
+    assert "big (past the limit of 2 MiB" in told and model.requests[-1].text.count(told) == 1
+    assert "big: list of 3  [not saved: past the limit" in agent.variables()
+    assert results(play(agent, model, "del big[1:]", CRASH, "revive()"))[-1] == "revived: big"
+
+
+def test_a_value_that_was_slow_to_fail_is_saved_once_another_makes_room(start, model):
+    agent = start(save_limit_mib=2)
+    all_are_slow = "import _lazarus.variables.write as write; write._SLOW = -1"
+    assert warnings(agent, model, all_are_slow, f"one, two = [b'a' * {MIB}], [b'b' * {MIB}]")
+    assert results(play(agent, model, "del one", CRASH, "revive()"))[-1] == "revived: write, two"
+
+
+def test_a_large_value_counts_and_is_written_once_whatever_holds_it_and_however_often_it_is_saved(
+    start, model
+):
+    agent = start(save_limit_mib=2)
+    assert not warnings(
+        agent, model, f"import os; a = b = bytearray(os.urandom({MIB})); c, d = [a], {{1: a}}"
+    )
+    first = parts(agent)
+    play(agent, model, "x = len(a)")
+    assert parts(agent) == first and [size for size, _ in first.values()] == [MIB]
+    assert results(play(agent, model, CRASH, "revive(); a is b is c[0] is d[1]"))[1].endswith("\nTrue")
+
+
+def test_older_snapshots_lose_their_large_values_at_twice_the_limit_which_the_plan_says(start, model):
+    agent = start(save_limit_mib=2)
+    for number in range(5):
+        play(agent, model, f"big, n = bytes([{number}]) * {MIB * 3 // 2}, {number}")
+        assert sum(size for size, _ in parts(agent).values()) <= 4 * MIB
+    assert agent.undo(agent.plan_undo()) == []
+    assert "big (dropped to save disk)" in (plan := agent.plan_undo()).remark
+    agent.undo(plan)
+    assert results(play(agent, model, "big[0], n")) == ["(3, 2)"]
+
+
+def test_a_loss_is_not_told_again_after_an_undo_that_leaves_a_value_which_can_be_saved(start, model):
+    agent = start(save_limit_mib=2)
+    assert warnings(agent, model, f"rows = bytearray({3 * MIB})")
+    play(agent, model, "rows = rows[:9]")
+    assert "rows (past the limit" in (plan := agent.plan_undo()).remark
+    agent.undo(plan)
+    assert not warnings(agent, model)
 
 
 def test_values_that_wait_for_revive_outlast_newer_snapshots(agent, model):
@@ -196,11 +240,17 @@ ids == [*map(id, (tmp, renamed, Point, double, point, todo))], work['n'], list(p
 
 def test_the_inventory_puts_functions_and_large_values_first_and_marks_cuts(agent, model):
     loop = "globals().update({f'n{i}': i for i in range(90)})\nsmall, rows = [1], [0] * 99\n"
-    play(agent, model, loop + f"def f(expr='markdown_to_html($_)', long='x' * 99):\n    '{'y' * 300}'")
-    lines = agent.variables().splitlines()
-    assert lines[1].startswith("f: function(expr='markdown_to_html($_)', long=...)  # yy")
-    assert lines[1].endswith("y…") and lines[2:4] == ["rows: list of 99", "small: list of 1"]
-    assert lines[-1] == "(13 more names: see dir())"
+    loop += "from os.path import join; import functools\n"
+    play(
+        agent,
+        model,
+        loop + f"@functools.cache\ndef f(expr='markdown_to_html($_)', long='x' * 99):\n    '{'y' * 300}'",
+    )
+    play(agent, model, say("", call("start_new_loop", code="pass")))
+    lines = model.requests[-1].text.partition("modules: functools\n")[2].splitlines()
+    assert lines[0].startswith("f: function(expr='markdown_to_html($_)', long=...)  # yy")
+    assert lines[0].endswith("y…") and lines[1:3] == ["rows: list of 99", "small: list of 1"]
+    assert lines[-1] == "(14 more names: see dir())"
 
 
 def test_the_frozen_sample_of_format_2_revives(start, model, project, tmp_path):

@@ -54,7 +54,7 @@ class Index(NamedTuple):
     stamps: dict[str, str]
     """For each name, a text that changes whenever a cell rebinds it or refers to its value."""
     slow: list[str]
-    """The skipped names that took long to fail. They are not tried again while their stamps stay the same."""
+    """The skipped names that took long to fail, and so are not tried at every save."""
     written: list[str]
     """The interpreter's latest snapshots, to tell one that was deleted from one that was never needed."""
     handles: list[str]

@@ -7,18 +7,35 @@ import math
 import os
 import subprocess
 import types
-from collections import Counter, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any, cast
 
 from ..helpers.shell import Process, Result
+from .plain import CACHED_FUNCTION, is_imported
 
 _MOST = 80
-_SIZED: Any = (str, bytes, bytearray, list, tuple, set, frozenset, dict, deque, Counter, defaultdict)
+_SIZED: Any = (
+    str,
+    bytes,
+    bytearray,
+    list,
+    tuple,
+    set,
+    frozenset,
+    dict,
+    deque,
+    Counter,
+    defaultdict,
+    OrderedDict,
+)
 _ARRAY_LIBRARIES = ("numpy", "pandas", "polars", "torch")
 
 
 def inventory(variables: dict[str, object], unrevived: list[str], unsaved: dict[str, str]) -> str:
-    """Functions and classes come first, then other objects, largest first, then numbers and short strings."""
+    """The cells' functions and classes come first, then other objects, largest first.
+
+    Numbers, short strings and imported names come last.
+    """
     modules = [name for name, value in variables.items() if type(value) is types.ModuleType]
     marks = {name: f"  [not saved: {why}]" for name, why in unsaved.items()}
     names = [name for name, value in variables.items() if type(value) is not types.ModuleType]
@@ -35,11 +52,11 @@ def inventory(variables: dict[str, object], unrevived: list[str], unsaved: dict[
 
 def _importance(value: Any) -> tuple[int, int]:
     kind = cast("type[object]", type(value))
-    if kind is types.FunctionType or issubclass(kind, type):
-        return 2, 0
-    if _is_scalar(value):
-        return 0, 0
     with contextlib.suppress(Exception):
+        if _is_scalar(value) or is_imported(value, kind):
+            return 0, 0
+        if kind in (types.FunctionType, CACHED_FUNCTION) or issubclass(kind, type):
+            return 2, 0
         if kind in _SIZED:
             return 1, len(value)
         if _is_array(kind):
@@ -71,6 +88,8 @@ def describe(value: Any) -> str:
             return _cut(repr(value))
         if kind in _SIZED:
             return f"{kind.__name__} of {len(value)}"
+        if kind is CACHED_FUNCTION:
+            return describe(value.__wrapped__)
         if kind is types.FunctionType:
             summary = (value.__doc__ or "").strip().partition("\n")[0]
             return _cut(f"function{_signature(value)}" + (f"  # {summary}" if summary else ""))

@@ -9,6 +9,7 @@ import threading
 import time
 import types
 from pathlib import Path
+from subprocess import Popen
 from typing import Any
 
 from .. import host
@@ -151,7 +152,7 @@ class Memory:
             path=[entry for entry in map(str, sys.path) if entry not in self._initial_path],
             stamps=self._stamps(variables),
             written=self._written[-50:],
-            handles=[name for name, value in variables.items() if type(value) is Process],
+            handles=[name for name, value in variables.items() if type(value) in (Process, Popen)],
         )
         try:
             self._saver.save(
@@ -213,6 +214,7 @@ class Memory:
         self._changed_in = self.own[-1]
         if live or target.doubt:  # The copies have new identities, which the next undo must know.
             self._save(live)
+            wait_for_saves(host.session, 30)  # Or the host would report what the older snapshot left out.
 
     def _return_to(self, target: Snapshot, live: dict[str, object]) -> None:
         index, now = target.index, latest(self._folder, self._written).index

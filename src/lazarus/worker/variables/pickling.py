@@ -21,7 +21,7 @@ from typing import Any, TypeVar, cast
 import cloudpickle
 
 from .parts import LARGE
-from .plain import is_imported
+from .plain import CACHED_FUNCTION, is_imported
 
 INTERPRETER = os.urandom(8).hex()
 """Tells this interpreter's objects from another's that had the same `id`."""
@@ -32,7 +32,6 @@ _REFUSED: dict[Any, str] = {
     io.IOBase: "a file",
     types.GeneratorType: "a generator",
 }
-_CACHED_FUNCTION: Any = type(functools.cache(len))
 
 
 class _Call:
@@ -93,7 +92,7 @@ class Pickler(cloudpickle.Pickler):
             prefix = obj.__name__ + "."
             public = [name for name in sys.modules if name.startswith(prefix) and "._" not in name]
             return import_with, (obj.__name__, public)
-        if kind is _CACHED_FUNCTION and obj.__module__ == "__main__":  # It would be saved as a mere name.
+        if kind is CACHED_FUNCTION and obj.__module__ == "__main__":  # It would be saved as a mere name.
             return cached, (obj.__wrapped__, obj.cache_parameters())
         if kind is types.CellType:
             return _reduce_cell(obj)

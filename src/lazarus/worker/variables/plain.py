@@ -1,5 +1,6 @@
 """Telling when a namespace is so small and ordinary that saving it needs no process of its own."""
 
+import functools
 import pathlib
 import re
 import sys
@@ -9,6 +10,7 @@ from typing import Any, cast
 
 from ..helpers.shell import Result
 
+CACHED_FUNCTION: Any = type(functools.cache(len))
 _MOST_OBJECTS = 2000
 _FUNCTION = 100
 """A function takes about as long as this many other objects."""

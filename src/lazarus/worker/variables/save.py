@@ -20,7 +20,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-from .format import latest
+from .format import Index, latest
 from .lock import holding_save_lock, wait_for_lock
 from .plain import is_small_and_plain
 from .write import Contents, Writer
@@ -103,11 +103,8 @@ class Saver:
                 os._exit(0)
 
     def _write_surviving_crashes(self, contents: Contents) -> None:
-        index, previous = contents.index, latest(contents.folder, contents.own).index
-        for name in previous.slow:
-            if name in previous.skipped and index.stamps.get(name) == previous.stamps.get(name):
-                index.skipped[name] = previous.skipped[name]
-                index.slow.append(name)
+        index = contents.index
+        _skip_slow_failures(index, latest(contents.folder, contents.own).index)
         names = [None, *contents.variables]
         places = {name: place for place, name in enumerate(names)}
         current = memoryview(mmap.mmap(-1, 8)).cast("Q")  # The attempt shares this memory with us.
@@ -131,6 +128,17 @@ class Saver:
             index.skipped[name] = "hung while being saved" if hung else "crashed while being saved"
             if hung or status == -signal.SIGKILL:  # The latter is the system running out of memory.
                 index.slow.append(name)
+
+
+def _skip_slow_failures(index: Index, previous: Index) -> None:
+    """Values that were slow to fail wait until a cell refers to one of them, or to another large value.
+
+    Through that one they may have shrunk, or its deletion may have made room for them.
+    """
+    large = [name for name, entry in previous.entries.items() if len(entry.parts) > 1]
+    if all(index.stamps.get(name) == previous.stamps.get(name) for name in (*previous.slow, *large)):
+        index.slow.extend(previous.slow)
+        index.skipped.update({name: previous.skipped[name] for name in previous.slow})
 
 
 def _mark_failed(contents: Contents, error: Exception) -> None:

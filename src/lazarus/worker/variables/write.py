@@ -19,7 +19,7 @@ from .pickling import Pickler
 from .store import prune, replace_snapshot, room_on_disk
 
 _SLOW = 1.0
-"""A value that takes this many seconds to fail is not tried again until a cell refers to it."""
+"""A value that takes this many seconds to fail is not tried again at every save."""
 
 
 @dataclass(frozen=True)
