@@ -46,7 +46,9 @@ def test_an_undo_that_is_cut_short_is_finished_by_the_next_and_redo_returns_all(
     with start() as agent:
         play(agent, model, "!for n in 1 2 3 4 new; do echo turn > $n; done")
     folder = agent.status.directory
-    assert lazarus_killed_at(4, "undo", folder, "--yes", number=number).returncode
+    cut = lazarus_killed_at(4, "undo", folder, "--yes", number=number)
+    assert cut.returncode and ("again to finish" in cut.stdout) == (number == signal.SIGINT)
+    assert "undo did not finish" in lazarus("undo", folder, "--yes", "--redo").stderr
     assert sh("cat 1 2 3 4").split().count("old") == 2
     Path("mine").touch()
     assert "This finishes it" in lazarus("undo", folder, "--yes").stdout
@@ -100,6 +102,23 @@ def test_a_folder_moved_in_after_a_turn_was_cut_off_is_a_conflict(agent, model, 
     assert "mine/deep/notes was left" in undo(agent) and names() == ["mine"]
 
 
+def test_a_moved_folder_is_a_conflict_unless_its_files_come_back_elsewhere(agent, model, home):
+    sh(f"mkdir src data {home}/mine; echo 1 > src/a; echo 2 > data/b; echo 3 > {home}/mine/c")
+    sh("echo data/ > .gitignore")
+    wait_for_the_clock(home)
+    play(agent, model, f"!mv src lib; mv data renamed; mv {home}/mine .")
+    assert agent.plan_undo().conflicts == ("mine/c", "renamed/b")
+    undo(agent)
+    assert names() == [".gitignore", "mine", "renamed", "src"]
+
+
+def test_ignored_files_that_the_turn_deleted_are_named_to_user_and_model(agent, model):
+    sh("printf '.env\\ndata/\\nkept\\n' > .gitignore; mkdir data; touch .env data/a kept")
+    play(agent, model, "!rm -r .env data; echo > .gitignore")
+    lost = "cannot come back, as they were ignored: .env; data/."
+    assert lost in agent.plan_undo().remark and lost in undo(agent) and lost in told(agent, model)
+
+
 def test_what_the_user_saves_while_the_model_thinks_is_a_conflict(agent, model, home):
     def think(_):
         wait_for_the_clock(home)
@@ -112,22 +131,29 @@ def test_what_the_user_saves_while_the_model_thinks_is_a_conflict(agent, model, 
     assert "mine was left" in undo(agent) and names() == ["mine"]
 
 
-@pytest.mark.parametrize("by_the_user", [False, True])
-def test_another_sessions_work_is_a_conflict_and_the_start_warns(start, model, home, by_the_user):
-    one, other = start(), start()
+@pytest.mark.parametrize(
+    ("ours", "theirs", "by_the_user"),
+    [(".", ".", False), (".", ".", True), (".", "inner", False), ("inner", ".", False)],
+)
+def test_another_sessions_work_is_a_conflict_and_the_start_warns(
+    start, model, home, project, ours, theirs, by_the_user
+):
+    sh("git init inner")
+    one, other = start(cwd=ours), start(cwd=theirs)
     play(other, model, "1")
     wait = f"import os, time\nwhile not os.path.exists('{home}/go'): time.sleep(0.01)"
     model.script(cell(f"!touch ours\n{wait}", yield_after=60))
     stream = one.run("Go.")
     assert other.status.session_id in next(each for each in stream if isinstance(each, events.Notice)).text
-    eventually(Path("ours").exists)
+    eventually(Path(ours, "ours").exists)
     wait_for_the_clock(home)
-    list(other.execute("!touch theirs")) if by_the_user else play(other, model, "!touch theirs")
+    writing = f"!touch {project}/inner/theirs"
+    list(other.execute(writing)) if by_the_user else play(other, model, writing)
     model.script(say("Done."))
     (home / "go").touch()
     list(stream)
     assert other.status.session_id in one.plan_undo().remark
-    assert "theirs was left" in undo(one) and names() == ["theirs"]
+    assert "theirs was left" in undo(one) and (names(), names("inner")) == (["inner"], ["theirs"])
 
 
 def test_two_branches_are_not_mixed(agent, model):
@@ -146,6 +172,14 @@ def test_a_nested_repositorys_branch_and_unfinished_merge_are_named(agent, model
     plan = agent.plan_undo()
     assert "a merge is unfinished in inner/" in plan.remark and "Check out feature in inner/" in plan.remark
     assert plan.conflicts == ("inner/g",)
+
+
+def test_repositories_that_the_turn_made_or_deleted_are_named_and_are_no_conflict(agent, model):
+    sh("touch f; git add f; git commit -m f")
+    play(agent, model, "!git clone -q . copy; rm -rf .git f")
+    plan = agent.plan_undo()
+    assert "from no repository to branch main in copy/" in plan.remark
+    assert "from branch main to no repository" in plan.remark and plan.conflicts == ()
 
 
 def test_commits_that_stay_are_named_to_user_and_model_through_several_undos(agent, model):

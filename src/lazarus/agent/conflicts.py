@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 
-from lazarus.data.errors import UsageError
+from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.text import scrub
 from lazarus.journal.activity import Activity, Period, activities
 from lazarus.journal.folder import SessionFolder
@@ -11,9 +12,12 @@ from lazarus.machine.checkpointing import Checkpoints
 
 Conflicts = dict[str, set[str]]
 """Paths, under the sentence that says why they are in doubt."""
+_Times = Mapping[str, Sequence[float]]
+"""For each path, when it last changed, and then when the folders above it may have been moved."""
 
 CHANGED_SINCE = "Some files have been changed since."
 _CUT_OFF = "The turn was cut off, so its last changes cannot be told from later ones."
+_MOVED_IN = "Some files are older than the turn, and came in a folder that was moved."
 _WHILE_IDLE = "Some files changed while no cell was running: by your hand, or by a background process."
 # A file's time comes from a coarse clock, which lags, and a record's time is rounded.
 _CLOCK_LAG = 0.02
@@ -32,25 +36,33 @@ def of_turn(
     if turn.after:
         times = {path: turn.written.get(scrub(path), []) for path in paths}
         found[CHANGED_SINCE] = changed(store, turn.after, now) | store.left_out(turn.after, paths)
+        if moved := _older_than(turn, times):
+            found[_MOVED_IN] = moved & store.new_contents(turn.before, turn.after)
     else:
         times = store.change_times(paths, turn.before)
-        # A changed file that is older than the turn came in a folder that was moved, and nothing says when.
-        moved = {path for path in paths if times[path][0] < turn.start - _CLOCK_LAG}
-        found[_CUT_OFF] = moved | _within(times, [(active_until, math.inf)])
+        found[_CUT_OFF] = _older_than(turn, times) | _within(times, [(active_until, math.inf)])
     idle = [(start + _ROUNDING, end - _CLOCK_LAG) for start, end in turn.idle]
     found[_WHILE_IDLE] = _within(times, idle)
     for session_id, other in _concurrent(store, turn):
-        theirs = found.setdefault(
-            f"Session {session_id} was at work here too, and may have written some.", set()
-        )
-        if other.before:
-            theirs |= changed(store, other.before, other.after or now)
-        else:
-            theirs |= _within(times, [(other.start - _CLOCK_LAG, other.until)])
+        reason = f"Session {session_id} was at work here too, and may have written some."
+        found.setdefault(reason, set()).update(_written_by(store, other, now, times))
     return found
 
 
-def _within(times: Mapping[str, Sequence[float]], periods: Sequence[Period]) -> set[str]:
+def _written_by(store: Checkpoints, other: Activity, now: str, times: _Times) -> set[str]:
+    """What another session may have written. Its checkpoints tell, if this project's store has them."""
+    with suppress(LazarusError):
+        if other.before:
+            return changed(store, other.before, other.after or now)
+    return _within(times, [(other.start - _CLOCK_LAG, other.until)])
+
+
+def _older_than(turn: Activity, times: _Times) -> set[str]:
+    """A changed file that is older than the turn came in a folder that was moved, by anyone."""
+    return {path for path, moments in times.items() if moments and moments[0] < turn.start - _CLOCK_LAG}
+
+
+def _within(times: _Times, periods: Sequence[Period]) -> set[str]:
     return {
         path
         for path, moments in times.items()

@@ -66,9 +66,8 @@ def _named(folder: Path) -> Iterator[Named]:
                 note, number = record.note or f"before the {record.action}", count["restore"]
                 yield Named(f"before-{number}", record.time, record.before, note, is_own_work=False)
                 yield Named(f"after-{number}", record.time, record.after, f"after the {record.action}")
-            case records.Undo() | records.Redo() if not count[
-                "restore"
-            ]:  # In format 1, no `Restore` comes first.
+            # In format 1, no `Restore` comes before these.
+            case records.Undo() | records.Redo() if not count["restore"]:
                 count["undo"] += 1
                 name = f"undo-{count['undo']}"
                 yield Named(name, record.time, record.before, "before an undo or a redo", is_own_work=False)

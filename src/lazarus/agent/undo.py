@@ -45,20 +45,18 @@ class UndoPlan(Struct, frozen=True):
 
 def plan(session: Session, store: Checkpoints, *, redo: bool, running: Sequence[str] = ()) -> UndoPlan:
     """`running` are the commands that cells have started and that have not ended."""
-    state = session.state
+    state, undos = session.state, Undos.of(session.folder.path)
+    action = "redo" if redo else "undo"
+    if undos.unfinished and undos.unfinished.action == "restore":
+        undos.unfinished = None  # What it changed counts as a later change.
+    if undos.unfinished and undos.unfinished.action != action:
+        raise UsageError(f"The last {undos.unfinished.action} did not finish. Run it again first.")
     if not (state.undone if redo else state.request):
         raise UsageError("There is no undo to take back." if redo else "There is no turn to undo.")
     task = state.undone[-1][0].message.text if redo else state.request[0].text
-    draft = UndoPlan("redo" if redo else "undo", task, _epoch=state.own_snapshots[-1])
-    undos = Undos.of(session.folder.path)
-    if undos.unfinished and undos.unfinished.action == "restore":
-        undos.unfinished = None  # What it changed counts as a later change.
-    if undos.unfinished and undos.unfinished.action != draft.action:
-        raise UsageError(f"The last {undos.unfinished.action} did not finish. Run it again first.")
+    draft = UndoPlan(action, task, _epoch=state.own_snapshots[-1])
     try:
-        draft = (
-            _redo_files(draft, session, store, undos) if redo else _undo_files(draft, session, store, undos)
-        )
+        draft = (_redo_files if redo else _undo_files)(draft, session, store, undos)
     except LazarusError as error:
         raise LazarusError(
             f"The files cannot be restored, so nothing was done: {_sentence(error)}"
@@ -96,6 +94,10 @@ def _undo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Un
     if turn.after:
         ours = conflicts.changed(store, turn.before, turn.after) | store.left_out(turn.after, _paths(files))
         files = [change for change in files if change.path in ours]
+    if lost := store.lost(turn.before, turn.after or now):
+        draft = _staying(
+            draft, f"These are gone and cannot come back, as they were ignored: {_listed(lost)}."
+        )
     found = conflicts.of_turn(store, turn, _paths(files), now, session.state.active_until)
     return with_files(draft, store, files, found, now=now, target=turn.before, agreed=agreed)
 

@@ -43,11 +43,21 @@ class Checkpoints(Protocol):
         """The files that differ, sorted by path. A file that either checkpoint ignored is left out."""
         ...
 
+    def new_contents(self, before: str, after: str) -> set[str]:
+        """The changed paths whose content in `after` did not come from another path in `before`."""
+        ...
+
+    def lost(self, before: str, after: str) -> list[str]:
+        """The files and folders that `before` ignored, and that were gone by `after`."""
+        ...
+
     def diff(self, before: str, after: str) -> str:
         """`changes` as a unified diff of bounded size."""
         ...
 
-    def git_changes(self, before: str, after: str) -> GitChanges: ...
+    def git_changes(self, before: str, after: str) -> GitChanges:
+        """What happened to HEAD and the branches, in nested repositories too."""
+        ...
 
     def left_out(self, checkpoint: str, paths: Collection[str]) -> set[str]:
         """Those of `paths` that were ignored, too large or unreadable, so that there is no copy."""
@@ -73,7 +83,7 @@ class Checkpoints(Protocol):
         ...
 
     def neighbours(self) -> dict[str, Path]:
-        """The folders of the other sessions that have checkpoints of this project, by id."""
+        """The folders of the other sessions of this project, or of one inside or around it, by id."""
         ...
 
 

@@ -8,7 +8,13 @@ from lazarus.agent import restore
 from lazarus.data.text import one_line, plain
 from lazarus.frontends.wording import file_lines
 from lazarus.journal import listing
-from lazarus.subcommands.undo import add_shared_arguments, ask, open_session
+from lazarus.subcommands.undo import (
+    add_shared_arguments,
+    ask,
+    open_session,
+    print_result,
+    telling_of_interrupt,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,12 +39,10 @@ def run(session: str, name: str | None, *, yes: bool, overwrite: bool) -> int:
         if not agreed and len(plan.conflicts) == len(plan.files):
             print("Nothing was changed.")
             return 1
-        stayed = restore.carry_out(opened, store, plan, overwrite=agreed)
+        with telling_of_interrupt():
+            stayed = restore.carry_out(opened, store, plan, overwrite=agreed)
         replaced = restore.checkpoints(opened.folder.path)[-2].name
-    news = [line for line in stayed if line not in plan.remark.splitlines()]
-    done = "Done, but for what is named above." if stayed else "Done."
-    way_back = f"To take this back: lazarus restore {shlex.quote(session)} {replaced}"
-    print(plain("\n".join([*news, f"{done} {way_back}"])))
+    print_result(plan, stayed, f"To take this back: lazarus restore {shlex.quote(session)} {replaced}")
     return 0
 
 

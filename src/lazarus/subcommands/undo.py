@@ -33,15 +33,29 @@ def run(session: str, *, yes: bool, overwrite: bool, redo: bool) -> int:
         print(plain("\n".join(plan_lines(plan))), flush=True)
         if (agreed := ask(plan, yes=yes, overwrite=overwrite)) is None:
             return 1
-        remarks = undo.carry_out(opened, store, plan, overwrite=agreed)
+        with telling_of_interrupt():
+            remarks = undo.carry_out(opened, store, plan, overwrite=agreed)
         undo.tell_model(opened, remarks)
     way_back = "Run this without --redo to undo again." if redo else "Add --redo to take this back."
     if plan.conflicts and not agreed:
         way_back += " To restore the other files too, do that first, then add --overwrite."
-    news = [line for line in remarks if line not in plan.remark.splitlines()]
-    done = "Done, but for what is named above." if remarks else "Done."
-    print(plain("\n".join([*news, f"{done} After a resume, revive() gives the saved variables. {way_back}"])))
+    print_result(plan, remarks, f"After a resume, revive() gives the saved variables. {way_back}")
     return 0
+
+
+def print_result(plan: undo.UndoPlan, stayed: list[str], advice: str) -> None:
+    news = [line for line in stayed if line not in plan.remark.splitlines()]
+    done = "Done, but for what is named above." if stayed else "Done."
+    print(plain("\n".join([*news, f"{done} {advice}"])))
+
+
+@contextlib.contextmanager
+def telling_of_interrupt() -> Generator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Interrupted, with only some files restored. Run the same command again to finish.")
+        raise
 
 
 @contextlib.contextmanager

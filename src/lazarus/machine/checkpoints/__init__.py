@@ -60,6 +60,14 @@ class Checkpoints:
         with as_checkpoint_error():
             return comparing.changes(Store(self._root), before, after)
 
+    def new_contents(self, before: str, after: str) -> set[str]:
+        with as_checkpoint_error():
+            return comparing.new_contents(Store(self._root), before, after)
+
+    def lost(self, before: str, after: str) -> list[str]:
+        with as_checkpoint_error():
+            return comparing.lost(Store(self._root), before, after)
+
     def diff(self, before: str, after: str) -> str:
         with as_checkpoint_error():
             return comparing.diff(Store(self._root), before, after)
@@ -94,8 +102,10 @@ class Checkpoints:
 
     def neighbours(self) -> dict[str, Path]:
         with as_checkpoint_error():
-            folders = Store(self._root).session_folders()
-        return {name: folder for name, folder in folders.items() if name != self._session_id}
+            stores = Store(self._root).overlapping()
+            folders = {name: folder for store in stores for name, folder in store.session_folders().items()}
+        folders.pop(self._session_id, None)
+        return folders
 
     def _excluded(self) -> list[Path]:
         """A home folder can be a repository, and undo must never roll back a journal or a token."""

@@ -10,12 +10,13 @@ from lazarus.machine.checkpoints.git import GitError
 from lazarus.machine.checkpoints.store import Branches, Metadata
 
 _PREFIX = "refs/heads/"
+_NO_REPOSITORY = Branches("", "", {})
 _OPERATIONS = {b"MERGE_HEAD": "merge", b"rebase-merge": "rebase", b"CHERRY_PICK_HEAD": "cherry-pick"}
 
 
 def read(root: bytes, stop: threading.Event | None) -> Branches:
     if not os.path.lexists(os.path.join(root, b".git")):
-        return Branches("", "", {})
+        return _NO_REPOSITORY
     commits: dict[str, str] = {}
     for line in _git(root, stop, "show-ref", "--head", "--heads").split("\n")[:-1]:
         commit, _, name = line.partition(" ")
@@ -28,9 +29,12 @@ def read(root: bytes, stop: threading.Event | None) -> Branches:
 
 
 def compare(root: bytes, old: Metadata, new: Metadata) -> GitChanges:
-    found = _compare(root, old.branches, new.branches) if old.branches and new.branches else GitChanges()
-    for top in sorted(old.nested.keys() & new.nested.keys()):
-        inner = _compare(os.path.join(root, top), old.nested[top], new.nested[top])
+    if not (old.branches and new.branches):  # Version 1 did not record them.
+        return GitChanges()
+    found = _compare(root, old.branches, new.branches)
+    for top in sorted(old.nested.keys() | new.nested.keys()):
+        before, after = old.nested.get(top, _NO_REPOSITORY), new.nested.get(top, _NO_REPOSITORY)
+        inner = _compare(os.path.join(root, top), before, after)
         where = f" in {os.fsdecode(top)}"
         switched_from = found.switched_from or (inner.switched_from and inner.switched_from + where)
         found = GitChanges((*found.moves, *(move + where for move in inner.moves)), switched_from)
@@ -50,7 +54,8 @@ def _compare(root: bytes, old: Branches, new: Branches) -> GitChanges:
             moves.append(f"branch {name} was deleted from {before}")
         elif before != after:
             moves.append(f"branch {name} moved from {before} to {after}")
-    if is_same_branch or old.head in ("", new.head) or _is_branched_off(root, old, new):
+    is_same_work = is_same_branch or old.head in ("", new.head) or new == _NO_REPOSITORY
+    if is_same_work or _is_branched_off(root, old, new):
         return GitChanges(tuple(moves))
     return GitChanges(tuple(moves), old.current or old.head[:8])
 

@@ -3,14 +3,15 @@
 import os
 from typing import Literal
 
+from lazarus.data.results import FileChange
 from lazarus.data.text import visible
-from lazarus.events import FileChange
-from lazarus.machine.checkpoints.store import Metadata, Store
+from lazarus.machine.checkpoints.store import TEMPORARY, Metadata, Store
 
 DIFF_LIMIT = 512 * 1024
 DIFF_FILES = 300
 
 _DIFF = ("diff-tree", "-r", "--no-renames", "--relative=files/")
+_NOT_MISSED = (TEMPORARY, b"__pycache__")
 _Kind = Literal["added", "modified", "deleted"]
 _KINDS: dict[bytes, _Kind] = {b"A": "added", b"D": "deleted"}
 
@@ -19,6 +20,26 @@ def changes(store: Store, before: str, after: str) -> list[FileChange]:
     if before == after:
         return []
     return _changes(store, before, after, store.metadata(before), store.metadata(after))
+
+
+def new_contents(store: Store, before: str, after: str) -> set[str]:
+    fields = store.git(*_DIFF, "-z", "--raw", before, after).split(b"\0")[:-1]
+    rows = [line.split() for line in fields[::2]]  # Each has two modes, the old blob, and the new one.
+    old_blobs = {row[2] for row in rows}
+    return {
+        os.fsdecode(path) for row, path in zip(rows, fields[1::2], strict=True) if row[3] not in old_blobs
+    }
+
+
+def lost(store: Store, before: str, after: str) -> list[str]:
+    old, new = store.metadata(before), store.metadata(after)
+    return sorted(
+        os.fsdecode(path)
+        for path in old.ignored
+        if not new.ignores(path)
+        and not os.path.lexists(os.path.join(store.root, path))
+        and os.path.basename(path.rstrip(b"/")) not in _NOT_MISSED
+    )
 
 
 def diff(store: Store, before: str, after: str) -> str:

@@ -2,8 +2,9 @@
 
 A checkpoint is a commit with no parent. Its tree holds the folder `files` and the blob `facts`, which is its
 `Metadata`. It is kept while an empty file `sessions/SESSION/CHECKPOINT` names it. There are no refs and no
-index, so git takes no lock that a crash could leave behind. Version 2 added `Metadata.branches`, and
-`folder` and `recent/` in a session's entry, so a store of version 1 needs only its number changed.
+index, so git takes no lock that a crash could leave behind. Version 2 only added things (`root`,
+the branches in `Metadata`, and `folder` and `recent/` in a session's entry), so a store of version 1 needs
+only its number changed.
 """
 
 import functools
@@ -155,10 +156,21 @@ class Store:
             (folder / checkpoint).touch(0o600)
 
     def register(self, session_id: str, folder: Path) -> None:
-        """Record where a session is kept, for other sessions and for pruning."""
-        entry, path = self._session(session_id) / "folder", os.fsencode(os.path.realpath(folder))
-        if not entry.exists() or entry.read_bytes() != path:
-            self.write(entry, path, durable=False)
+        """Record where the project and a session are, for other sessions and for pruning."""
+        session_folder = os.fsencode(os.path.realpath(folder))
+        entries = {self.path / "root": self.root, self._session(session_id) / "folder": session_folder}
+        for entry, path in entries.items():
+            if not entry.exists() or entry.read_bytes() != path:
+                self.write(entry, path, durable=False)
+
+    def overlapping(self) -> Iterator["Store"]:
+        """This store, and those of the projects inside its own or around it."""
+        yield self
+        for entry in stores_dir().glob("*/root"):
+            with suppress(OSError):
+                inner, outer = sorted((self.root + b"/", entry.read_bytes() + b"/"), key=len, reverse=True)
+                if inner != outer and inner.startswith(outer) and outer != b"/":
+                    yield Store.at(entry.parent)
 
     def session_folders(self) -> dict[str, Path]:
         found: dict[str, Path] = {}
