@@ -19,6 +19,9 @@ from tests.support.model_server import call, cell, say
 SAMPLE = Path(__file__).parent.parent / "samples/session-snapshots-2.tar.gz"
 CRASH = "import os; os._exit(1)"
 MIB = 1 << 20
+NEARLY_FULL = """
+import shutil; usage = shutil.disk_usage('.')._replace(free=3 << 20)
+shutil.disk_usage = lambda _, usage=usage: usage; del usage"""
 
 
 def parts(agent):
@@ -83,7 +86,8 @@ def test_older_snapshots_lose_their_large_values_at_twice_the_limit_which_the_pl
         play(agent, model, f"big, n = bytes([{number}]) * {MIB * 3 // 2}, {number}")
         assert sum(size for size, _ in parts(agent).values()) <= 4 * MIB
     assert agent.undo(agent.plan_undo()) == []
-    assert "big (dropped to save disk)" in (plan := agent.plan_undo()).remark
+    plan = agent.plan_undo()
+    assert "big (dropped to save disk)" in plan.remark
     agent.undo(plan)
     assert results(play(agent, model, "big[0], n")) == ["(3, 2)"]
 
@@ -92,7 +96,8 @@ def test_a_loss_is_not_told_again_after_an_undo_that_leaves_a_value_which_can_be
     agent = start(save_limit_mib=2)
     assert warnings(agent, model, f"rows = bytearray({3 * MIB})")
     play(agent, model, "rows = rows[:9]")
-    assert "rows (past the limit" in (plan := agent.plan_undo()).remark
+    plan = agent.plan_undo()
+    assert "rows (past the limit" in plan.remark
     agent.undo(plan)
     assert not warnings(agent, model)
 
@@ -116,10 +121,14 @@ def test_a_failed_save_is_told_once_and_what_is_older_is_named_stale(agent, mode
     assert "may be stale: x, resource (a later save failed" in revived
 
 
+def test_a_failed_save_on_a_full_disk_takes_nothing_from_the_last_good_snapshot(agent, model):
+    full = f"{NEARLY_FULL}\nimport resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
+    assert warnings(agent, model, "big = b'a' * 500_000", f"{full}; x = 'x' * 100_000")
+    assert results(play(agent, model, CRASH, "revive(); len(big)"))[1].endswith("\n500000")
+
+
 def test_a_large_value_leaves_room_on_the_disk_and_the_others_are_still_saved(agent, model):
-    nearly_full = "import shutil; usage = shutil.disk_usage('.')._replace(free=3 << 20)\n"
-    nearly_full += "shutil.disk_usage = lambda _, usage=usage: usage; del usage"
-    cells = "big, n = b'a' * 500_000, 1", nearly_full, "big, n = b'b' * 500_000, 2"
+    cells = "big, n = b'a' * 500_000, 1", NEARLY_FULL, "big, n = b'b' * 500_000, 2"
     [told] = warnings(agent, model, *cells)
     assert "big (the disk has too little room)" in told
     revived = results(play(agent, model, CRASH, "revive(); big[:1], n"))[1]

@@ -36,15 +36,13 @@ def replace_snapshot(path: Path, index: Index, small_parts: Mapping[str, bytes])
     os.replace(temporary, path)
 
 
-def prune(current: Path, earlier: list[str], seen: Collection[str], limit: int) -> None:
+def prune(folder: Path, current: Path, earlier: list[str], seen: Collection[str], limit: int) -> None:
     """Drop the oldest snapshots, then the large values of those that remain, then the parts that none uses.
 
-    A snapshot that holds values which are still waiting for `revive()` is the last to lose anything.
+    `current` loses nothing. A snapshot whose values still wait for `revive()` is the last to lose anything.
     """
-    folder = current.parent
-    waiting = {
-        path for name, (path, _) in revivable(folder.parent, earlier).sources.items() if name not in seen
-    }
+    sources = revivable(folder.parent, earlier).sources
+    waiting = {path for name, (path, _) in sources.items() if name not in seen}
     # Not `glob`, whose pattern every new fork would have to compile.
     files = {path: path.lstat() for path in folder.iterdir() if path.suffix == ".zip"}
     order = [path for path, info in files.items() if info.st_size]
@@ -52,26 +50,26 @@ def prune(current: Path, earlier: list[str], seen: Collection[str], limit: int) 
     sizes: dict[str, int] = {}
     with contextlib.suppress(FileNotFoundError):
         sizes = {part.name: part.lstat().st_size for part in (folder / "parts").iterdir()}
-    on_disk = sum(sizes.values()) + room_on_disk(folder)
+    most = 2 * limit
+    room = sum(sizes.values()) + room_on_disk(folder)
     kept: set[str] = set()
-    total = current_size = 0
+    total = 0
     for count, path in enumerate(order):
-        index = _index_or_none(path) if sizes else None
-        used = {key for name in index.saved for key in _parts_of(index, name)} if index else set[str]()
-        added = sum(sizes.get(key, 0) for key in used - kept)
-        current_size = added if path == current else current_size
-        # On a small disk, leave room for the current values to change once more.
-        budget = 2 * limit if path in waiting else min(2 * limit, on_disk - current_size)
-        is_surplus = count >= KEPT_SNAPSHOTS or total + files[path].st_size > 2 * limit
+        is_surplus = count >= KEPT_SNAPSHOTS or total + files[path].st_size > most
         if is_surplus and path != current and path not in waiting:
             _drop(path)
             continue
-        if index and added and path != current and total + added > budget:
-            _drop_values_with(path, index, (used & sizes.keys()) - kept)
-        else:
-            kept |= used
-            total += added
-        total += files[path].st_size
+        index = _index_or_none(path) if sizes else None
+        used = {key for name in index.saved for key in _parts_of(index, name)} if index else set[str]()
+        further = (used & sizes.keys()) - kept
+        size = sum(sizes[key] for key in further)
+        if path == current:
+            room -= size  # On a small disk, leave room for the current values to change once more.
+        elif index and further and total + size > (most if path in waiting else min(most, room)):
+            _drop_values_with(path, index, further)
+            further, size = set[str](), 0
+        kept |= further
+        total += size + files[path].st_size
     for key in sizes.keys() - kept:
         (folder / "parts" / key).unlink()
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from . import parts
-from .format import PYTHON, Entry, Index, revivable
+from .format import PYTHON, Entry, Index, latest, revivable
 from .inventory import describe
 from .pickling import Pickler
 from .store import prune, replace_snapshot, room_on_disk
@@ -67,7 +67,8 @@ class Writer:
             replace_snapshot(path, index, self._small_parts)
         finally:
             if is_new or self._has_new_parts:
-                prune(path, contents.earlier, index.seen, contents.limit)
+                last_good = path if path.exists() else latest(contents.folder, contents.own).path
+                prune(contents.folder, last_good, contents.earlier, index.seen, contents.limit)
 
     def _add(self, name: str, value: object) -> None:
         index, began = self._index, time.monotonic()
