@@ -41,6 +41,14 @@ def test_until_goes_on_for_as_long_as_files_change(start, model):
     assert "no budget" in of(events.Notice, stream)[0].text
 
 
+def test_the_model_is_told_of_noise_and_of_how_an_open_ended_run_stops(start, model, tmp_path):
+    (tmp_path / "count").write_text("")
+    noisy = f"echo >> {tmp_path}/count; wc -l < {tmp_path}/count"
+    pursue(start(score=noisy, minimize=True, patience=2), model)
+    assert "These are the files of attempt 0 (score 1)" in model.requests[1].news
+    assert "ends after 1 more reply with no call" in model.requests[1].news
+
+
 def test_until_goes_on_where_there_are_no_checkpoints(start, model, home):
     steps = [step for n in range(2, 5) for step in (value(n), DONE)]
     stream = pursue(start(cwd=home, until="grep 4 value || exit 1", patience=1), model, *steps)

@@ -79,6 +79,11 @@ def test_an_argument_on_a_line_of_its_own_comes_with_its_whole_call(shown):
     assert shown("a.py", "\n".join(["def f():", *calls]), match="--b")[1:] == calls[1].split("\n")
 
 
+def test_a_short_block_below_a_matching_line_is_not_cut(shown):
+    loop = ["    items = []", "    for item in items:", *(f"        v{n} = 0" for n in range(6))]
+    assert shown("a.py", "\n".join(["def f():", *loop, "    return"]), match="items =")[2:] == loop
+
+
 def test_a_long_file_gives_its_outline_and_says_how_to_get_the_rest(shown):
     methods = "".join(
         f"    def m{n}(self, a):\n" + "        if a:\n            pass\n" * 50 for n in range(3)

@@ -42,5 +42,6 @@ def surroundings(settings: Settings, limits: str) -> str:
     about_mcp = (
         f"MCP servers (no import needed); their tools are functions that dir() and help() show: {servers}."
     )
-    output = f"A result holds at most {settings.tool_output_limit_kib} KiB."
+    kib, tokens = settings.tool_output_limit_kib, settings.loop_token_limit
+    output = f"A result holds at most {kib} KiB, and this chat {tokens:,} tokens."
     return "\n".join(filter(None, (output, limits, servers and about_mcp)))

@@ -51,7 +51,7 @@ def status_line(report: Report, *, listed: bool = False) -> str:
     if report.time_left is not None and not report.stopping:
         details.append(f"times out in {report.time_left:.0f}s")
     if report.released and report.state == "running":
-        details.append("other cells can run meanwhile")
+        details.append("only its last command is left, so other cells can run")
     if report.late and not listed:
         details.append("late output, written after its cell ended")
     if report.last:

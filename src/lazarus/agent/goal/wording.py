@@ -28,9 +28,9 @@ def goal(goal: Goal) -> str:
         )
     lines.append(
         'The host measures when you reply without a call, and when a cell calls score("what I tried"), which'
-        " runs the commands above for you and keeps the files. Call it after each idea."
-        " restore_best() returns the"
-        " files to the best attempt. Solve the real problem: don't special-case or weaken what measures it."
+        " runs the commands above for you, prints the result and keeps the files. Call it after each idea."
+        " restore_best() returns the files to the best attempt. Solve the real problem: don't special-case"
+        " or weaken what measures it."
     )
     return "\n".join(lines)
 
@@ -61,6 +61,8 @@ def measured(measured: Measured, attempts: Attempts) -> str:
             if is_best
             else f" The best is {result(best)}, in attempt {best.attempt}."
         )
+    if (twin := _same_files_other_score(record, attempts)) is not None:
+        heading += f" These are the files of attempt {twin.attempt} ({result(twin)}), so the score is noisy."
     if attempts.reaches_goal(record):
         heading += " This meets the goal."
     lines = [f"[{heading}]"]
@@ -76,22 +78,27 @@ def measured(measured: Measured, attempts: Attempts) -> str:
     return "\n".join(lines)
 
 
+def _same_files_other_score(record: Measurement, attempts: Attempts) -> Measurement | None:
+    if not record.files or record.score is None:
+        return None
+    twins = (other for other in attempts.measurements if other.files == record.files)
+    return next((other for other in twins if other.score not in (None, record.score)), None)
+
+
 def go_on(attempts: Attempts, budget_left: str) -> str:
     goal = attempts.goal
-    open_ended = goal.until is None and goal.target is None
-    advice = "Try for a better score." if open_ended else "The goal is not met yet. Go on."
-    if attempts.stalls:
-        replies = results.count(goal.patience - attempts.stalls, "more such reply", "more such replies")
-        advice += f" You made no progress before this reply; the run ends after {replies}."
+    replies = results.count(goal.patience - attempts.stalls, "more reply", "more replies")
+    ending = f"The run ends after {replies} with no call and no progress"
+    if goal.until is None and goal.target is None:
+        advice = f"Try for a better score. {ending}, so if you have no idea left, repeat your report briefly."
+    else:
+        advice = "The goal is not met yet. Go on." + (f" {ending}." if attempts.stalls else "")
     left = f" Left: {budget_left}." if budget_left else ""
     return f"[{advice}{left}]"
 
 
 def fresh_start() -> str:
-    return (
-        "# No progress\nYour last answers gained nothing, so you start fresh. Look again, and"
-        " try another way."
-    )
+    return "# No progress\nYour last answers gained nothing, so you start fresh. Try another way."
 
 
 def restored(best: Measurement, remarks: list[str]) -> str:

@@ -9,7 +9,8 @@ from typing import Any
 _INSIDE_A_STRING = 1_000_000
 """The indentation given to the later lines of a string, which belong to the block wherever they begin."""
 _LONGEST_LEXED = 1 << 20
-_LONGEST_CALL = 16
+_NEIGHBOURS = 3
+_SHORT_BLOCK = 16
 _CLOSES = re.compile(r"[)\]}]|</|/?>|(end\w*|fi|done|esac)\b(?!\s*[=(.:])")
 _GOES_ON = re.compile(r"\{$|(else|elif|elsif|elseif|except|finally|catch|rescue|ensure|when|where|then|do)\b")
 _LABEL = re.compile(r"(\w+|case .*):$")
@@ -54,15 +55,16 @@ class Blocks:
                 break
         return start, self._end(line)
 
-    def call_around(self, line: int) -> tuple[int, int] | None:
-        """The call or list of which `line` is one item, if that has a few lines only."""
+    def neighbourhood(self, line: int) -> tuple[int, int]:
+        """A plain line with a few on each side. A short call or block that would be cut is kept whole."""
         indent = self._indents[line] or 0
-        for above in reversed(range(max(0, line - _LONGEST_CALL), line)):
+        for above in reversed(range(max(0, line - _SHORT_BLOCK), line)):
             if (other := self._indents[above]) is not None and other < indent:
-                end = self._end(above)
-                is_call = self._code[above].endswith(("(", "[")) and end - above <= _LONGEST_CALL
-                return (above, end) if is_call else None
-        return None
+                if self._code[above].endswith(("(", "[")) and self._end(above) - above <= _SHORT_BLOCK:
+                    return above, self._end(above)
+                break
+        ends = map(self._end, range(line, min(line + _NEIGHBOURS + 1, len(self._lines))))
+        return line - _NEIGHBOURS, max(end for end in ends if end - line <= _SHORT_BLOCK)
 
     def _end(self, line: int) -> int:
         if (indent := self._indents[line]) is None or indent == _INSIDE_A_STRING:

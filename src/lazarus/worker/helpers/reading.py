@@ -16,7 +16,6 @@ _SHORT_CHARACTERS = 16_000
 _MOST_OUTLINED = 300
 _MOST_MATCHED_LINES = 400
 _MOST_LISTED = 40
-_CONTEXT = 3
 
 
 def read(
@@ -137,8 +136,8 @@ class _File:
                 outer_end = blocks.around(outer)[1]
                 remark = f", in {outer + 1}-{outer_end} {self._title(outer)}"
                 if last == line + 1 and not blocks.is_definition(line):
-                    neighbours = max(outer, line - _CONTEXT), min(outer_end, last + _CONTEXT)
-                    first, last = blocks.call_around(line) or neighbours
+                    first, last = blocks.neighbourhood(line)
+                    first, last = max(outer, first), min(outer_end, last)
             if pieces and not "".join(self._lines[pieces[-1][1] : first]).strip():
                 first, earlier_last, remark = pieces.pop()
                 last = max(last, earlier_last)
