@@ -57,9 +57,12 @@ def test_a_script_takes_no_work_that_it_would_end_without_doing(host):
 
 
 @needs_sandbox
-def test_the_sandbox_cannot_reach_the_socket(model, project):
-    with open_agent(prices=False, sandbox="workspace", allow_network=True) as agent:
+def test_the_sandbox_cannot_reach_the_socket_even_if_it_may_write_to_the_home(model, project, home):
+    allowed = {"allow_network": True, "allow_write": [str(home)]}
+    with open_agent(prices=False, sandbox="workspace", **allowed) as agent:
         path = presence.socket_path(agent.status.directory)
-        code = f"import os, socket; os.chdir({str(path.parent)!r})\n"
-        [result] = results(play(agent, model, code + f"socket.socket(socket.AF_UNIX).connect({path.name!r})"))
-        assert "FileNotFoundError" in result and client.has_host(agent.status.directory)
+        connect = f"socket.socket(socket.AF_UNIX).connect({path.name!r})"
+        cells = f"import os, socket; os.listdir({str(home)!r})", f"os.chdir({str(path.parent)!r}); {connect}"
+        listed, refused = results(play(agent, model, *cells))
+        assert ".local" in listed and "FileNotFoundError" in refused
+        assert client.has_host(agent.status.directory)

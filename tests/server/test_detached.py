@@ -49,10 +49,11 @@ def test_a_detached_run_is_steered_followed_and_waited_for(model, home, tmp_path
     assert_nothing_is_left(home)
 
 
-def test_set_up_errors_come_before_it_detaches(model, home):
+def test_set_up_errors_come_before_it_detaches(model, home, capsys):
     done = lazarus("--detach", "-p", "Work.", "--python", "/no/such/python")
     assert (done.returncode, done.stdout) == (2, "") and "/no/such/python" in done.stderr
-    assert cli.main(["--detach"]) == 2
+    assert cli.main(["--detach", "--json"]) == 2
+    assert json.loads(capsys.readouterr().out)["outcome"] == "failed"
     assert_nothing_is_left(home)
 
 

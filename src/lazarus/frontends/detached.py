@@ -7,18 +7,31 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from lazarus import commands
-from lazarus.data.errors import UsageError
-from lazarus.data.text import plain
+from lazarus import commands, events
+from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.masking import mask
+from lazarus.data.text import plain, scrub
 from lazarus.frontends import attachments
 from lazarus.frontends.opening import open_agent
-from lazarus.frontends.script import EVENTS_VERSION, read_task
+from lazarus.frontends.script import EVENTS_VERSION, read_task, show_all
 from lazarus.journal import presence
 from lazarus.server import background
 from lazarus.server.host import HostedAgent
 
 
-def run(*, prompt: str | None, json: bool, quiet: bool, files: Sequence[str], **options: Any) -> int:
+def run(*, json: bool, **options: Any) -> int:
+    try:
+        return _start(json=json, **options)
+    except LazarusError as error:
+        if json:  # As without --detach, a reader of the events gets a result.
+            result = events.TurnFinished(
+                "failed", "", scrub(mask(str(error))), (), events.Totals(), 0, error.kind
+            )
+            show_all([result], as_json=True)
+        raise
+
+
+def _start(*, prompt: str | None, json: bool, quiet: bool, files: Sequence[str], **options: Any) -> int:
     if prompt is None and not (options["latest"] or options["resume"]):
         raise UsageError("--detach needs a task, or --resume ID to go on with unfinished work.")
     work = commands.Continue() if prompt is None else attachments.task(read_task(prompt), files)

@@ -1,11 +1,12 @@
 """The sessions in the default place: listing, finding, copying and removing them."""
 
 import contextlib
+import functools
 import itertools
 import os
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,15 +35,16 @@ def summaries(*, linked: bool = False) -> Iterator[Summary]:
     for folder in _folders() + [link.resolve() for link in presence.linked_folders() if linked]:
         with contextlib.suppress(OSError):
             dated.append((SessionFolder(folder).journal.stat().st_mtime, folder))
-    return (summarise(folder, modified) for modified, folder in sorted(dated, reverse=True))
+    locate = functools.cache(current_root)  # Many sessions share a project.
+    return (summarise(folder, modified, locate) for modified, folder in sorted(dated, reverse=True))
 
 
-def summarise(folder: Path, modified: float = 0.0) -> Summary:
+def summarise(folder: Path, modified: float = 0.0, locate: Callable[[str], str] = current_root) -> Summary:
     session_id, root, task = folder.name.rpartition("-")[2], "", ""
     try:
         for record in itertools.islice(journal.read(folder), 20):
             if isinstance(record, records.Header):
-                session_id, root = record.id, current_root(record.root)
+                session_id, root = record.id, locate(record.root)
             elif isinstance(record, records.Turn):
                 task = record.message.text[:500]
                 break

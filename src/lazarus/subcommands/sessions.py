@@ -76,18 +76,26 @@ def belongs_to(root: str, summary: Summary) -> bool:
 
 def describe(summary: Summary) -> Row:
     folder = summary.folder
-    state, pid, cost, best = "running", None, None, None  # Of a host that does not answer, no more is known.
-    with contextlib.suppress(LazarusError):
-        if connection := client.find_host(folder, _GREETING_SECONDS):
-            with connection:
-                host = connection.greeting
-            state, pid, cost, best = host.state, host.pid, host.cost, host.best
-        else:
-            ending = presence.ending(folder)
-            cost, best = ending.cost, ending.best
-            state = ending.outcome or ("running" if activity.is_open(folder) else "dead")
+    state, pid, cost, best = _state(folder)
     directory, root = scrub(str(folder)), scrub(summary.root)
     return Row(summary.id, state, pid, round(summary.modified, 3), cost, best, summary.task, root, directory)
+
+
+def _state(folder: Path) -> tuple[str, int | None, float | None, float | None]:
+    """The state, the host's pid, the cost and the best score. Most sessions are over, so that comes first."""
+    if not activity.is_open(folder) and (ending := presence.ending(folder)).outcome:
+        return ending.outcome, None, ending.cost, ending.best
+    try:
+        connection = client.find_host(folder, _GREETING_SECONDS)
+    except LazarusError:  # Of a host that does not answer, no more is known.
+        return "running", None, None, None
+    if connection:
+        with connection:
+            host = connection.greeting
+        return host.state, host.pid, host.cost, host.best
+    ending = presence.ending(folder)
+    state = ending.outcome or ("running" if activity.is_open(folder) else "dead")
+    return state, None, ending.cost, ending.best
 
 
 def _print_table(rows: list[Row], root: str) -> None:
