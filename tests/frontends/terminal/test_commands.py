@@ -2,7 +2,9 @@ import pytest
 
 from lazarus.commands import SetGoal
 from lazarus.data.errors import UsageError
-from lazarus.frontends.terminal import goals, slash, switching, typed
+from lazarus.data.text import plain
+from lazarus.frontends.terminal import goals, slash, typed
+from lazarus.frontends.terminal.picker import Choice, Picker
 
 
 def test_an_image_is_a_message_and_a_shell_test_is_not():
@@ -28,28 +30,23 @@ def test_the_usual_other_names_run_at_once():
 
 
 @pytest.mark.parametrize(
-    ("words", "advice"),
+    ("search", "offered"),
     [
-        ("antropic", "Did you mean anthropic"),
-        ("antropic some-model-1", "Did you mean anthropic"),
-        ("gemini", "Did you mean google"),
-        ("anthropic hihg", "Did you mean high"),
-        ("med", "Did you mean medium"),
-        ("codex", "lazarus auth login"),
-        ("claude-opus-5", "/model anthropic switches"),
-        ("one-1 two-2", "at most"),
+        ("", ["kimi-k3-turbo", "kimi-k3", "anthropic"]),
+        ("kimi-k3", ["kimi-k3", "kimi-k3-turbo"]),
+        ("K3 fast", ["kimi-k3-turbo"]),
+        ("antropic", ["anthropic", "antropic"]),
+        ("list", ["list"]),
     ],
 )
-def test_a_slip_is_not_taken_for_the_id_of_a_model(words, advice):
-    with pytest.raises(UsageError, match=advice):
-        switching.read(words, "kimi")
-
-
-@pytest.mark.parametrize(
-    "words", ["kimi-latest", "openai/o3", "gpt-5.6-sol", "kimi antropic", "high hihg", "kimi claude-opus-5"]
-)
-def test_a_real_id_is_taken_and_so_is_a_slip_that_is_insisted_on(words):
-    assert switching.read(words, "openai-legacy")["model"] == words.split()[-1]
+def test_a_search_offers_an_exact_match_first_and_what_was_typed_last(search, offered):
+    choices = [
+        Choice(name, name, "fast" * ("turbo" in name)) for name in ("kimi-k3-turbo", "kimi-k3", "anthropic")
+    ]
+    picker = Picker(choices, lambda: search, open_ended=True)
+    assert [plain(row)[2:].split()[0] for row in picker.draw(60)] == offered
+    picker.move(99)
+    assert picker.chosen.value == offered[-1]
 
 
 @pytest.mark.parametrize(

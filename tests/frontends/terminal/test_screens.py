@@ -153,3 +153,31 @@ def test_a_goal_is_set_measured_waited_for_and_dropped(launch, model, project, c
     terminal.enter("/until test -e done", "until test -e done")
     terminal.enter("/until off", "dropped")
     assert "until" not in terminal.text.rpartition("dropped")[2]
+
+
+def test_a_first_run_takes_ones_own_server_and_a_model_is_chosen_and_saved(
+    launch, model, monkeypatch, columns
+):
+    for name in ("LAZARUS_PROVIDER", "LAZARUS_MODEL", "OPENAI_BASE_URL"):
+        monkeypatch.delenv(name)
+    model.models = [{"id": f"qwen-{size}b", "context_length": 131072} for size in range(1, 13)]
+    model.default = say("Hello.")
+    terminal = launch(columns=columns, ready=False)
+    terminal.see("8  Use your own server")
+    for answer, question in (("8", "its address"), (model.url, "need a key"), ("n", "… 4 more")):
+        terminal.enter(answer)
+        terminal.see(question)
+    terminal.enter("7b", "Saved as the provider", "qwen-7b")
+
+    terminal.enter("/model list")
+    terminal.see("▸ list  as typed")
+    terminal.type(ctrl("u"))
+    terminal.see("▸ qwen-1b", "131k context")
+    terminal.enter(DOWN * 11, "· qwen-12b ·")
+    terminal.enter("/model")
+    terminal.see("Which model?")
+    terminal.enter("low", "low effort")
+    terminal.enter("/model qwen-3b", "· qwen-3b · low effort")
+    terminal.enter("/model save", "config.toml")
+    launch().enter("Hi.", "Hello.", "qwen-3b low")
+    assert model.requests[-1].body["model"] == "qwen-3b"

@@ -183,7 +183,9 @@ def test_each_command_works_and_a_resume_shows_how_the_session_ended(launch, mod
 
     model.script(say(call("start_new_loop", code="plan = 'go on'")), say("After."))
     terminal.enter("/handoff", "# handoff", "fresh context")
-    terminal.enter("/model other high", "openai-legacy · other · high effort")
+    terminal.enter("/model other high")
+    terminal.see("as typed")
+    terminal.enter("", "openai-legacy · other · high effort")
     terminal.enter("Next.", "After.")
     terminal.enter("/new", "To go back:")
     model.script(say("Fresh."))
@@ -296,30 +298,41 @@ def test_an_ending_from_outside_closes_the_agent_and_keeps_the_draft(launch, mod
 def test_a_first_run_takes_a_key_unseen_and_carries_on(launch, model, home, monkeypatch):
     monkeypatch.delenv("LAZARUS_PROVIDER")
     terminal = launch(ready=False, ANTHROPIC_BASE_URL=model.url, KIMI_BASE_URL=f"{model.url}/v1")
-    terminal.see("Sign in with ChatGPT", "on this machine", "Choose 1 to 6")
+    terminal.see("Sign in with ChatGPT", "on this machine", "Choose 1 to 8")
     terminal.enter("4")
     terminal.see("Paste the key")
     terminal.enter("sk-mistyped-0123456789")
+    terminal.see("Store it for later runs?")
+    terminal.enter("n")
     terminal.until(lambda: terminal.idle and "set ANTHROPIC_API_KEY" in terminal.text)
     model.script(fail("auth"))
-    terminal.enter("Hi.", "/model anthropic asks for it again")
-    terminal.enter("/model anthropic")
-    terminal.see("Paste a key for anthropic.\n?")
+    terminal.enter("Hi.", "/login takes another key")
+    assert not (home / ".config/lazarus/keys.json").exists()
+    terminal.enter("/login")
+    terminal.see("How will you reach a model?")
+    terminal.enter("anthro")
+    terminal.see("Paste the key for Anthropic.\n?")
     terminal.enter(KEY)
+    terminal.see("later runs?\n?")
+    terminal.enter("y")
     terminal.until(lambda: terminal.idle and "default effort" in terminal.text)
     model.default = say("Hello.")
     terminal.enter("Hi.", "Hello.")
     assert model.requests[1].wire == "anthropic" and KEY in str(model.requests[1].headers)
 
     terminal.enter("/model kimi")
-    terminal.see("Paste a key for kimi.\n?")
+    terminal.see("Paste the key for Kimi.\n?")
     terminal.paste("sk-another-0123456789")
     terminal.type(ENTER)
+    terminal.see("later runs?\n?")
+    terminal.enter("n")
     terminal.until(lambda: terminal.idle and "kimi · kimi-k3" in terminal.text)
     terminal.enter("Hi again.", "Hello.")
     assert model.requests[2].headers["authorization"] == "Bearer sk-another-0123456789"
     assert b"sk-" not in terminal.raw
-    assert history(home) == ["Hi.", "/model anthropic", "Hi.", "/model kimi", "Hi again."]
+    assert history(home) == ["Hi.", "/login", "Hi.", "/model kimi", "Hi again."]
+    launch(ANTHROPIC_BASE_URL=model.url).enter("The next day.", "Hello.")
+    assert KEY in str(model.requests[3].headers)
 
 
 def test_a_first_run_asks_before_a_download_and_can_sign_in_instead(launch, tmp_path):
@@ -331,17 +344,22 @@ def test_a_first_run_asks_before_a_download_and_can_sign_in_instead(launch, tmp_
         plan.script(say("On the plan."))
         ours = {"LAZARUS_CHATGPT_ISSUER": issuer.url, "LAZARUS_CHATGPT_BASE_URL": issuer.resource}
         terminal = launch(ready=False, BROWSER="true", PATH=f"{tmp_path}:{os.environ['PATH']}", **ours)
-        terminal.see("Choose 1 to 6")
-        terminal.enter("6")
+        terminal.see("Choose 1 to 8")
+        terminal.enter("7")
         terminal.see("[y/N]")
         terminal.enter("n")
-        terminal.until(lambda: terminal.text.count("Choose 1 to 6") == 2)
+        terminal.until(lambda: terminal.text.count("Choose 1 to 8") == 2)
         terminal.enter("1")
         address = re.compile(rf"({re.escape(issuer.url)}\S+)\s".encode())
         terminal.until(lambda: address.search(terminal.raw))
         terminal.enter(issuer.approve(address.search(terminal.raw)[1].decode()))
         terminal.until(lambda: terminal.idle)
         terminal.enter("Hi.", "On the plan.")
+
+        terminal.raw = b""
+        terminal.enter("/login chatgpt")
+        terminal.until(lambda: address.search(terminal.raw))
+        terminal.enter(issuer.approve(address.search(terminal.raw)[1].decode()), "Signed in", "chatgpt · ")
 
         terminal.enter("/model local")
         terminal.see("y or n")

@@ -13,9 +13,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from lazarus import commands
+from lazarus.agent.agent import Agent
+from lazarus.data.errors import NoCredentialsError
 from lazarus.frontends import attachments
-from lazarus.frontends.opening import resume_command
-from lazarus.frontends.terminal import first_run
+from lazarus.frontends.opening import open_agent, resume_command
+from lazarus.providers import DownloadNeededError
 from lazarus.server import background
 from lazarus.server.host import HostedAgent
 
@@ -36,7 +38,7 @@ def run(*, prompt: str | None = None, files: Sequence[str] = (), **options: Any)
             return 130
     for number in _endings():
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    with first_run.open_with_help(options) as agent:
+    with _open(options) as agent:
         resumed = options["latest"] or options["resume"] is not None
         conversation = converse(agent, options, first, resumed=resumed)
         if conversation.detached:
@@ -91,3 +93,12 @@ def converse(
 
 def _endings() -> list[signal.Signals]:
     return [number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN]
+
+
+def _open(options: dict[str, Any]) -> Agent:
+    try:
+        return open_agent(**options)
+    except (NoCredentialsError, DownloadNeededError) as problem:
+        from lazarus.frontends.terminal.first_run import open_with_help
+
+        return open_with_help(options, problem)

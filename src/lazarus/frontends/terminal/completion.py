@@ -11,12 +11,11 @@ from prompt_toolkit.buffer import CompletionState
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
-from lazarus.data.providers import PROVIDERS
 from lazarus.frontends.terminal import rows, skills
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.rows import ACCENT, styled
 from lazarus.frontends.terminal.slash import COMMANDS
-from lazarus.frontends.terminal.switching import EFFORTS
+from lazarus.frontends.terminal.switching import known_words
 
 _MOST = 50
 _MENU_ROWS = 6
@@ -60,9 +59,11 @@ class Completions(Completer):
             return [Completion(name, -len(before), display_meta=known[name]) for name in names]
         if before.startswith("/model "):
             typed = before.rpartition(" ")[2]
-            kinds = dict.fromkeys(PROVIDERS, "provider") | dict.fromkeys(EFFORTS, "effort")
+            kinds = known_words(self._conversation) | {"save": "make the model in use the default"}
             words = (word for word in kinds if word.startswith(typed))
-            return [Completion(word, -len(typed), display_meta=kinds[word]) for word in words]
+            return [
+                Completion(word, -len(typed), display_meta=kinds[word].replace("_", " ")) for word in words
+            ]
         if mention := _MENTION.search(before[-500:]):
             paths = list(dict.fromkeys(_in_folder(mention[1]) + self._in_repository(mention[1])))[:_MOST]
             return [

@@ -12,13 +12,14 @@ from lazarus.agent.agent import Status
 from lazarus.agent.undo import UndoPlan
 from lazarus.data.errors import ErrorKind
 from lazarus.frontends.asking import is_yes, read_answer
-from lazarus.frontends.terminal import first_run, picker, rows, status, typed
+from lazarus.frontends.terminal import picker, rows, status, typed
 from lazarus.frontends.terminal.rows import styled
 from lazarus.frontends.terminal.view import View
 from lazarus.frontends.wording import count
 
 _LIKE_A_YES = re.compile(r"\s*(y|yes|yeah|yep|ok|okay|sure|always)\b", re.IGNORECASE)
 _HINTS: dict[ErrorKind | None, str] = {
+    "auth": "In a session, /login takes another key or signs in.",
     "quota": "In a session, /model PROVIDER does that.",
     "no_model": "In a session, /model MODEL does that.",
     "unavailable": "/model PROVIDER goes on with another provider.",
@@ -184,6 +185,9 @@ class Conversation:
         self.view.doing(activity)
         self.changed()
 
+    def say(self, text: str) -> None:
+        self.view.say(text, "dim")
+
     def ask(self, text: str, hint: str, *, secret: bool = False) -> str | None:
         return self._wait_for_answer(Question(text, hint, secret, literal=True))
 
@@ -220,10 +224,7 @@ class Conversation:
 
     def hint(self, kind: ErrorKind | None) -> None:
         """Errors name flags and variables, which cannot be changed inside a session. Say what can."""
-        provider = self.agent.status.provider
-        if kind == "auth" and provider in first_run.typed_keys:
-            self.view.say(f"That is the key you typed. /model {provider} asks for it again.", "dim")
-        elif kind in _HINTS:
+        if kind in _HINTS:
             self.view.say(_HINTS[kind], "dim")
 
     def _read(self, subscription: Iterable[events.Event]) -> None:

@@ -1,97 +1,90 @@
 """Getting a model, for someone who has none yet. These are plain questions, asked before the prompt is up."""
 
-import os
+import getpass
+import subprocess
+from collections.abc import Sequence
 from typing import Any
 
-from lazarus import config
+from prompt_toolkit.utils import is_dumb_terminal
+
 from lazarus.agent.agent import Agent
-from lazarus.data import masking
 from lazarus.data.errors import LazarusError, NoCredentialsError
-from lazarus.data.providers import PROVIDERS
+from lazarus.data.masking import mask
 from lazarus.data.text import plain
 from lazarus.frontends.asking import confirm
 from lazarus.frontends.opening import open_agent
+from lazarus.frontends.terminal import login
+from lazarus.frontends.terminal.picker import Choice, pick_alone
 from lazarus.providers import DownloadNeededError
 
-KEYED = [name for name, facts in PROVIDERS.items() if facts.key_variables and facts.default_model]
-"""The providers that need nothing but a key."""
-typed_keys: set[str] = set()
-"""The providers whose key was typed in this run, and so may be typed again."""
-_CHOICES = {
-    "chatgpt": "Sign in with ChatGPT",
-    **{name: f"Use a key for {PROVIDERS[name].label}" for name in KEYED},
-    "local": "Run a model on this machine",
-}
 
-
-def open_with_help(options: dict[str, Any]) -> Agent:
-    try:
-        return _open(options)
-    except NoCredentialsError as error:
-        missing = error
-    print(plain(missing.cause) or "Welcome to Lazarus. It needs a model.")
-    while provider := _choose():
+def open_with_help(options: dict[str, Any], problem: NoCredentialsError | DownloadNeededError) -> Agent:
+    user = _User()
+    if isinstance(problem, DownloadNeededError):
+        return _download(options, problem)
+    user.say(problem.cause or "Welcome to Lazarus. It needs a model.")
+    while way := _choose(user):
         try:
-            return _open(options | _set_up(provider, options))
+            given = {name: options.get(name) for name in ("provider", "model", "account")}
+            chosen = options | login.set_up(user, way, given)
+            if (
+                options.get("provider") not in (None, chosen["provider"])
+                and chosen["model"] == given["model"]
+            ):
+                chosen["model"] = None  # It was meant for the other provider.
+            if way == "local":
+                user.say("In the session, /model save makes this the default.")
+            try:
+                return open_agent(**chosen)
+            except DownloadNeededError as error:
+                return _download(chosen, error)
         except LazarusError as error:
-            print(f"\n{plain(masking.mask(str(error)))}")
-    raise missing
+            user.say(f"\n{error}")
+    raise problem
 
 
-def use_key(provider: str, key: str) -> str:
-    """Let a typed key serve this process. Returns the advice on making it last."""
-    masking.register(key)
-    if not (key := "".join(plain(key).split())).isascii():
-        raise LazarusError("That holds a character that no key has. Copy the key again.")
-    variable = PROVIDERS[provider].key_variables[0]
-    os.environ[variable] = key
-    typed_keys.add(provider)
-    return f"The key serves this run only. To make it last, set {variable} in your shell's profile."
+class _User:
+    interrupted = False
 
+    def say(self, text: str) -> None:
+        print(plain(mask(text)))
 
-def _open(options: dict[str, Any]) -> Agent:
-    try:
-        return open_agent(**options)
-    except DownloadNeededError as error:
-        if not confirm(plain(error.question)):
-            raise
-    options["allow_download"] = True
-    return open_agent(**options)
-
-
-def _choose() -> str | None:
-    numbered = {str(number): name for number, name in enumerate(_CHOICES, 1)}
-    print("", *(f"  {number}  {_CHOICES[name]}" for number, name in numbered.items()), "", sep="\n")
-    while True:
+    def ask(self, text: str, hint: str, *, secret: bool = False) -> str | None:
         try:
-            answer = input(f"Choose 1 to {len(numbered)}, or q to leave: ").strip().lower()
+            return (getpass.getpass if secret else input)(f"{text.rstrip('.')} ({hint}): ")
         except (EOFError, UnicodeError):
             print()
             return None
+
+    def confirm(self, text: str) -> bool:
+        return confirm(text)
+
+    def pick(self, text: str, choices: Sequence[Choice], search: str | None = None) -> str | None:
+        if choices and not is_dumb_terminal():
+            return pick_alone(text, choices, open_ended=search is not None)
+        return self.ask(text, ", ".join(choice.label for choice in choices[:5]) or "its id")
+
+    def run_program(self, command: list[str], /) -> bool:
+        return subprocess.run(command).returncode == 0
+
+
+def _download(options: dict[str, Any], needed: DownloadNeededError) -> Agent:
+    if not confirm(plain(needed.question)):
+        raise needed
+    allowed: dict[str, Any] = options | {"allow_download": True}
+    return open_agent(**allowed)
+
+
+def _choose(user: _User) -> str | None:
+    numbered = {str(number): way.value for number, way in enumerate(login.WAYS, 1)}
+    print()
+    for number, way in enumerate(login.WAYS, 1):
+        print(f"  {number}  {way.label}" + (f" ({way.detail})" if way.detail else ""))
+    print()
+    while (answer := user.ask(f"Choose 1 to {len(numbered)}", "q leaves")) is not None:
+        answer = answer.strip().lower()
         if answer == "q":
-            return None
-        if (name := numbered.get(answer, answer)) in _CHOICES:
+            break
+        if (name := numbered.get(answer, answer)) in numbered.values():
             return name
-
-
-def _set_up(provider: str, options: dict[str, Any]) -> dict[str, Any]:
-    """Get the provider's credentials. Returns the options that select it."""
-    if provider == "chatgpt":
-        from lazarus.subcommands import auth
-
-        auth.run("login", config.load({"account": options.get("account")}).account)
-    elif provider in KEYED:
-        import getpass
-
-        try:
-            key = getpass.getpass("Paste the key (it is not shown): ")
-        except (EOFError, UnicodeError):
-            key = ""
-        if not key.strip():
-            raise LazarusError("No key was given.")
-        print(use_key(provider, key))
-    else:
-        print("To make this choice last, start with --provider local.")
-    if options.get("provider") in (None, provider):
-        return {"provider": provider}
-    return {"provider": provider, "model": None}  # Any --model was meant for the other provider.
+    return None

@@ -1,5 +1,6 @@
 """A list to choose from, which narrows as the user types."""
 
+import difflib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -61,6 +62,8 @@ class Picker:
         found = [
             c for c in self._choices if all(w in f"{c.value} {c.label} {c.detail}".lower() for w in words)
         ]
+        near = difflib.get_close_matches(query, [choice.label for choice in self._choices], 3, 0.8)
+        found = found or [choice for choice in self._choices if choice.label in near]
         found.sort(key=lambda choice: query not in (choice.value, choice.label))
         if self._open_ended and len(words) == 1 and all(choice.label != query for choice in found):
             found.append(Choice(query, query, "as typed; it is not in the list"))
@@ -78,7 +81,7 @@ def bindings(picker: Callable[[], Picker | None]) -> KeyBindings:
     return keys
 
 
-def pick_alone(title: str, choices: Sequence[Choice]) -> str | None:
+def pick_alone(title: str, choices: Sequence[Choice], *, open_ended: bool = False) -> str | None:
     """Ask before there is a session, and so before the prompt is up."""
     from prompt_toolkit.application import Application
     from prompt_toolkit.formatted_text import ANSI
@@ -92,7 +95,7 @@ def pick_alone(title: str, choices: Sequence[Choice]) -> str | None:
         return ANSI("\n".join(picker.draw(width) + rows.wrap(styled(HINT, "dim"), width, "  ")))
 
     display, field = Display(), TextArea(multiline=False, prompt=[("bold ansiyellow", "? ")])
-    picker = Picker(choices, lambda: field.text)
+    picker = Picker(choices, lambda: field.text, open_ended=open_ended)
     keys = bindings(lambda: picker)
 
     @keys.add("enter")

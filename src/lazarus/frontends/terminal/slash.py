@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 
 from lazarus import commands
 from lazarus.data.errors import UsageError
-from lazarus.data.providers import PROVIDERS
 from lazarus.frontends.terminal import diffs, goals, rows, sessions, showing, skills, status, switching, typed
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.rows import ACCENT, styled
@@ -135,23 +134,11 @@ def _start(work: commands.Work, conversation: Conversation, _: str) -> None:
     conversation.start(work)
 
 
-def _model(conversation: Conversation, argument: str) -> None:
-    if chosen := switching.read(argument, conversation.agent.status.provider):
-        switching.switch(conversation, chosen)
-    now = conversation.agent.status
-    effort = now.thinking_effort or "default"
-    conversation.view.say(f"{now.provider} · {now.model or 'default model'} · {effort} effort")
-    if not chosen:
-        ways = [("provider", " ".join(PROVIDERS)), ("model", "any id that the provider has")]
-        conversation.view.say("To change any of them: /model PROVIDER MODEL EFFORT", "dim")
-        conversation.view.table([*ways, ("effort", " ".join(switching.EFFORTS))])
-
-
 def _status(conversation: Conversation, _: str) -> None:
     now = conversation.agent.status
     usage, cost = now.totals.usage, now.totals.cost
     items = [
-        ("model", f"{now.provider} · {now.model or 'default'} · {now.thinking_effort or 'default'} effort"),
+        ("model", status.model_in_use(now)),
         ("sandbox", now.sandbox),
         ("approval", "asks before each cell" if now.approve else "off"),
         ("context", f"{now.context:,} of {now.limit:,} tokens"),
@@ -185,7 +172,8 @@ COMMANDS = {
     "/handoff": SlashCommand(
         partial(_start, commands.HandOff()), "reset the context, and keep the interpreter"
     ),
-    "/model": SlashCommand(_model, "change provider, model or effort", "…"),
+    "/model": SlashCommand(switching.model, "choose provider, model or effort", "…"),
+    "/login": SlashCommand(switching.log_in, "sign in, or give a key or a server", "…"),
     "/new": SlashCommand(sessions.new, "start a fresh session"),
     "/resume": SlashCommand(sessions.resume, "go on with another session", "[ID]"),
     "/skills": SlashCommand(skills.show, "the skills that are installed", timing="at once"),

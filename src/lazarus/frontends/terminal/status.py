@@ -85,6 +85,11 @@ def measurement(event: events.Measured, last_reply: str, width: int) -> list[str
     return rows.wrap(text, width, styled("◆ ", colour)) + ([] if is_repeat else [note])
 
 
+def model_in_use(status: Status) -> str:
+    effort = f"{status.thinking_effort or 'default'} effort"
+    return " · ".join((status.provider, status.model or "default model", effort))
+
+
 def money(cost: float) -> str:
     return f"${cost:.2f}" if cost >= 0.1 or not cost else f"${cost:.3f}"
 

@@ -1,84 +1,86 @@
-"""/model: reading its words, and making the change."""
+"""/model and /login: changing the provider, the model or the effort of a session."""
 
-import re
 from typing import Any, get_args
 
+from lazarus import config, providers
 from lazarus.data.errors import NoCredentialsError, UsageError
-from lazarus.data.providers import PROVIDERS
 from lazarus.data.settings import Effort
-from lazarus.frontends.terminal import first_run
+from lazarus.frontends.terminal import login, status
 from lazarus.frontends.terminal.conversation import Conversation
-from lazarus.providers import DownloadNeededError
-
-EFFORTS: tuple[str, ...] = get_args(Effort)
-_SETTING_OF = dict.fromkeys(PROVIDERS, "provider") | dict.fromkeys(EFFORTS, "thinking_effort")
+from lazarus.frontends.terminal.picker import Choice
 
 
-def read(argument: str, provider: str) -> dict[str, Any]:
-    """The settings that the words name. `provider` is the one in use."""
-    words = argument.split()
-    chosen = {_SETTING_OF[word]: word for word in map(str.lower, words) if word in _SETTING_OF}
-    for word in words:
-        if word.lower() not in _SETTING_OF:
-            if "provider" not in chosen:
-                _refuse_another_providers_word(word, provider)
-            _refuse_a_typo(word, chosen, provider)
-            chosen["model"] = word
+def known_words(conversation: Conversation) -> dict[str, str]:
+    """The setting that each word names. Any other word may be a model's id."""
+    names = config.provider_names(config.load({}, conversation.agent.settings))
+    return dict.fromkeys(names, "provider") | dict.fromkeys(get_args(Effort), "thinking_effort")
+
+
+def model(conversation: Conversation, argument: str) -> None:
+    if argument.strip().lower() == "save":
+        now = conversation.agent.status
+        chosen = {
+            "provider": now.provider,
+            "model": now.model or None,
+            "thinking_effort": now.thinking_effort,
+        }
+        conversation.say(
+            f"New sessions use this model. It is saved in {status.short_path(config.save(chosen))}."
+        )
+        return
+    known, words = known_words(conversation), argument.split()
+    chosen = {
+        known.get(word.lower(), "model"): word.lower() if word.lower() in known else word for word in words
+    }
     if len(chosen) < len(words):
         raise UsageError("Give at most a provider, a model and an effort, such as /model anthropic high.")
-    return chosen
+    _change(conversation, chosen)
 
 
-def switch(conversation: Conversation, chosen: dict[str, Any]) -> None:
-    agent = conversation.agent
-    if chosen == {"provider": agent.status.provider} and agent.status.provider in first_run.typed_keys:
-        _switch_with_a_new_key(conversation, chosen)
-        return
+def log_in(conversation: Conversation, argument: str) -> None:
+    if way := argument.strip().lower() or conversation.pick("How will you reach a model?", login.WAYS):
+        _switch(conversation, login.set_up(conversation, way, conversation.agent.settings))
+
+
+def _change(conversation: Conversation, chosen: dict[str, Any]) -> None:
+    """With nothing chosen, or a model that the provider does not list, the user picks from its list."""
+    settings = config.load(chosen, conversation.agent.settings)
+    provider = providers.facts_of(settings.provider or "", settings)
+    lacks_model = not (settings.model or provider.default_model or provider.api == "chatgpt")
     try:
-        agent.switch(**chosen)
-    except DownloadNeededError as error:
-        if conversation.confirm(error.question):
-            agent.switch(**chosen, allow_download=True)
-    except NoCredentialsError:
-        if chosen.get("provider") not in first_run.KEYED:
-            raise
-        _switch_with_a_new_key(conversation, chosen)
+        if not chosen or "model" in chosen or lacks_model:
+            listed, typed = login.models(conversation, settings), chosen.get("model", "")
+            if all(each.value != typed for each in listed):
+                _pick(
+                    conversation, {key: word for key, word in chosen.items() if key != "model"}, listed, typed
+                )
+                return
+        _switch(conversation, chosen)
+    except NoCredentialsError as error:
+        conversation.say(error.cause)
+        _switch(
+            conversation,
+            chosen | login.set_up(conversation, provider.name, conversation.agent.settings | chosen),
+        )
 
 
-def _refuse_another_providers_word(word: str, current: str) -> None:
-    if word.lower() == "codex":
-        advice = "To use a ChatGPT plan, run `lazarus auth login` and then /model chatgpt."
-        raise UsageError(f"There is no provider codex. {advice}")
-    for owner in PROVIDERS.values():
-        if word.lower() == owner.default_model and owner.default_url != PROVIDERS[current].default_url:
-            raise UsageError(
-                f"{word} is a model of {owner.name}, and /model {owner.name} switches to it. "
-                f"To ask {current} for it: /model {current} {word}"
-            )
+def _pick(conversation: Conversation, chosen: dict[str, Any], listed: list[Choice], typed: str) -> None:
+    known = {} if "provider" in chosen else known_words(conversation)
+    others = [Choice(word, word, setting.replace("_", " ")) for word, setting in known.items()]
+    title = f"Which model? Now: {status.model_in_use(conversation.agent.status)}"
+    word = conversation.pick(title, [*listed, *others], typed)
+    if word in known:
+        _change(conversation, chosen | {known[word]: word})
+    elif word:
+        _switch(conversation, chosen | {"model": word})
 
 
-def _refuse_a_typo(word: str, chosen: dict[str, str], current: str) -> None:
-    """Any word may be a model's id. Refuse only one that resembles a provider or effort not yet given."""
-    import difflib
-
-    low = word.lower()
-    if not re.fullmatch("[a-z_-]+", low):
-        return
-    names = [name for name, setting in _SETTING_OF.items() if setting not in chosen]
-    near = [name for name in names if low in _nicknames(name) or (len(low) > 2 and name.startswith(low))]
-    if near := near or difflib.get_close_matches(low, names, 1, 0.75):
-        named = chosen.get("provider", current) if near[0] in PROVIDERS else near[0]
-        raise UsageError(f"Did you mean {near[0]}? If {word} is a model's id: /model {named} {word}")
-
-
-def _nicknames(name: str) -> list[str]:
-    """Other words for a provider, such as "claude" or "moonshot": how its model and its variables start."""
-    known = [PROVIDERS[name].default_model, *PROVIDERS[name].key_variables] if name in first_run.KEYED else []
-    return [re.split("[-_]", text.lower())[0] for text in known]
-
-
-def _switch_with_a_new_key(conversation: Conversation, chosen: dict[str, Any]) -> None:
-    provider = chosen["provider"]
-    if key := conversation.ask(f"Paste a key for {provider}.", "it is not shown", secret=True):
-        conversation.view.say(first_run.use_key(provider, key), "dim")
+def _switch(conversation: Conversation, chosen: dict[str, Any]) -> None:
+    try:
         conversation.agent.switch(**chosen)
+    except providers.DownloadNeededError as error:
+        if not conversation.confirm(error.question):
+            return
+        conversation.agent.switch(**chosen, allow_download=True)
+    conversation.view.say(status.model_in_use(conversation.agent.status))
+    conversation.say("/model save makes this the default.")
