@@ -37,7 +37,7 @@ def test_all_of_the_work_can_be_seen(launch, model, project, columns):
     step = say(call("python", code=FOUR_CHANGES + "# padding\n" * 20), thinking=thoughts)
     model.script(Mangle(step, pausing), say("Changed **four** files."))
     terminal = launch("Change the files.", columns=columns, ready=False, SSH_CONNECTION="elsewhere")
-    terminal.see("sandbox off · runs cells unasked", "› Change the files.", "thought 3")
+    terminal.see("sandbox off · runs cells unasked", "› Change the files.", "Writing a cell", "┃ ")
     assert terminal.screen.title == "working · Lazarus · project"
     written.set()
     terminal.until(lambda: terminal.idle and terminal.screen.title == "done · Lazarus · project")
@@ -81,8 +81,11 @@ def test_a_session_is_chosen_from_a_list(launch, start, model, columns):
     for task in ("Port the parser.", "Mend the lexer.", "Write the docs."):
         with start() as agent:
             play(agent, model, *(["print('from the' + ' lexer')"] if "lexer" in task else []), task=task)
+            if "docs" in task:
+                model.script(fail("auth"))
+                list(agent.run("Now publish them."))
     terminal = launch("--resume", columns=columns, ready=False)
-    terminal.see("Resume which session?", "Write the docs.", "Port the parser.")
+    terminal.see("Resume which session?", "failed  Now publish them.", "done    Port the parser.")
     terminal.type("PARS")
     terminal.until(lambda: "lexer" not in terminal.text)
     terminal.type(ENTER)
@@ -160,14 +163,16 @@ def test_a_first_run_takes_ones_own_server_and_a_model_is_chosen_and_saved(
 ):
     for name in ("LAZARUS_PROVIDER", "LAZARUS_MODEL", "OPENAI_BASE_URL"):
         monkeypatch.delenv(name)
-    model.models = [{"id": f"qwen-{size}b", "context_length": 131072} for size in range(1, 13)]
+    listed = [{"id": f"qwen-{size}b", "context_length": 131072} for size in range(1, 13)]
+    model.pages["/v1/models"] = {"data": listed}
     model.default = say("Hello.")
     terminal = launch(columns=columns, ready=False)
     terminal.see("8  Use your own server")
     for answer, question in (("8", "its address"), (model.url, "need a key"), ("n", "… 4 more")):
         terminal.enter(answer)
         terminal.see(question)
-    terminal.enter("7b", "Saved as the provider", "qwen-7b")
+    terminal.enter("7b")
+    terminal.see("Saved as the provider", "qwen-7b · context")
 
     terminal.enter("/model list")
     terminal.see("▸ list  as typed")

@@ -51,7 +51,7 @@ class _User:
 
     def ask(self, text: str, hint: str, *, secret: bool = False) -> str | None:
         try:
-            return (getpass.getpass if secret else input)(f"{text.rstrip('.')} ({hint}): ")
+            return (getpass.getpass if secret else input)(f"{text.rstrip('.')} ({hint})\n? ")
         except (EOFError, UnicodeError):
             print()
             return None

@@ -1,22 +1,27 @@
 """/new, /resume and /detach: taking the terminal away from its session."""
 
 import contextlib
+import itertools
+import re
 import time
 from pathlib import Path
 
 from prompt_toolkit.utils import is_dumb_terminal
 
 from lazarus.agent.agent import Agent
+from lazarus.agent.results import CONTINUE
 from lazarus.data.clock import duration
 from lazarus.data.errors import UsageError
 from lazarus.data.paths import project_root, working_directory
 from lazarus.frontends.opening import open_agent, resume_command
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.picker import Choice, pick_alone
-from lazarus.journal import listing
+from lazarus.journal import listing, presence
+from lazarus.journal.records import Turn
 from lazarus.server.host import HostedAgent
 
 _TITLE = "Resume which session?"
+_MOST_LISTED = 200
 _FLAGS_OF_ONE_SESSION = (
     *("latest", "resume", "fork", "session_dir"),
     *("until", "score", "minimize", "target", "protect", "patience", "no_goal"),
@@ -66,11 +71,20 @@ def _refuse_if_attached(conversation: Conversation) -> None:
 
 
 def _choices(root: Path, current: str = "") -> list[Choice]:
+    """The latest sessions, each with its state and its last request."""
+    from lazarus.subcommands.sessions import belongs_to, describe
+
+    ours = (each for each in listing.summaries(linked=True) if belongs_to(str(root), each))
     choices: list[Choice] = []
-    for summary in listing.summaries():
-        if summary.root == str(root) and summary.task and summary.id != current:
-            age = duration(time.time() - summary.modified)
-            choices.append(Choice(str(summary.folder), f"{age:>6} ago", summary.task))
+    for summary in itertools.islice(
+        (each for each in ours if each.task and each.id != current), _MOST_LISTED
+    ):
+        turns = (
+            each.message.text for each in presence.latest_first(summary.folder) if isinstance(each, Turn)
+        )
+        request = next((text for text in turns if text != CONTINUE), summary.task)
+        age = re.sub(r"(?<=\D)\d.*", "", duration(time.time() - summary.modified))  # Only the largest unit.
+        choices.append(Choice(str(summary.folder), f"{age:>3} ago  {describe(summary).state}", request[:500]))
     if not choices:
         raise UsageError("This project has no session to resume. See `lazarus sessions --all`.")
     return choices
