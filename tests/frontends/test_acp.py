@@ -23,8 +23,8 @@ from lazarus.journal.replay import replay
 from lazarus.worker.variables.format import revivable
 from tests.support import mcp_odd_server, mcp_sdk_server
 from tests.support.acp_client import Editor, texts
-from tests.support.driving import LAZARUS, alive, eventually, journal
-from tests.support.model_server import cell, fail, say, stall
+from tests.support.driving import LAZARUS, alive, eventually, journal, lazarus
+from tests.support.model_server import KEY, cell, fail, say, stall
 
 WAIT = "import os, time\nopen('pid', 'w').write(str(os.getpid()))\nprint('wait' + 'ing')\ntime.sleep(600)"
 
@@ -281,6 +281,67 @@ def test_only_a_step_that_lasts_is_shown_as_progress(monkeypatch):
 def test_missing_credentials_are_an_authentication_error_that_names_the_way_out(connect, project):
     code, message = refusal(connect(provider="anthropic").new, project)
     assert code == -32000 and "ANTHROPIC_API_KEY" in message
+
+
+def test_the_editors_terminal_stores_a_key_with_which_sessions_then_open(
+    connect, model, project, monkeypatch
+):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url)
+    for name in ("LAZARUS_PROVIDER", "LAZARUS_MODEL"):
+        monkeypatch.delenv(name)
+    editor = connect()
+    methods = {method.id: method for method in editor.greet(terminal=True).auth_methods}
+    assert {"chatgpt", "anthropic", "kimi"} <= set(methods) and refusal(editor.new, project)[0] == -32000
+    assert lazarus("acp", "--approve", *methods["anthropic"].args, input=f"{KEY}\n").returncode == 0
+    model.script(say("Hello."))
+    assert editor.ask(editor.new(project)) == "end_turn" and KEY in str(model.requests[0].headers)
+    assert [method.id for method in connect(provider="google").greet(terminal=True).auth_methods] == [
+        "google"
+    ]
+    assert "auth login" in refusal(editor.authenticate, method_id="google")[1]
+
+
+def test_the_model_and_its_effort_are_chosen_from_menus_and_last(connect, model, project):
+    def menus(response):
+        return {
+            o.id: (o.current_value, [choice.value for choice in o.options]) for o in response.config_options
+        }
+
+    editor, where = connect(), {"cwd": str(project), "mcp_servers": []}
+    assert menus(editor.new_session(**where))["model"] == ("scripted", ["scripted"])  # It has no list.
+    model.pages["/v1/models"] = {"data": [{"id": "other"}, {"id": "scripted"}]}
+    opened = editor.new_session(**where)
+    session = opened.session_id
+    assert menus(opened)["model"] == ("scripted", ["scripted", "other"])
+    for setting, value in {"model": "other", "thinking_effort": "low"}.items():
+        chosen = editor.set_config_option(session_id=session, config_id=setting, value=value)
+        assert menus(chosen)[setting][0] == value
+    for setting, value in {"thinking_effort": "most", "sandbox": "off", "model": True}.items():
+        assert (
+            refusal(editor.set_config_option, session_id=session, config_id=setting, value=value)[0] == -32602
+        )
+    model.script(say("Done."))
+    editor.ask(session)
+    assert (model.requests[0].body["model"], model.requests[0].body["reasoning_effort"]) == ("other", "low")
+    editor.close_session(session_id=session)
+    assert menus(editor.load_session(session_id=session, **where))["model"][0] == "other"
+
+
+def test_edits_come_as_diffs_and_a_goals_attempts_and_waits_as_remarks(connect, model, project):
+    (project / "n").write_text("first\n1\n")
+    editor = connect(score="cat n", target=5)
+    code = "edit('n', '1', '7')\nwrite('new', '--x\\n')\nwrite('long', 'x\\n' * 999)\nscore('*seven*')"
+    model.script(python(code), say("Done."))
+    assert editor.ask(editor.new(project)) == "end_turn"
+    [edited] = [update for update in editor.of("tool_call_update") if "locations" in update]
+    assert [item for item in edited["content"] if item["type"] == "diff"] == [
+        {"type": "diff", "path": str(project / "n"), "oldText": "first\n1\n", "newText": "first\n7\n"},
+        {"type": "diff", "path": str(project / "new"), "newText": "--x\n"},
+    ]
+    assert texts(edited)[-1].startswith("```diff\n--- long") and edited["locations"][0]["line"] == 2
+    assert "> Attempt 1 (` *seven* `): score 7." in editor.said()
+    [waiting] = Updates(agent=None).live(events.Waiting("HTTP 529", "unavailable", 5400, 0))
+    assert "> Waiting 1h30m, until " in waiting.content.text and "HTTP 529" in waiting.content.text
 
 
 def test_the_clients_mcp_servers_are_objects_in_the_interpreter(editor, model, project):

@@ -23,10 +23,17 @@ class Editor:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._soon(self._connect(settings)).result(60)
-        self.capabilities = self.initialize(protocol_version=acp.PROTOCOL_VERSION).agent_capabilities
+        self.capabilities = self.greet().agent_capabilities
 
     def __getattr__(self, name):
-        return lambda **request: self._soon(getattr(self._agent, name)(**request)).result(60)
+        return lambda **request: self.begin_request(name, **request).result(60)
+
+    def begin_request(self, name, **request):
+        return self._soon(getattr(self._agent, name)(**request))
+
+    def greet(self, terminal=False):
+        ours = schema.ClientCapabilities(auth=schema.AuthCapabilities(terminal=terminal))
+        return self.initialize(protocol_version=acp.PROTOCOL_VERSION, client_capabilities=ours)
 
     def new(self, cwd, *servers):
         return self.new_session(cwd=str(cwd), mcp_servers=list(servers)).session_id
@@ -96,4 +103,4 @@ class _Client:
 
 
 def texts(update):
-    return [item["content"]["text"] for item in update["content"] if item["content"]["type"] == "text"]
+    return [item["content"]["text"] for item in update["content"] if "text" in item.get("content", ())]

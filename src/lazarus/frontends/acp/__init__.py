@@ -13,18 +13,25 @@ from typing import Any, cast
 import acp
 from acp.agent.connection import AgentSideConnection
 
+from lazarus import config
 from lazarus.frontends.acp.server import AcpServer
 from lazarus.frontends.flags import add_settings
+from lazarus.subcommands import auth
 
 _LAST_WRITE = 2.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options]"
+    parser.add_argument(
+        "--login", metavar="PROVIDER", help="sign in or store a key, and exit; editors add this"
+    )
     add_settings(parser)
 
 
-def run(**settings: Any) -> int:
+def run(login: str | None = None, **settings: Any) -> int:
+    if login:
+        return auth.run("login", config.load(settings).account, provider=login)
     # The protocol gets stdout to itself: whatever else is printed, by anyone, goes to stderr.
     output = os.dup(1)
     os.dup2(2, 1)

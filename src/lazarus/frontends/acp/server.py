@@ -13,13 +13,14 @@ from typing import Any
 import acp
 from acp import RequestError, schema
 
-from lazarus import __version__
+from lazarus import __version__, config
 from lazarus.agent.agent import Agent
 from lazarus.data.errors import LazarusError, NoCredentialsError, UsageError
 from lazarus.data.masking import mask
 from lazarus.data.paths import project_root
-from lazarus.data.settings import McpServer
+from lazarus.data.settings import McpServer, Settings
 from lazarus.data.text import one_line, scrub
+from lazarus.frontends.acp import signing_in
 from lazarus.frontends.acp.prompts import Block
 from lazarus.frontends.acp.session import EditorSession
 from lazarus.journal import listing
@@ -40,11 +41,17 @@ class AcpServer:
     def on_connect(self, client: acp.Client) -> None:
         self._client = client
 
-    async def initialize(self, **_: object) -> schema.InitializeResponse:
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: object
+    ) -> schema.InitializeResponse:
+        auth = client_capabilities.auth if client_capabilities else None
+        settings = Settings()
+        with contextlib.suppress(UsageError):  # A bad setting is reported when a session opens.
+            settings = config.load(self._settings)
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_info=schema.Implementation(name="lazarus", title="Lazarus", version=__version__),
-            auth_methods=[],
+            auth_methods=[*signing_in.methods(settings, has_terminal=bool(auth and auth.terminal))],
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
                 prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
@@ -57,19 +64,27 @@ class AcpServer:
             ),
         )
 
+    async def authenticate(self, method_id: str, **_: object) -> schema.AuthenticateResponse:
+        with _as_request_errors():
+            if method_id != "chatgpt":
+                raise UsageError("A key is stored from a terminal: lazarus auth login --provider NAME")
+            await signing_in.in_browser(config.load(self._settings).account)
+        return schema.AuthenticateResponse()
+
     async def new_session(
         self, cwd: str, mcp_servers: Sequence[object] | None, **_: object
     ) -> schema.NewSessionResponse:
         def open_it() -> EditorSession:
             return self._add_session(Agent.open(_directory(cwd), **self._settings_with(mcp_servers)))
 
-        return schema.NewSessionResponse(session_id=(await self._in_order(open_it)).id)
+        session = await self._in_order(open_it)
+        return schema.NewSessionResponse(session_id=session.id, config_options=session.choices.options())
 
     async def load_session(self, session_id: str, **request: Any) -> schema.LoadSessionResponse:
-        await self.resume_session(session_id, **request)
+        resumed = await self.resume_session(session_id, **request)
         with _as_request_errors():
             await self._session(session_id).replay()
-        return schema.LoadSessionResponse()
+        return schema.LoadSessionResponse(config_options=resumed.config_options)
 
     async def resume_session(
         self, session_id: str, cwd: str, mcp_servers: Sequence[object] | None, **_: object
@@ -86,8 +101,14 @@ class AcpServer:
                 Agent.resume(stored.folder, **self._settings_with(mcp_servers)), session_id
             )
 
-        await self._in_order(open_it)
-        return schema.ResumeSessionResponse()
+        return schema.ResumeSessionResponse(config_options=(await self._in_order(open_it)).choices.options())
+
+    async def set_config_option(
+        self, session_id: str, config_id: str, value: str | bool, **_: object
+    ) -> schema.SetSessionConfigOptionResponse:
+        choices = self._session(session_id).choices
+        options = await self._in_order(lambda: choices.choose(config_id, value))
+        return schema.SetSessionConfigOptionResponse(config_options=options)
 
     async def list_sessions(
         self, cwd: str | None, cursor: str | None, **_: object

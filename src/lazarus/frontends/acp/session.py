@@ -12,6 +12,7 @@ from lazarus import commands, events
 from lazarus.agent.agent import Agent
 from lazarus.data.errors import ErrorKind, LazarusError
 from lazarus.frontends.acp import prompts
+from lazarus.frontends.acp.choices import Choices
 from lazarus.frontends.acp.updates import Update, Updates
 from lazarus.journal.folder import SessionFolder
 
@@ -33,6 +34,7 @@ class EditorSession:
     def __init__(self, session_id: str, agent: Agent, client: acp.Client) -> None:
         self.id = session_id
         self.root = agent.status.root
+        self.choices = Choices(agent)
         self._agent = agent
         self._client = client
         self._updates = Updates(agent)

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,8 +12,10 @@ from acp import schema
 
 from lazarus import events
 from lazarus.agent.agent import Agent
+from lazarus.data.clock import duration
+from lazarus.data.results import Edit
 from lazarus.data.text import one_line, plain, visible
-from lazarus.frontends.wording import code_block, count, file_lines
+from lazarus.frontends.wording import code_block, code_span, count, file_lines
 from lazarus.journal.folder import new_id
 
 Update = (
@@ -96,14 +99,20 @@ class Updates:
                     tool_call_id=event.id, status="in_progress", content=[*_content(call)]
                 )
             case events.CallFinished() if call := self._calls.pop(event.id, None):
-                call.output = event.text
+                call.output, edits = event.text, event.report.edits if event.report else ()
                 yield schema.ToolCallProgress(
                     tool_call_id=event.id,
                     status="failed" if event.is_error else "completed",
-                    content=[*_content(call), *_images(event.images)],
+                    content=[*_content(call), *_diffs(edits), *_images(event.images)],
+                    locations=[schema.ToolCallLocation(path=e.path, line=e.line) for e in edits] or None,
                 )
             case events.Retrying():
                 yield self._remark(f"Retrying in {event.delay:.1f} s: {event.reason}")
+            case events.Waiting():
+                until = time.strftime("%a %H:%M", time.localtime(event.until))
+                yield self._remark(f"Waiting {duration(event.seconds)}, until {until}: {event.reason}")
+            case events.Measured():
+                yield self._remark(_attempt(event))
             case events.ContextReset():
                 yield self._remark(f"Context reset ({event.reason}).")
             case events.Notice():
@@ -156,6 +165,33 @@ class Updates:
 def _title(call: events.CallStarted) -> str:
     line = one_line(call.code or call.arguments, 80)
     return line if call.tool == "python" and line else f"{one_line(call.tool, 30)}: {line}"
+
+
+def _attempt(event: events.Measured) -> str:
+    facts = [] if event.score is None else [f"score {event.score:.10g}"]
+    facts += [event.problem] if event.problem else []
+    facts += [] if event.best in (None, event.score) else [f"the best is {event.best:.10g}"]
+    note = "measured again" if event.again else code_span(one_line(event.note, 80))
+    return f"Attempt {event.attempt} ({note}): {'; '.join(facts) or 'the command passes'}."
+
+
+def _diffs(
+    edits: tuple[Edit, ...],
+) -> Iterator[schema.FileEditToolCallContent | schema.ContentToolCallContent]:
+    """An editor wants the text before and after. Each hunk gives both, for its part of the file."""
+    for edit in edits:
+        if edit.diff.rpartition("\n")[2].startswith("["):  # It was cut, so its last hunk would mislead.
+            yield _fenced(visible(edit.diff), "diff")
+            continue
+        for hunk in re.split("\n@@ ", edit.diff)[1:]:
+            heading, *lines = hunk.split("\n")
+            old, new = (
+                "".join(f"{line[1:]}\n" for line in lines if line.startswith((" ", mark))) for mark in "-+"
+            )
+            is_new_file = heading.startswith("-0,0 ")
+            yield schema.FileEditToolCallContent(
+                type="diff", path=edit.path, old_text=None if is_new_file else old, new_text=new
+            )
 
 
 def _text(text: str) -> schema.TextContentBlock:
