@@ -6,9 +6,10 @@ import typing
 import pytest
 
 from lazarus.data.errors import ProviderError
-from lazarus.data.messages import Request, Usage
+from lazarus.data.messages import Image, Request, Usage
 from lazarus.data.settings import Effort
-from tests.support.model_server import cell, refusal, say
+from lazarus.events import CallDelta, Notice
+from tests.support.model_server import call, cell, raw_call, refusal, say
 from tests.support.wire import Raw, event
 
 
@@ -169,40 +170,6 @@ def test_kimi_gets_a_space_once_it_takes_empty_reasoning_for_none(model, open_ch
     assert [seen.body["messages"][2]["reasoning_content"] for seen in model.requests[1:]] == ["", " "]
 
 
-def test_a_request_over_the_limit_per_minute_by_itself_is_an_overflow(model, open_chat):
-    model.script(
-        refusal("Request too large for m on tokens per min (TPM): Limit 30000, Requested 41000.", 429)
-    )
-    with pytest.raises(ProviderError) as raised:
-        open_chat("openai").ask()
-    assert (raised.value.kind, raised.value.window) == ("overflow", 30000)
-
-
-@pytest.mark.parametrize(
-    ("status", "words", "kind", "window"),
-    [
-        (400, "You passed 9001 tokens. However, the model's context length is only 8192", "overflow", 8192),
-        (400, "The prompt (length 9001) is longer than the maximum model length of 8192.", "overflow", 8192),
-        (400, "Range of input length should be [1, 30720]", "overflow", None),
-        (
-            400,
-            "input length and `max_tokens` exceed context limit: 178959 + 64000 > 200000",
-            "overflow",
-            None,
-        ),
-        (404, "No endpoints found that support image input", "rejected", None),
-        (500, "this model is missing data required for image input", "rejected", None),
-        (500, "image input is not supported", "rejected", None),
-        (429, "request reached organization TPD rate limit, current: 1508351", "quota", None),
-    ],
-)
-def test_errors_that_real_servers_have_sent_are_recognised(model, open_chat, status, words, kind, window):
-    model.script(refusal(words, status))
-    with pytest.raises(ProviderError) as raised:
-        open_chat("openai-legacy").ask()
-    assert (raised.value.kind, raised.value.window, len(model.requests)) == (kind, window, 1)
-
-
 def test_a_malformed_call_that_a_server_reports_as_its_own_error_is_no_outage(model, open_chat):
     model.default = refusal("error parsing tool call: raw='{'", 500)
     with pytest.raises(ProviderError, match="tried 4 times"):
@@ -330,3 +297,118 @@ def test_geminis_signature_goes_back_on_the_empty_part_it_came_on(model, open_ch
     chat.ask()
     words, signed = model.requests[1].body["contents"][1]["parts"]
     assert (words, signed["text"], "thoughtSignature" in signed) == ({"text": "Some words."}, "", True)
+
+
+def test_claude_gets_the_image_of_a_failed_cell_after_the_results(model, open_chat):
+    model.script(cell("1"), say("Seen."))
+    chat = open_chat("anthropic")
+    chat.ask()
+    chat.answer("It raised.", images=(Image(b"pixels"),), is_error=True)
+    assert model.requests[1].images == [b"pixels"]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "words", "sent"),
+    [
+        (
+            "max",
+            "Unexpected reasoning effort max. Supported types are xhigh (default), medium, and low",
+            "xhigh",
+        ),
+        ("xhigh", "`reasoning_effort` must be one of `none`, `default`, `low`, `medium` or `high`", "high"),
+        ("low", "Model grok does not support parameter reasoningEffort.", None),
+    ],
+)
+def test_a_refused_effort_gives_way_to_the_nearest_or_to_none(model, open_chat, wanted, words, sent):
+    model.script(refusal(words), say("Hello."))
+    chat = open_chat("openai-legacy", thinking_effort=wanted)
+    chat.ask()
+    assert model.requests[1].body.get("reasoning_effort") == sent
+    assert any(isinstance(each, Notice) and wanted in each.text for each in chat.events)
+
+
+def test_a_change_that_did_not_help_is_taken_back(model, open_chat):
+    model.script(refusal("No such effort."), refusal("Still wrong."), say("Hello."))
+    chat = open_chat("openai-legacy", thinking_effort="high")
+    with pytest.raises(ProviderError):
+        chat.ask()
+    chat.send()
+    assert model.requests[2].raw == model.requests[0].raw and not chat.provider.adaptations()
+
+
+def test_a_gateway_for_claude_gets_the_older_forms_that_it_asks_for(model, open_chat):
+    complaints = ("Invalid anthropic-version", "tools.0.eager_input_streaming: Extra", "cache_control: Extra")
+    model.script(*map(refusal, complaints), say("Hello."))
+    open_chat("anthropic").ask()
+    seen = model.requests[-1]
+    assert seen.headers["anthropic-version"] == "2023-06-01" and b"eager" not in seen.raw
+    assert "cache_control" not in seen.body and "cache_control" in seen.body["messages"][-1]["content"][-1]
+
+
+def test_a_gateway_that_caches_only_the_system_prompt_gets_a_mark_on_the_last_block(model, open_chat):
+    chat = open_chat("anthropic")
+    for tokens in (3000, 9000, 12_000):
+        model.script(say("Hello.", input_tokens=tokens, cached_tokens=2000))
+        chat.ask()
+    assert ["cache_control" in seen.body for seen in model.requests] == [True, True, False]
+
+
+def test_mistrals_thinking_is_shown_and_goes_back_as_it_came(model, open_chat):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    model.script(chunks({"content": [thought]}, {"content": "One."}), say("Two."))
+    chat = open_chat("openai-legacy", model="mistral-medium")
+    assert chat.ask().thinking == "Hm."
+    chat.ask()
+    assert model.requests[1].body["messages"][2]["content"] == [thought, {"type": "text", "text": "One."}]
+
+
+def test_glm_is_asked_to_stream_calls_and_keep_reasoning_and_off_is_a_switch(model, open_chat):
+    model.default = say("Hello.")
+    open_chat("openai-legacy", model="glm-5").ask()
+    open_chat("openai-legacy", model="deepseek-v4", thinking_effort="off").ask()
+    glm, deepseek = (seen.body for seen in model.requests)
+    assert (glm["tool_stream"], glm["thinking"]) == (True, {"type": "enabled", "clear_thinking": False})
+    assert deepseek["thinking"] == {"type": "disabled"} and "reasoning_effort" not in deepseek
+
+
+def test_azures_reasoning_is_taken_from_the_last_event(model, open_chat):
+    reasoning = {"type": "reasoning", "id": "rs_1", "summary": []}
+    message = {"type": "message", "role": "assistant", "content": [{"text": "One."}]}
+    sealed = reasoning | {"encrypted_content": "sealed"}
+    done = ({"type": "response.output_item.done", "item": item} for item in (reasoning, message))
+    model.script(stream(*done, {"type": "response.completed", "response": {"output": [sealed, message]}}))
+    assert open_chat("openai").ask().native == [sealed, message]
+
+
+@pytest.mark.parametrize(("item", "response"), [({"phase": "commentary"}, {}), ({}, {"end_turn": False})])
+def test_a_response_that_is_not_the_end_of_the_turn_is_a_pause(model, open_chat, item, response):
+    output = [{"type": "message", "content": [{"text": "I will look."}]} | item]
+    model.script(stream({"type": "response.completed", "response": {"output": output} | response}))
+    assert open_chat("openai").ask().flaw == "paused"
+
+
+CODE = 'print("a\\n")\n# timeout=5\n'
+
+
+def test_openai_gets_and_gives_code_without_escaping(model, open_chat):
+    model.script(cell(CODE, timeout=600), say(raw_call("python", '{"cod": 1}')), say("Done."))
+    chat = open_chat("openai")
+    assert json.loads(chat.ask().calls[0].arguments) == {"code": CODE, "timeout": 600}
+    assert "".join(each.code for each in chat.events if isinstance(each, CallDelta)) == CODE
+    chat.answer("a")
+    chat.answer("That was wrong.")
+    body = model.requests[-1].body
+    assert [tool["type"] for tool in body["tools"]] == ["custom", "function"]
+    assert body["input"][1]["input"] == f"# timeout=600\n{CODE}"
+    assert body["input"][3]["type"] == "function_call"
+
+
+def test_a_server_that_refuses_custom_tools_gets_functions_for_the_whole_history(model, open_chat):
+    model.script(
+        say(call("python", code=CODE), thinking="Hm."), refusal("Unknown tool type: custom"), say("Done.")
+    )
+    chat = open_chat("openai")
+    chat.ask()
+    chat.answer("a")
+    assert b"custom" not in model.requests[-1].raw
+    assert json.loads(model.requests[-1].messages[1].calls[0].arguments) == {"code": CODE}

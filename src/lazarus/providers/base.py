@@ -16,6 +16,7 @@ Cancelled = Callable[[], bool]
 
 POLL = 0.025
 """How often every wait checks `cancelled`, in seconds."""
+REASONING_DROPPED = "earlier reasoning is left out"
 
 
 class DownloadNeededError(UsageError):
@@ -70,6 +71,10 @@ class Provider(ABC):
 
     def models(self, emit: Emit, cancelled: Cancelled) -> list[ModelInfo]:
         """What the provider offers, in its own order."""
+        return []
+
+    def adaptations(self) -> list[str]:
+        """How requests have been changed because the server refused them, in a few words each."""
         return []
 
     @abstractmethod

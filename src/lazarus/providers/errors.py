@@ -147,10 +147,13 @@ _RULES = (
         (400, 413, 415, 422),
     ),
 )
+# From here on an error quotes the request or the model, whose words must not be taken for the server's.
+_ECHO = r"""(?s)(['"](input|failed_generation)['"]: |\braw=).*"""
 _INVALID_LABEL = r"invalid_|image_|_image|request_too_large"
 _WINDOW = (
     r'(?:"n_ctx": |context length is (?:only )?|(?:prompt length is|model length of|input length of) '
-    r"|tokens > |token limit:? |tokens allowed \(?|\(tpm\): limit |exceeds the limit of )(\d{3,9})\b"
+    r"|tokens > |token limit:? |tokens allowed \(?|context size \("
+    r"|\(tpm\): limit |exceeds the limit of )(\d{3,9})\b"
 )
 _TOO_MANY_BYTES = r"(request|entity).(is )?too.large|payload size exceeds|total message size \d+ exceeds"
 
@@ -159,16 +162,13 @@ def classify(error: ServerError, *, has_images: bool = False) -> AttemptError:
     """Classify an error from any provider. `has_images` says whether the request had any."""
     code = error.error["code"].count
     status = code if error.status == 200 and 400 <= code < 600 else error.status
-    said = (error.body.source or error.text)[:20_000].lower()
+    said = re.sub(_ECHO, "", (error.body.source or error.text)[:20_000].lower())
     message = safe_message(error)
     if error.status != 200:
         message = f"HTTP {error.status}: {message}".removesuffix(": ")
     rule = next((rule for rule in _RULES if status in rule.statuses or re.search(rule.words, said)), None)
-    if (
-        rule is None
-        and status == 200
-        and re.search(_INVALID_LABEL, error.error["type"].text + error.error["code"].text)
-    ):
+    label = error.error["type"].text + error.error["code"].text
+    if rule is None and status == 200 and re.search(_INVALID_LABEL, label):
         rule = _Rule("rejected", "")
     rule = rule or _Rule("unavailable", "", transient=status in (200, 408, 409) or status >= 500)
     kind, transient = rule.kind, rule.transient

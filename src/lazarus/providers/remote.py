@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from lazarus.data.errors import LazarusError, ProviderError
 from lazarus.data.messages import Reply, Request
+from lazarus.data.providers import PROVIDERS
 from lazarus.events import Notice
 from lazarus.providers.base import Cancelled, Emit, Provider
 from lazarus.providers.errors import AddressError, AttemptError, ServerError, classify, safe_message
@@ -82,6 +83,9 @@ class RemoteProvider(Provider):
         finally:
             self.wire.max_tokens = usual
 
+    def adaptations(self) -> list[str]:
+        return list(self.wire.lessons)
+
     def with_retries(self, attempt: Callable[[], T], emit: Emit, cancelled: Cancelled, retries: int) -> T:
         """Raises `ProviderError` when they are spent."""
         try:
@@ -102,7 +106,9 @@ class RemoteProvider(Provider):
             self.client.close()
 
     def _final_error(self, failure: AttemptError) -> ProviderError:
-        if isinstance(failure, AddressError) and not self.client.has_answered:
+        # A provider's own address is right, so a name that is not found there means that we are offline.
+        is_built_in = any(f"{self.url.origin}/" in f"{facts.default_url}/" for facts in PROVIDERS.values())
+        if isinstance(failure, AddressError) and not (self.client.has_answered or is_built_in):
             failure.transient = False
         note = ""
         if failure.wait and (failure.kind == "quota" or failure.wait > LONGEST_ADVISED_WAIT):

@@ -60,12 +60,11 @@ class PlanProvider(RemoteProvider):
     def _fetch_models(self, emit: Emit, cancelled: Cancelled) -> list[Model]:
         _, token = refresh.access(self._label, emit, cancelled)
         try:
-            found = Json.parse(self.client.fetch("/models", self.wire.headers(token), None, cancelled))[
-                "models"
-            ]
+            page = self.client.fetch("/models", self.wire.headers(token), None, cancelled)
         except ServerError as error:
             error.text = ""  # Only a JSON body is quoted.
             raise self.classify(error) from None
+        found = Json.parse(page)["models"]
         if not isinstance(found.value, list):
             raise AttemptError("the list of models was cut off or unreadable", transient=True)
         return [_model(entry) for entry in found.items if entry["slug"].text]
@@ -98,31 +97,18 @@ class PlanProvider(RemoteProvider):
         return self.wire.headers(token) | {"session-id": failures.safe(request.conversation_id[:64])}
 
     def classify(self, error: ServerError, *, has_images: bool = False) -> AttemptError:
-        usual, summary = classify(error, has_images=has_images), failures.summary(error)
+        failure, summary = classify(error, has_images=has_images), failures.summary(error)
+        said = "" if failure.retry else safe_message(error).rstrip(".")
         code = failures.error_code(error).removeprefix("subscription_sharing_").removeprefix("chatpass_v2_")
         if code in _ERRORS:
             kind, meaning = _ERRORS[code]
-            if parameter := failures.safe(error.error["param"].text):
-                meaning += f": {parameter}"
+            said = ": ".join(filter(None, (meaning, failures.safe(error.error["param"].text))))
             transient = kind in ("unavailable", "quota")
-            return AttemptError(
-                f"{meaning} ({summary})",
-                kind,
-                transient=transient,
-                wait=advised_wait(error),
-                status=error.status,
+            failure = AttemptError(
+                "", kind, transient=transient, wait=advised_wait(error), status=error.status
             )
-        said = "" if usual.retry else safe_message(error).rstrip(".")
-        return AttemptError(
-            f"{said} ({summary})" if said else summary,
-            usual.kind,
-            transient=usual.transient,
-            costly=usual.costly,
-            wait=usual.wait,
-            window=usual.window,
-            advice=usual.advice,
-            status=error.status,
-        )
+        failure.args = (f"{said} ({summary})" if said else summary,)
+        return failure
 
     def advice(self, failure: AttemptError) -> str:
         match failure.kind:

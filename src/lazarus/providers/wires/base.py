@@ -12,7 +12,7 @@ from msgspec import Struct
 from lazarus.data.messages import Image, Message, Reply, Request, ToolCall, ToolResult, Usage, UserMessage
 from lazarus.data.settings import Effort
 from lazarus.data.text import scrub
-from lazarus.providers.base import Emit
+from lazarus.providers.base import REASONING_DROPPED, Emit
 from lazarus.providers.errors import ServerError
 from lazarus.providers.lenient_json import Json, storable
 from lazarus.providers.wires.calls import unique_id
@@ -62,7 +62,10 @@ class Wire(ABC):
     lower_levels: ClassVar[dict[Effort, Effort]] = {}
     """What is tried when a level is refused and no other is named. Otherwise the effort is left out."""
     quirk_signs: ClassVar[dict[str, str]] = {}
-    """Each way to change a request, and the words of an error, in lower case, that call for it."""
+    """Each way to change a request, and the words of an error, in lower case, that call for it.
+
+    A name of one word is that of a field to leave out.
+    """
 
     def __init__(self, model: str, origin: str, effort: Effort | None, host: str = "") -> None:
         self.model = model
@@ -75,6 +78,8 @@ class Wire(ABC):
         self.reasoning_key = ""
         """For Chat Completions: a field that every assistant message must have."""
         self.quirks: frozenset[str] = frozenset()
+        self.lessons: tuple[str, ...] = ()
+        """What `adapt` has changed, in words for a bug report."""
         self._wanted: Effort | None = effort
         self._refused_levels: frozenset[str] = frozenset()
         self._stale: frozenset[tuple[str, tuple[ToolCall, ...], Usage]] = frozenset()
@@ -106,20 +111,21 @@ class Wire(ABC):
         """Learn from a refused request. True if the next one will differ, which cannot go on for ever."""
         said = f"{error.error['param'].text} {error.message}"[:20_000].lower()
         refused, quirks = (self.encode(request), self.headers("key")), self.quirks
-        while self._learn(said, request):
+        while lesson := self._learn(said, request):
             self.forget()
             if (self.encode(request), self.headers("key")) != refused:
+                self.lessons += (lesson,)
                 return True
         self.quirks = quirks
         return False
 
-    def _learn(self, said: str, request: Request) -> bool:
-        """Draw one more lesson from the words of an error, if they hold one."""
+    def _learn(self, said: str, request: Request) -> str:
+        """Make one more change that the words of an error call for, and describe it."""
         limit = re.search(_OUTPUT_LIMIT, said)
         if limit and (self.max_tokens is None or int(limit[2]) < self.max_tokens):
             # What a balance affords shrinks with every request, so leave some room.
             self.max_tokens = int(limit[2]) * 9 // 10 if limit[1] else int(limit[2])
-            return True
+            return f"at most {self.max_tokens} tokens of output"
         is_off = self.effort == "off" and "disabled" in said
         refused = self.effort if is_off or re.search(_ABOUT_EFFORT, said) else None
         if refused:
@@ -130,17 +136,17 @@ class Wire(ABC):
         quirk = next((name for name in signs if name not in self.quirks), None)
         replies = (message for message in request.history if isinstance(message, Reply) and message.native)
         signed = {(reply.text, reply.calls, reply.usage) for reply in replies}
-        if refused and offered:
-            self.effort = nearest_effort(self._wanted or refused, offered)
-        elif quirk:
+        if quirk and not (refused and offered):
             self.quirks |= {quirk}
-        elif refused:
-            self.effort = self.lower_levels.get(refused)
-        elif re.search(_STALE, said) and not signed <= self._stale:
+            return quirk if " " in quirk else f"no {quirk}"
+        if refused:
+            wanted = self._wanted or refused
+            self.effort = nearest_effort(wanted, offered) if offered else self.lower_levels.get(refused)
+            return f"effort {self.effort or 'left out'}"
+        if re.search(_STALE, said) and not signed <= self._stale:
             self._stale |= signed
-        else:
-            return False
-        return True
+            return REASONING_DROPPED
+        return ""
 
     def call_id(self, given: str, taken: set[str]) -> str:
         return unique_id(given if self.valid_id.fullmatch(given) else "", taken)

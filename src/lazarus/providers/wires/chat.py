@@ -26,7 +26,7 @@ class ChatWire(Wire):
         "content is required": r"\bcontent\b.{0,80}(required|missing)|(required|missing).{0,80}\bcontent\b",
         "roles alternate": r"unexpected role .?user|roles must alternate|expected last role",
         "short ids": r"length of 9|\b9 (alphanumeric|letters|characters)|\{9\}",
-        "max_completion_tokens": r"max_completion_tokens.? instead",
+        "use max_completion_tokens": r"max_completion_tokens.? instead",
         "stream_options": "stream_options",
         "prompt_cache_key": "prompt_cache_key",
         "cache_control": "cache_control",
@@ -55,10 +55,8 @@ class ChatWire(Wire):
     def body(self, request: Request) -> Object:
         body: Object = {"model": self.model, "stream": True, **self.options(request)}
         body |= self.optional(stream_options={"include_usage": True})
-        if self.max_tokens:
-            body["max_completion_tokens" if "max_completion_tokens" in self.quirks else "max_tokens"] = (
-                self.max_tokens
-            )
+        limit = "max_completion_tokens" if "use max_completion_tokens" in self.quirks else "max_tokens"
+        body |= self.optional(**{limit: self.max_tokens})
         if request.tools:
             body["tools"] = [{"type": "function", "function": self.function(tool)} for tool in request.tools]
         messages: list[Object] = [{"role": "system", "content": request.system}] if request.system else []
@@ -120,7 +118,7 @@ class KimiWire(ChatWire):
             nearest["off"] = "low"
         level: Effort | None = nearest.get(effort) or effort
         super().__init__(model, origin, level, host)
-        self.reasoning_key, self.quirks = "reasoning_content", frozenset({"max_completion_tokens"})
+        self.reasoning_key, self.quirks = "reasoning_content", frozenset({"use max_completion_tokens"})
 
     def options(self, request: Request) -> Object:
         return self.optional(prompt_cache_key=request.conversation_id[:64]) | super().options(request)
