@@ -17,6 +17,7 @@ _SUMMARY = "A coding agent whose computer and working memory are one long-lived 
 _SUBCOMMANDS = {
     "auth": ("subcommands.auth", "store a provider's key, or sign in to a ChatGPT plan"),
     "models": ("subcommands.models", "list a provider's models, with their windows and prices"),
+    "doctor": ("subcommands.doctor", "check the set-up, and that the model can work, for a few cents"),
     "sessions": ("subcommands.sessions", "list this project's sessions, or delete old ones"),
     "attach": ("subcommands.attach", "look in on a running session"),
     "send": ("subcommands.send", "give a running session a message"),

@@ -41,7 +41,7 @@ class McpServices:
                 masking.register(secret)
 
     def services(self) -> dict[str, Callable[..., object]]:
-        return {"mcp_names": lambda: list(self._servers), "mcp_ask": self._ask, "mcp_cancel": self._cancel}
+        return {"mcp_names": lambda: list(self._servers), "mcp_ask": self.ask, "mcp_cancel": self._cancel}
 
     def close(self) -> None:
         with self._lock:
@@ -49,7 +49,7 @@ class McpServices:
             if self._clients is not None:
                 self._clients.close()
 
-    def _ask(self, ticket: int, server: str, tool: str | None, arguments: dict[str, Any]) -> object:
+    def ask(self, ticket: int, server: str, tool: str | None, arguments: dict[str, Any]) -> object:
         """Call a tool, or list the server's tools if `tool` is None."""
         if server not in self._servers:
             raise LazarusError(f"this session has no MCP server {server!r}")

@@ -11,6 +11,7 @@ from lazarus.data import masking
 from lazarus.data.errors import UsageError
 from lazarus.data.paths import search_path
 from lazarus.data.providers import ProviderFacts
+from lazarus.data.settings import Settings
 from lazarus.data.text import one_line, plain
 from lazarus.providers.base import POLL, Cancelled, raise_if_cancelled
 from lazarus.providers.chatgpt import mask_stored_tokens
@@ -41,6 +42,13 @@ FILE = PrivateFile("keys.json", _Keys, version=1)
 def mask_stored_secrets() -> None:
     FILE.mask()
     mask_stored_tokens()
+
+
+def mask_all(settings: Settings) -> None:
+    """Mask the keys in the environment too."""
+    for name in settings.key_variables:
+        masking.register(os.environ.get(name))
+    mask_stored_secrets()
 
 
 def stored() -> list[str]:

@@ -6,7 +6,6 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from lazarus.data import masking
 from lazarus.data.errors import NoCredentialsError, UsageError
 from lazarus.data.providers import PROVIDERS, ProviderFacts
 from lazarus.data.settings import Endpoint, Settings
@@ -25,9 +24,7 @@ Lazarus has no model yet. Any one of these gives it one:
 
 def connect(settings: Settings, *, needs_model: bool = True) -> Provider:
     """The provider that `settings` name, or the first that has credentials. This uses no network."""
-    for name in settings.key_variables:
-        masking.register(os.environ.get(name))
-    keys.mask_stored_secrets()
+    keys.mask_all(settings)
     facts = facts_of(settings.provider or _first_with_credentials(settings), settings)
     if facts.api == "chatgpt":
         from lazarus.providers.chatgpt.provider import PlanProvider

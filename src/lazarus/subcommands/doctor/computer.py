@@ -1,0 +1,96 @@
+"""Checking this computer: git, the interpreter, the sandbox, the project's instructions and MCP servers."""
+
+import subprocess
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from lazarus.data.errors import LazarusError
+from lazarus.data.paths import project_root, search_path, working_directory
+from lazarus.data.settings import SandboxMode, Settings
+from lazarus.journal.folder import SessionFolder, new_id
+from lazarus.journal.session import Session
+from lazarus.machine.interface import Snapshots
+from lazarus.machine.interpreter.launch import Launcher
+from lazarus.machine.local import LocalMachine
+from lazarus.machine.project.instructions import read_instructions
+from lazarus.machine.project.skills import find_skills
+from lazarus.mcp import McpServices
+from lazarus.providers.lenient_json import Json
+from lazarus.subcommands.doctor.finding import Finding
+
+_CELL_SECONDS = 120
+
+
+def check(settings: Settings) -> Iterator[Finding]:
+    cwd = working_directory()
+    root = project_root(cwd)
+    yield _git(root)
+    for warning in read_instructions(cwd)[1] + find_skills(cwd)[1]:
+        yield Finding("warn", "project", warning)
+    try:
+        version = _run_cell(settings, "off")
+    except LazarusError as error:
+        yield Finding("FAIL", "interpreter", str(error))
+        return
+    yield Finding("ok", "interpreter", f"A cell ran under Python {version}.")
+    yield (sandbox := _sandbox(settings))
+    if settings.mcp and sandbox.verdict != "FAIL":
+        try:
+            yield from _mcp_servers(settings, root)
+        except LazarusError as error:
+            yield Finding("FAIL", "mcp", str(error))
+
+
+def _git(root: Path) -> Finding:
+    try:
+        said = subprocess.check_output(["git", "--version"], env={"PATH": search_path(root)}, timeout=60)
+    except (OSError, subprocess.SubprocessError):
+        return Finding("warn", "git", "It is missing or broken, so there are no checkpoints and no undo.")
+    return Finding("ok", "git", said.decode(errors="replace"))
+
+
+def _sandbox(settings: Settings) -> Finding:
+    is_on = settings.sandbox != "off"
+    try:
+        _run_cell(settings, settings.sandbox if is_on else "workspace")
+    except LazarusError as error:
+        return Finding("FAIL" if is_on else "skip", "sandbox", f"{'' if is_on else 'It is off. '}{error}")
+    return Finding("ok", "sandbox", "A cell ran in it." if is_on else "It is off, and would work.")
+
+
+@contextmanager
+def _scratch_session() -> Generator[SessionFolder]:
+    with tempfile.TemporaryDirectory() as scratch, closing(Session(Path(scratch), create=True)) as session:
+        yield session.folder
+
+
+def _run_cell(settings: Settings, sandbox: SandboxMode) -> str:
+    """Start an interpreter in an empty folder, and return its version."""
+    with _scratch_session() as session, tempfile.TemporaryDirectory() as empty:
+        root = Path(empty).resolve()
+        machine = LocalMachine(replace(settings, sandbox=sandbox), root, str(root), session, new_id())
+        with closing(machine):
+            code = "import platform; print(platform.python_version())"
+            job = machine.start_cell(code, _CELL_SECONDS, Snapshots([], ["doctor"]))
+            machine.wait(job, 2 * _CELL_SECONDS)
+            report = machine.read(job, 2000)
+    if report.state != "done":
+        raise LazarusError(f"A cell did not finish ({report.state}). {report.output}")
+    return report.output.strip()
+
+
+def _mcp_servers(settings: Settings, root: Path) -> Iterator[Finding]:
+    with _scratch_session() as session, closing(Launcher(settings, root, session.path)) as launcher:
+        environment = launcher.environment()
+    with closing(McpServices(settings.mcp, root, environment)) as servers:
+        for name in settings.mcp:
+            try:
+                tools = Json(servers.ask(0, name, None, {}))["tools"].items
+            except LazarusError as error:
+                yield Finding("warn", "mcp", str(error))
+            else:
+                yield Finding("ok", "mcp", f"{name} offers {len(tools)} tools.")

@@ -1,0 +1,211 @@
+"""Checking the model with a short conversation. Its calls get made-up results, so none of its code runs."""
+
+import io
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+from lazarus import providers
+from lazarus.agent.tools import TOOLS
+from lazarus.data import arguments
+from lazarus.data.errors import InterruptError, LazarusError, ProviderError
+from lazarus.data.messages import Image, Message, Reply, Request, ToolCall, ToolResult, UserMessage
+from lazarus.data.paths import project_root, working_directory
+from lazarus.data.settings import Settings
+from lazarus.data.text import one_line
+from lazarus.events import CallDelta, Event, Notice, Progress, TextDelta, ThinkingDelta
+from lazarus.journal.folder import new_id
+from lazarus.providers.base import REASONING_DROPPED, Provider
+from lazarus.subcommands.doctor.finding import Finding
+
+# Providers cache no short prompt, so this one is padded to about 1,500 tokens.
+_PADDING = "This line is here only to make the prompt long enough for a cache.\n" * 100
+_SYSTEM = f"{_PADDING}\nYou are testing your tools. Do as the user says, and be brief."
+_WORD = "marmalade"
+_SMALL_WINDOW = 16_000
+_MOST_CHARACTERS = 12_000
+"""Of one reply. With `_MOST_DOLLARS`, this bounds what a model that rambles can cost."""
+_MOST_DOLLARS = 0.10
+_NO_CALLS = (
+    "Switch on tool calls in the server (llama.cpp: --jinja; vLLM: --tool-call-parser), or change model."
+)
+
+
+def check(settings: Settings) -> Iterator[Finding]:
+    try:
+        with closing(providers.connect(settings)) as provider:
+            provider.project = project_root(working_directory())
+            provider.caller_waits = True  # An outage should be reported, not waited out.
+            provider.prepare(_show_progress, lambda: False)
+            yield Finding("ok", "provider", f"{provider.name}, with the model {provider.model}.")
+            yield from _Examination(provider).findings()
+    except LazarusError as error:
+        yield Finding("FAIL", "provider", str(error))
+
+
+def _show_progress(event: Event) -> None:
+    if isinstance(event, Progress | Notice) and sys.stderr.isatty():
+        print(f"{one_line(event.text, 70)}\x1b[K", end="\r", file=sys.stderr, flush=True)
+
+
+class _Examination:
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+        self._id = new_id()
+        self._history: list[Message] = []
+        self._replies: list[Reply] = []
+        self._spent: float | None = 0.0
+
+    def findings(self) -> Iterator[Finding]:
+        for name, step in (("tool call", self._call), ("tool result", self._result)):
+            yield (finding := self._attempt(name, step, is_needed=True))
+            if finding.verdict == "FAIL":
+                return
+        yield self._reasoning()
+        yield self._attempt("image", self._image)
+        yield self._attempt("reset", self._reset)
+        yield self._cache()
+        yield self._window()
+        if changes := self._provider.adaptations():
+            yield Finding("ok", "adapted", f"Requests were changed to suit the server: {'; '.join(changes)}.")
+        yield self._cost()
+
+    def _attempt(self, name: str, step: Callable[[], str], *, is_needed: bool = False) -> Finding:
+        """A step returns what it has shown, or raises."""
+        if not is_needed and (self._spent or 0) > _MOST_DOLLARS:
+            return Finding("skip", name, f"The checks have already cost more than ${_MOST_DOLLARS:.2f}.")
+        try:
+            return Finding("ok", name, step())
+        except LazarusError as error:
+            return Finding("FAIL" if is_needed else "warn", name, str(error))
+
+    def _call(self) -> str:
+        self._history.append(UserMessage("Call the python tool with this code: print(secret_word)"))
+        reply = self._ask(lambda reply: bool(reply.calls), "That was no tool call. Call the python tool now.")
+        if not reply.calls:
+            what = "wrote its call as text" if reply.flaw == "call_as_text" else "made no call"
+            raise LazarusError(f"The model {what}. {_NO_CALLS} {_quoted(reply)}")
+        parsed = arguments.parse(reply.calls[0])
+        if not arguments.code_of(parsed):
+            raise LazarusError(f"The model's call has no code to run: {one_line(repr(reply.calls[0]), 200)}")
+        return f"The model called {reply.calls[0].name}."
+
+    def _result(self) -> str:
+        reply = self._ask(_has_the_word, "Which word did the tool print? Answer with that word.")
+        if not _has_the_word(reply):
+            raise LazarusError(f"The model did not repeat what the tool printed. {_quoted(reply)}")
+        return "The model read what the tool printed."
+
+    def _reasoning(self) -> Finding:
+        if not any(reply.native for reply in self._replies[:-1]):
+            return Finding("skip", "reasoning", "The model gave none that could be sent back.")
+        if REASONING_DROPPED in self._provider.adaptations():
+            return Finding("warn", "reasoning", "The server refused it, so the model loses it at each step.")
+        return Finding("ok", "reasoning", "It was sent back, and accepted.")
+
+    def _image(self) -> str:
+        import PIL.Image
+
+        PIL.Image.new("RGB", (64, 64), "purple").save(png := io.BytesIO(), "PNG")
+        before = self._history
+        self._history = [
+            *before,
+            UserMessage("Show the picture, and name its colour in one word."),
+            Reply(calls=(ToolCall("picture01", "python", '{"code": "show_image(picture)"}'),)),
+            ToolResult("picture01", "The picture is attached.", images=(Image(png.getvalue()),)),
+        ]
+        try:
+            reply = self._send()
+        except ProviderError as error:
+            raise LazarusError(f"The model will get paths in place of images. {error}") from None
+        finally:
+            self._history = before
+        if not any(colour in reply.text.lower() for colour in ("purple", "violet", "magenta")):
+            raise LazarusError(
+                f"The server took a purple image, but the model did not see it. {_quoted(reply)}"
+            )
+        return "The model named its colour."
+
+    def _reset(self) -> str:
+        self._history.append(UserMessage("Call start_new_loop, with that word in a comment as its code."))
+        calls = [call for call in self._send().calls if call.name == "start_new_loop"]
+        if not calls:
+            raise LazarusError(
+                "The model did not call start_new_loop. Lazarus will write the handoffs itself."
+            )
+        notes = arguments.code_of(arguments.parse(calls[0]))
+        self._history = [
+            UserMessage(f"Your handoff notes:\n{notes}\n\nWhich word do they hold? Call no tool.")
+        ]
+        if not _has_the_word(reply := self._send()):
+            raise LazarusError(f"The word did not get through the model's handoff. {_quoted(reply)}")
+        return "The model handed off, and went on from its notes."
+
+    def _cache(self) -> Finding:
+        usage = max((reply.usage for reply in self._replies[1:]), key=lambda usage: usage.input_cache_read)
+        if usage.input_cache_read:
+            return Finding(
+                "ok", "cache", f"{usage.input_cache_read:,} of {usage.input:,} tokens were read from it."
+            )
+        if not usage.input:
+            return Finding("warn", "cache", "The server counts no tokens, so no hit can be seen.")
+        return Finding(
+            "warn", "cache", f"No hit was reported at {usage.input:,} tokens. Some cache only longer prompts."
+        )
+
+    def _window(self) -> Finding:
+        window = self._provider.context_window()
+        if window is None:
+            advice = (
+                f"Set context_window under [providers.{self._provider.name}], or an overflow will show it."
+            )
+            return Finding("warn", "window", f"Its size is unknown. {advice}")
+        if window < _SMALL_WINDOW:
+            return Finding(
+                "warn", "window", f"{window:,} tokens are few for real work. Raise it in the server."
+            )
+        return Finding("ok", "window", f"{window:,} tokens.")
+
+    def _cost(self) -> Finding:
+        tokens = sum(reply.usage.total for reply in self._replies)
+        if not tokens:
+            return Finding("warn", "cost", "The server counts no tokens, so --max-cost cannot be kept.")
+        used = f"{len(self._replies)} replies took {tokens:,} tokens"
+        if self._spent is None:
+            return Finding("skip", "cost", f"{used}. The price is unknown, so --max-cost cannot be used.")
+        return Finding("ok", "cost", f"{used}, and cost ${self._spent:.4f}.")
+
+    def _ask(self, is_right: Callable[[Reply], bool], reminder: str) -> Reply:
+        """A model gets a second chance, as it would in a run."""
+        if is_right(reply := self._send()):
+            return reply
+        self._history.append(UserMessage(reminder))
+        return self._send()
+
+    def _send(self) -> Reply:
+        written = 0
+
+        def count(event: Event) -> None:
+            nonlocal written
+            if isinstance(event, TextDelta | ThinkingDelta | CallDelta):
+                written += len(event.code if isinstance(event, CallDelta) else event.text)
+
+        request = Request(self._id, _SYSTEM, TOOLS, tuple(self._history))
+        try:
+            reply = self._provider.complete(request, count, lambda: written > _MOST_CHARACTERS)
+        except InterruptError:
+            raise LazarusError(f"The reply was stopped at {_MOST_CHARACTERS:,} characters.") from None
+        cost = self._provider.cost(reply.usage) if reply.billed is None else reply.billed
+        self._spent = None if cost is None or self._spent is None else self._spent + cost
+        self._replies.append(reply)
+        self._history += [reply, *(ToolResult(call.id, _WORD) for call in reply.calls)]
+        return reply
+
+
+def _has_the_word(reply: Reply) -> bool:
+    return _WORD in " ".join([reply.text, *(call.arguments for call in reply.calls)]).lower()
+
+
+def _quoted(reply: Reply) -> str:
+    stop = "" if reply.stop == "end" else f" It stopped for {reply.stop}. {reply.explanation}"
+    return f'It said: "{one_line(reply.text, 120)}"{stop}'
