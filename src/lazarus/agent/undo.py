@@ -4,6 +4,8 @@ None of it needs a model or a worker, so it works on a closed session too. A `Re
 disk before any file changes. Until the `Undo` record follows it the turn still stands, and the next plan
 is made as if no file had been touched.
 """
+# The private fields of `UndoPlan` are hidden from the API's users, not from this module.
+# pyright: reportPrivateUsage=false
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
@@ -12,10 +14,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lazarus.agent import results
+from lazarus.agent.conflicts import CHANGED_SINCE, Conflicts, changed, of_turn
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.results import FileChange
 from lazarus.data.text import one_line, scrub, visible
 from lazarus.journal import records
+from lazarus.journal.activity import activities
 from lazarus.journal.folder import new_id
 from lazarus.journal.replay import Undos, replay
 from lazarus.journal.session import Session
@@ -37,8 +41,11 @@ class UndoPlan(Struct, frozen=True):
     conflicts: tuple[str, ...] = ()
     remark: str = ""
     _target: str = ""
+    """The checkpoint to go back to."""
     _now: str = ""
+    """The checkpoint of the files as the plan found them."""
     _epoch: str = ""
+    """The name of the current snapshot, which changes with each turn and undo."""
     _stays: tuple[str, ...] = ()
     """The lines of `remark` that the model must hear of too."""
 
@@ -78,9 +85,6 @@ def _variables_that_stay(session: Session, *, redo: bool) -> list[str]:
 
 
 def _undo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Undos) -> UndoPlan:
-    from lazarus.agent import conflicts
-    from lazarus.journal.activity import activities
-
     name = undos.turns[-1][1].snapshot if undos.turns else ""
     turn = next((each for each in activities(session.folder.path) if name and each.turn == name), None)
     if turn is None or not turn.before:
@@ -92,19 +96,17 @@ def _undo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Un
     now, agreed = present(store, undos.unfinished, turn.before, turn.after)
     files = store.changes(now, turn.before)
     if turn.after:
-        ours = conflicts.changed(store, turn.before, turn.after) | store.left_out(turn.after, _paths(files))
+        ours = changed(store, turn.before, turn.after) | store.left_out(turn.after, _paths(files))
         files = [change for change in files if change.path in ours]
     if lost := store.lost(turn.before, turn.after or now):
         draft = _staying(
             draft, f"These are gone and cannot come back, as they were ignored: {_listed(lost)}."
         )
-    found = conflicts.of_turn(store, turn, _paths(files), now, session.state.active_until)
+    found = of_turn(store, turn, _paths(files), now, session.state.active_until)
     return with_files(draft, store, files, found, now=now, target=turn.before, agreed=agreed)
 
 
 def _redo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Undos) -> UndoPlan:
-    from lazarus.agent.conflicts import CHANGED_SINCE, changed
-
     undo = session.state.undone[-1][1]
     if not undo.before:
         return _remarking(draft, "No files change, as the undo changed none.")
@@ -116,9 +118,10 @@ def _redo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Un
 
 
 def present(store: Checkpoints, unfinished: records.Restore | None, *covering: str) -> tuple[str, set[str]]:
-    """The files as if the `unfinished` attempt had not begun, and the paths that it was to change."""
-    from lazarus.agent.conflicts import changed
+    """A checkpoint of the files as if the `unfinished` attempt had not begun.
 
+    With it come the paths that the attempt was to change, and that nobody else has changed since.
+    """
     if unfinished is None:
         return store.take(*covering), set()
     now = store.take(*covering, unfinished.before)
@@ -131,7 +134,7 @@ def with_files(
     draft: UndoPlan,
     store: Checkpoints,
     files: Sequence[FileChange],
-    conflicts: dict[str, set[str]],
+    conflicts: Conflicts,
     *,
     now: str,
     target: str,
@@ -158,7 +161,7 @@ def with_files(
 
 def carry_out(session: Session, store: Checkpoints, plan: UndoPlan, *, overwrite: bool) -> list[str]:
     """Restore the files and record it. Returns what could not be, or was not, taken back."""
-    if plan._epoch != session.state.own_snapshots[-1]:  # pyright: ignore[reportPrivateUsage]
+    if plan._epoch != session.state.own_snapshots[-1]:
         raise UsageError("The session has moved on since this plan was made. Make a new one.")
     intent, remarks = change_files(session, store, plan, plan.action, overwrite=overwrite)
     if plan.action == "undo":
@@ -178,11 +181,14 @@ def change_files(
     note: str = "",
     warn: bool = True,
 ) -> tuple[records.Restore, list[str]]:
-    """Record the intent, and restore. Returns a sentence for each thing that stayed."""
-    target, now = plan._target, plan._now  # pyright: ignore[reportPrivateUsage]
+    """Record the intent, and restore. Returns that record, and a sentence for each thing that stayed.
+
+    With `warn`, the model is told if the work is cut short.
+    """
+    target, now = plan._target, plan._now
     kept = () if overwrite else plan.conflicts
     left = [f"{scrub(path)} was left as it is: it may hold other work." for path in kept]
-    left += plan._stays  # pyright: ignore[reportPrivateUsage]
+    left += plan._stays
     paths = set(_paths(plan.files)).difference(kept)
     if not paths:
         return records.Restore(action, now, now), left
@@ -225,8 +231,6 @@ def tell_model(session: Session, remarks: list[str]) -> None:
 
 def diff(session: Session, store: Checkpoints) -> str:
     """From before the latest turn that ran a cell to the files as they are now."""
-    from lazarus.journal.activity import activities
-
     try:
         if before := session.state.last_checkpoint:
             return scrub(store.diff(before, store.take(before, lasting=False)))
@@ -262,8 +266,10 @@ def _sentence(error: LazarusError) -> str:
 
 
 def _remarking(draft: UndoPlan, *lines: str) -> UndoPlan:
+    """Add lines for the user."""
     return replace(draft, remark="\n".join([*draft.remark.splitlines(), *lines]))
 
 
 def _staying(draft: UndoPlan, line: str) -> UndoPlan:
-    return replace(_remarking(draft, line), _stays=(*draft._stays, line))  # pyright: ignore[reportPrivateUsage]
+    """Add a line about something that stays, for the user and the model."""
+    return replace(_remarking(draft, line), _stays=(*draft._stays, line))

@@ -19,9 +19,8 @@ def revivable(folder: SessionFolder, names: list[str]) -> Revivable:
 def unsaved(folder: SessionFolder, own: list[str], seconds: float) -> Unsaved:
     wait_for_saves(folder.path, seconds)
     snapshot = snapshots.latest(folder.snapshots, own)
-    for name in snapshot.index.handles:
-        snapshot.index.skipped.pop(name, None)
-    return Unsaved(snapshot.index.skipped, snapshot.failure)
+    names = {name: why for name, why in snapshot.index.skipped.items() if name not in snapshot.index.handles}
+    return Unsaved(names, snapshot.failure)
 
 
 def not_rewindable(folder: SessionFolder, now: list[str], target: list[str]) -> dict[str, str]:

@@ -44,7 +44,9 @@ class Memory:
         self._saver = Saver()
         self._seen: set[str] = set()
         self._saved: dict[str, int] = {}
+        """The `id` of each variable's value at the last save."""
         self._written: list[str] = []
+        """The snapshots that this interpreter has saved to, those of undone turns included."""
         self._changed_in = ""
         """The snapshot that was current when any variable last changed."""
         self._uses: dict[int, int] = {}
@@ -52,6 +54,7 @@ class Memory:
         self._had_threads = False
         self._cannot_save = ""
         self._rest_until = 0.0
+        """After a slow save in the middle of a cell, the next one waits until this time."""
         self._displaced: list[object] = []
         """Values that an undo replaced, and whose finalizers might delete what their copies still need."""
 
