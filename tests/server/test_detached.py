@@ -13,8 +13,9 @@ from lazarus.journal.session import Session
 from lazarus.server import client, supervisor
 from lazarus.server.host import HostedAgent
 from tests.server.hosts import assert_nothing_is_left, detach, kill_host, processes_of, row
-from tests.support.driving import LAZARUS, eventually, journal, lazarus
+from tests.support.driving import LAZARUS, eventually, journal, lazarus, of
 from tests.support.model_server import cell, fail, say, stall
+from tests.support.simulated_time import simulate_time
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -134,6 +135,17 @@ def test_an_outage_is_waited_out_and_notified_once_without_a_shell_seeing_the_ev
         ("result", session),
     ]
     assert not (project / "hacked").exists()
+
+
+def test_an_outage_is_notified_when_it_has_grown_long_and_not_again(model, project, home, monkeypatch):
+    simulate_time(monkeypatch)
+    model.default = fail("server")
+    with HostedAgent.open(prices=False, wait=1000, notify="cat >> told") as host:
+        pauses = [event.seconds for event in of(events.Waiting, host.run("Work."))]
+    assert_nothing_is_left(home)
+    told = [json.loads(line) for line in (project / "told").read_text().splitlines()]
+    assert pauses[4:7] == [32, 64, 128]
+    assert [event["seconds"] for event in told if event["type"] == "waiting"] == [64]
 
 
 def test_a_slow_notification_does_not_hold_up_the_end(model, home):

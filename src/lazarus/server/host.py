@@ -22,6 +22,8 @@ from lazarus.server import protocol
 from lazarus.server.protocol import VERSION, Greeting, Lifetime, LiveState
 
 _TICK = 0.1
+_LONG_WAIT = 60
+"""Seconds from which a wait is worth a notification. The pauses of an outage soon grow to this."""
 _REQUESTS = (commands.Task, commands.Steer, commands.Continue)
 
 
@@ -34,7 +36,9 @@ class HostedAgent(Agent):
         self._gate = threading.RLock()
         self._clients: list[threading.Thread] = []
         self._terminals = 0
-        self._ending = self._stopped = self._waiting = self._detached = False
+        self._ending = self._stopped = self._detached = False
+        self._longest_wait = 0.0
+        """In seconds, of the present outage. It is 0 when there is none."""
         super().__init__(*arguments, **options)
         self.opened_at = self._session.state.ledger.position
         self._log.observer = self._observe
@@ -151,7 +155,7 @@ class HostedAgent(Agent):
             return "asking"
         if self._stays_when_idle and not self._scheduler.busy:
             return "idle"
-        return "waiting" if self._waiting else "running"
+        return "waiting" if self._longest_wait else "running"
 
     def _accept_clients(self, listener: socket.socket) -> None:
         with listener, open(self._closed_reader, "rb") as closed:
@@ -170,11 +174,12 @@ class HostedAgent(Agent):
     def _observe(self, event: events.Event, position: int) -> None:
         match event:
             case events.Waiting():
-                worth_telling, self._waiting = not self._waiting, True
+                worth_telling = self._longest_wait < _LONG_WAIT <= event.seconds
+                self._longest_wait = max(self._longest_wait, event.seconds)
             case events.TurnFinished():  # That of a user's cell or a handoff has no record.
-                worth_telling, self._waiting = bool(position) or event.error_kind == "journal", False
+                worth_telling, self._longest_wait = bool(position) or event.error_kind == "journal", 0
             case events.Replied() | events.TextDelta() | events.ThinkingDelta():
-                worth_telling = self._waiting = False
+                worth_telling, self._longest_wait = False, 0
             case _:
                 worth_telling = isinstance(event, events.ApprovalRequested)
         if worth_telling and self._settings.notify:
