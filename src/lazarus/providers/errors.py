@@ -92,7 +92,7 @@ class _Rule(NamedTuple):
 _RULES = (
     # No wait helps a request that is over the limit for one minute by itself.
     _Rule("overflow", r"request too large for.{0,200}\(tpm\): limit \d"),
-    _Rule("unavailable", r"in_flight_budget_exhausted", transient=True),
+    _Rule("unavailable", r"in_flight_budget_exhausted|_(usage|user)_unavailable", transient=True),
     # These allowances renew by themselves, whereas spent credit needs a payment.
     _Rule(
         "quota",
@@ -130,8 +130,13 @@ _RULES = (
         advice='Kimi Code may admit its Messages API: under [providers.kimi], set api = "anthropic".',
     ),
     _Rule("auth", r"anthropic-workspace-id is required", advice="Set ANTHROPIC_WORKSPACE_ID."),
-    _Rule("rejected", r"both .?authorization.? and .?x-api-key"),
-    _Rule("auth", r"authentication_error|permission_error|invalid_api_key|api_key_invalid", (401, 403)),
+    _Rule("rejected", r"both .?authorization.? and .?x-api-key|_unsupported_capability"),
+    _Rule(
+        "auth",
+        r"authentication_error|permission_error|invalid_api_key|api_key_invalid|_user_not_eligible"
+        r"|_route_not_supported|sharing_invalid_user|_scope_not_authorized|_invalid_authorization_context",
+        (401, 403),
+    ),
     _Rule(
         "unavailable",
         r"use (the )?/?v1/responses",

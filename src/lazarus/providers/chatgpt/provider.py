@@ -3,31 +3,31 @@
 import zlib
 from typing import get_args
 
-from lazarus.data.errors import Failure, ProviderError, UsageError
+from lazarus.data.errors import ProviderError, UsageError
 from lazarus.data.messages import Request
 from lazarus.data.settings import Effort, Settings
 from lazarus.events import Notice
 from lazarus.providers.base import Cancelled, Emit, ModelInfo
 from lazarus.providers.chatgpt import credentials, failures, refresh
-from lazarus.providers.errors import AttemptError, ServerError, advised_wait, classify, safe_message
+from lazarus.providers.errors import AttemptError, ServerError, classify, safe_message
 from lazarus.providers.lenient_json import Json
 from lazarus.providers.remote import RemoteProvider
 from lazarus.providers.urls import Url
 from lazarus.providers.wires.base import effort_name, nearest_effort
 from lazarus.providers.wires.responses import ResponsesWire
 
-# The kind and meaning of each error code, without the code's prefix.
-_ERRORS: dict[str, tuple[Failure, str]] = {
-    "usage_limit_exceeded": ("quota", "your plan's usage limit is reached"),
-    "workplace_individual_usage_limit_exceeded": ("quota", "the limit that your workspace sets is reached"),
-    "usage_unavailable": ("unavailable", "your plan's usage cannot be checked just now"),
-    "user_unavailable": ("unavailable", "your account cannot be checked just now"),
-    "user_not_eligible": ("auth", "this account is not eligible, and signing in again will not change that"),
-    "unsupported_capability": ("rejected", "a plan does not cover part of this request"),
-    "route_not_supported": ("auth", "a plan does not cover this API"),
-    "invalid_user": ("auth", "the account was not recognised"),
-    "scope_not_authorized": ("auth", "the sign-in does not allow this"),
-    "invalid_authorization_context": ("auth", "the sign-in does not allow this"),
+# What each error code of this route means, without the code's prefix.
+_MEANINGS = {
+    "usage_limit_exceeded": "your plan's usage limit is reached",
+    "workplace_individual_usage_limit_exceeded": "the limit that your workspace sets is reached",
+    "usage_unavailable": "your plan's usage cannot be checked just now",
+    "user_unavailable": "your account cannot be checked just now",
+    "user_not_eligible": "this account is not eligible, and signing in again will not change that",
+    "unsupported_capability": "a plan does not cover part of this request",
+    "route_not_supported": "a plan does not cover this API",
+    "invalid_user": "the account was not recognised",
+    "scope_not_authorized": "the sign-in does not allow this",
+    "invalid_authorization_context": "the sign-in does not allow this",
 }
 
 
@@ -100,13 +100,8 @@ class PlanProvider(RemoteProvider):
         failure, summary = classify(error, has_images=has_images), failures.summary(error)
         said = "" if failure.retry else safe_message(error).rstrip(".")
         code = failures.error_code(error).removeprefix("subscription_sharing_").removeprefix("chatpass_v2_")
-        if code in _ERRORS:
-            kind, meaning = _ERRORS[code]
-            said = ": ".join(filter(None, (meaning, failures.safe(error.error["param"].text))))
-            transient = kind in ("unavailable", "quota")
-            failure = AttemptError(
-                "", kind, transient=transient, wait=advised_wait(error), status=error.status
-            )
+        if code in _MEANINGS:
+            said = ": ".join(filter(None, (_MEANINGS[code], failures.safe(error.error["param"].text))))
         failure.args = (f"{said} ({summary})" if said else summary,)
         return failure
 

@@ -39,15 +39,14 @@ class ChatWire(Wire):
         self._finish_reasons = FinishReasons()
 
     def options(self, request: Request) -> Object:
-        is_glm, has_switch = self.model.startswith("glm-"), re.fullmatch(_HAS_THINKING_SWITCH, self.model)
-        # Without these, GLM sends a long call only once it is whole, and forgets its earlier reasoning.
-        thinking = {"type": "enabled", "clear_thinking": False} if is_glm else None
-        if self.effort == "off" and has_switch and "thinking" not in self.quirks:
-            return self.optional(thinking={"type": "disabled"}, tool_stream=is_glm)
-        effort = self.effort and effort_name(self.effort)
-        return self.optional(
-            reasoning_effort=effort, thinking=has_switch and thinking, tool_stream=has_switch and is_glm
-        )
+        options: Object = {"reasoning_effort": self.effort and effort_name(self.effort)}
+        if re.fullmatch(_HAS_THINKING_SWITCH, self.model):
+            if self.model.startswith("glm-"):
+                # Otherwise GLM sends a long call only once it is whole, and forgets its earlier reasoning.
+                options |= {"tool_stream": True, "thinking": {"type": "enabled", "clear_thinking": False}}
+            if self.effort == "off" and "thinking" not in self.quirks:
+                options |= {"reasoning_effort": None, "thinking": {"type": "disabled"}}
+        return self.optional(**options)
 
     def function(self, tool: Tool) -> Object:
         return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
