@@ -1,8 +1,10 @@
 """Named endpoints, stored keys, and the list of models."""
 
 import io
+import re
 import shutil
 import sys
+import tomllib
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -89,13 +91,29 @@ def test_every_field_of_a_table_takes_effect(model, endpoint, monkeypatch):
     assert chat.provider.cost(Usage(*[1_000_000] * 4)) == 2 + 0.5 + 2 + 10
 
 
-def test_the_vertex_recipe_puts_the_model_in_the_address(model, endpoint):
-    path = "/v1/projects/P/locations/global/publishers/anthropic/models/{model}:streamRawPredict"
-    version = {"anthropic_version": "vertex-2023-10-16"}
-    endpoint(api="anthropic", path=path, key_command=f"echo {KEY}", extra_body=version).ask()
+@pytest.mark.parametrize(
+    ("name", "path", "header"),
+    [
+        ("azure", "/openai/v1/responses", "authorization"),
+        ("foundry", "/anthropic/v1/messages", "x-api-key"),
+        ("bedrock", "/anthropic/v1/messages", "authorization"),
+        ("vertex-claude", "/anthropic/models/claude-opus-5:streamRawPredict", "authorization"),
+        ("vertex-gemini", "/google/models/gemini-3.7-flash:streamGenerateContent?alt=sse", "authorization"),
+    ],
+)
+def test_each_cloud_recipe_in_the_docs_makes_a_valid_request(
+    model, endpoint, monkeypatch, name, path, header
+):
+    page = (SAMPLES.parents[1] / "docs/providers.md").read_text()
+    table = tomllib.loads("".join(re.findall(r"(?s)```toml(.*?)```", page)))["providers"][name]
+    table["base_url"] = re.sub("https://[^/]+", model.url, table["base_url"])
+    if "key_command" in table:
+        table["key_command"] = f"echo {KEY}"
+    else:
+        monkeypatch.setenv(table["key_env"], KEY)
+    assert endpoint(name, **table).ask().text == "Hello."
     [seen] = model.requests
-    assert (seen.path, seen.headers["authorization"]) == (path.format(model="m"), f"Bearer {KEY}")
-    assert "x-api-key" not in seen.headers
+    assert seen.path.endswith(path) and [key for key in seen.headers if KEY in seen.headers[key]] == [header]
 
 
 def test_a_key_command_runs_once_and_again_when_its_key_is_refused(model, endpoint, tmp_path):

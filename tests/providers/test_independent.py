@@ -11,6 +11,7 @@ from lazarus.data.errors import ProviderError
 from lazarus.data.settings import Settings
 from lazarus.events import Progress
 from lazarus.providers import connect
+from tests.support.driving import lazarus
 from tests.support.wire_client import Chat
 
 pytestmark = pytest.mark.timeout(900)
@@ -69,6 +70,10 @@ def aimock(tmp_path_factory):
     long = {"content": "Many words. " * 20}
     fixtures = [
         {"match": {"userMessage": "Cut"}, "response": long, "truncateAfterChunks": 3, "latency": 5},
+        {
+            "match": {"userMessage": "secret_word", "hasToolResult": True},
+            "response": {"content": "marmalade"},
+        },
         {"match": {"hasToolResult": True}, "response": {"content": "It is 42.", "reasoning": "Easy."}},
         {"match": {"userMessage": "Call"}, "response": {"toolCalls": [call, call], "usage": usage}},
     ]
@@ -89,3 +94,9 @@ def test_aimock_makes_calls_takes_their_results_and_a_cut_stream_gives_no_reply(
     assert len(chat.history[1].calls) == 2
     with pytest.raises(ProviderError, match="tried 21 times"):
         chat.ask("Cut this.")
+
+
+def test_doctor_passes_on_aimock(aimock, model, name, project):
+    variables = {variable: value.replace(model.url, aimock) for variable, value in model.env(name).items()}
+    done = lazarus("doctor", env=os.environ | variables)
+    assert done.returncode == 0 and "ok    tool result" in done.stdout, done.stdout
