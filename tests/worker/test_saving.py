@@ -48,8 +48,10 @@ def staying(agent):
 
 
 def test_a_value_that_cannot_be_pickled_is_told_but_a_commands_handle_is_only_marked(agent, model):
-    [told] = warnings(agent, model, "job = sh('true', background=True); job.wait(); rows = (n for n in [1])")
-    assert "lose: rows (a generator)." in told and "[not saved: a process]" in agent.variables()
+    code = "job = sh('true', background=True); job.wait(); rows, state = (n for n in [1]), [job, 'results']"
+    [told] = warnings(agent, model, code)
+    assert "lose: rows (a generator); state (a process)." in told
+    assert agent.variables().count("[not saved: a process]") == 2
 
 
 def test_a_value_past_the_limit_is_told_once_and_saved_when_it_shrinks_in_place(start, model):

@@ -99,8 +99,6 @@ class Jobs:
         """Tell model and user of a save that failed or left a value out, once for as long as that lasts."""
         told, self._told_unsaved = self._told_unsaved, self._machine.unsaved(self._snapshots(), seconds)
         failure, names = self._told_unsaved.failure, self._told_unsaved.names
-        # A process ends with its interpreter, so the loss of its handle is not worth a warning.
-        names = {name: reason for name, reason in names.items() if not reason.endswith("a process")}
         lines = [results.save_failed(failure)] if failure and not told.failure else []
         if new := {name: reason for name, reason in names.items() if told.names.get(name) != reason}:
             lines.append(results.not_saved(new))

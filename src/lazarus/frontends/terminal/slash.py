@@ -127,7 +127,8 @@ def _undo(conversation: Conversation, _: str, *, redo: bool = False) -> None:
     conversation.doing("Restoring")
     if remarks := agent.undo(plan, overwrite=overwrite):
         view.say("\n".join(remarks), "yellow")
-    view.say("Redone." if redo else "Undone. /redo takes this back.", "dim")
+    caveat = ", but for what is named above" if remarks else ""
+    view.say(f"Redone{caveat}." if redo else f"Undone{caveat}. /redo takes this back.", "dim")
 
 
 def _start(work: commands.Work, conversation: Conversation, _: str) -> None:
