@@ -27,7 +27,7 @@ INTERRUPT = signal.SIGUSR2
 SAVE_IF_SAFE = signal.SIGURG
 MESSAGE_LIMIT = 64 << 20
 MOST_IMAGES = 8
-IMAGE_BYTES = 4 << 20
+IMAGE_BYTES = 3_500_000  # In base64, Bedrock takes 5 MiB at most.
 IMAGE_SIDE = 2000
 _CELL_PREFIX = "<cell "
 

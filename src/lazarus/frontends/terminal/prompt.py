@@ -108,7 +108,8 @@ class Prompt:
     def _start_clock(self) -> None:
         async def tick() -> None:
             while True:
-                await asyncio.sleep(0.1)
+                waits = self.conversation.view.waiting_until > time.time()
+                await asyncio.sleep(1 if waits else 0.1)  # A wait may last hours, and shows only seconds.
                 if self.dispatcher.ended or (self.dispatcher.busy and not self.composer.question):
                     self._app.invalidate()
 
