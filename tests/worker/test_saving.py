@@ -104,6 +104,21 @@ def test_a_loss_is_not_told_again_after_an_undo_that_leaves_a_value_which_can_be
     assert not warnings(agent, model)
 
 
+def test_only_a_values_own_pickling_can_count_as_hanging(agent, model):
+    impatient = """
+import time, _lazarus.variables.save as save, _lazarus.variables.pickling as pickling
+save._PATIENCE, save._peak_memory = 1, int
+class Hangs:
+    def __reduce__(self): time.sleep(100)
+def slow_listing(self):
+    time.sleep(1.2 * any(item[1] is many for item in self.memo.copy().values()))
+    return {}
+hangs, many, pickling.Pickler.objects = Hangs(), [1], slow_listing
+"""
+    [told] = warnings(agent, model, impatient)
+    assert "hangs (hung while being saved)" in told and "many" not in told
+
+
 def test_values_that_wait_for_revive_outlast_newer_snapshots(agent, model):
     play(agent, model, "old = [1]", CRASH)
     play(agent, model, "import _lazarus.variables.store as s; s.KEPT_SNAPSHOTS = 1")

@@ -217,7 +217,7 @@ class Memory:
         self._changed_in = self.own[-1]
         if live or target.doubt:  # The copies have new identities, which the next undo must know.
             self._save(live)
-            wait_for_saves(host.session, 30)  # Or the host would report what the older snapshot left out.
+            wait_for_saves(host.session, 5)  # Or the host would report what the older snapshot left out.
 
     def _return_to(self, target: Snapshot, live: dict[str, object]) -> None:
         index, now = target.index, latest(self._folder, self._written).index

@@ -17,13 +17,12 @@ import resource
 import signal
 import sys
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
 from .format import Index, latest
 from .lock import holding_save_lock, wait_for_lock
 from .plain import is_small_and_plain
-from .write import Contents, Writer
+from .write import Contents, Watch, Writer
 
 _PATIENCE = 5
 """Seconds for which a value's pickling may make no progress. Each 100 MiB of the worker's memory adds one."""
@@ -71,14 +70,14 @@ class Saver:
         folder = os.open(contents.folder, os.O_RDONLY)  # Its lock lets one save run at a time.
         try:
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._write(contents, lambda _: None)
+            self._write(contents, lambda name, can_hang=True: None)
         except BlockingIOError:
             return False
         finally:
             os.close(folder)
         return True
 
-    def _write(self, contents: Contents, watch: Callable[[str | None], None]) -> None:
+    def _write(self, contents: Contents, watch: Watch) -> None:
         Writer(contents, watch).write()
         for file in os.listdir(contents.folder):
             if file.startswith(f"{contents.own[-1]}.") and file.endswith(".failed"):
@@ -110,9 +109,9 @@ class Saver:
         current = memoryview(mmap.mmap(-1, 8)).cast("Q")  # The attempt shares this memory with us.
         patience = _PATIENCE + _peak_memory() // (100 << 20)
 
-        def watch(name: str | None) -> None:
+        def watch(name: str | None, *, can_hang: bool = True) -> None:
             current[0] = places[name]
-            signal.alarm(0 if name is None else patience)
+            signal.alarm(patience if name is not None and can_hang else 0)
 
         while True:
             if (pid := os.fork()) == 0:

@@ -7,10 +7,9 @@ import sys
 import time
 import zipfile
 from array import array
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from . import parts
 from .format import PYTHON, Entry, Index, latest, revivable
@@ -35,9 +34,13 @@ class Contents:
     limit: int
 
 
+class Watch(Protocol):
+    def __call__(self, name: str | None, *, can_hang: bool = True) -> None:
+        """The save has made progress, and goes on with the variable `name`, or with none in particular."""
+
+
 class Writer:
-    def __init__(self, contents: Contents, watch: Callable[[str | None], None]) -> None:
-        """`watch` is told whose code is about to run, or None, each time that the save makes progress."""
+    def __init__(self, contents: Contents, watch: Watch) -> None:
         self._contents = contents
         self._index = contents.index
         self._watch = watch
@@ -93,8 +96,12 @@ class Writer:
                 splitter := parts.Splitter(take, self._contents.limit), self._contents.namespace
             )
             pickler.dump(value)
-            entry = Entry(splitter.finish(), id(value), [], pickler.has_finalizer)
-            objects, description = pickler.objects(), describe(value)
+            entry, description = (
+                Entry(splitter.finish(), id(value), [], pickler.has_finalizer),
+                describe(value),
+            )
+            self._watch(name, can_hang=False)  # Listing millions of objects takes longer than pickling them.
+            objects = pickler.objects()
         except BaseException as error:
             too_large = f"past the limit of {self._contents.limit >> 20} MiB, which --save-limit-mib raises"
             reason = (
