@@ -31,9 +31,13 @@ class Continue(Command, frozen=True, tag="continue"):
 
 
 class Cell(Command, frozen=True, tag="cell"):
-    """Run the user's own code in the interpreter, after any work that is running or waiting."""
+    """Run the user's own code in the interpreter, after any work that is running or waiting.
+
+    With `between_steps`, it runs before the running turn's next step, once the interpreter is free.
+    """
 
     code: str
+    between_steps: bool = False
 
 
 class HandOff(Command, frozen=True, tag="handoff"):
@@ -72,3 +76,8 @@ class SetGoal(Command, frozen=True, tag="goal"):
 Work = Task | Steer | Continue | Cell | HandOff
 """The commands that wait in the agent's queue. The others take effect at once."""
 AnyCommand = Work | Cancel | Answer | SetGoal
+
+
+def joins_the_turn(command: Work) -> bool:
+    """Whether a running turn takes the command, which otherwise waits for that turn to end."""
+    return isinstance(command, Steer) or (isinstance(command, Cell) and command.between_steps)

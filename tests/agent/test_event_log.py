@@ -166,3 +166,15 @@ def test_a_command_that_cannot_run_is_refused_at_once(agent, command):
 def test_a_failure_has_a_kind(agent, model, step, kind):
     model.default = step
     assert list(agent.run("Go."))[-1].error_kind == kind
+
+
+def test_a_cell_between_steps_waits_for_the_interpreter_and_costs_no_model_call(agent, model, project):
+    blocked = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\nx = 6"
+    model.script(cell(blocked, yield_after=0), say("", call("job", wait=60)), say("Done."))
+    with agent.subscribe() as reader:
+        agent.send(commands.Task("Work."))
+        model.wait_for(2)
+        agent.send(commands.Cell("x * 7", between_steps=True))
+        (project / "go").touch()
+        assert until(reader)[-1].outcome == "done"
+    assert len(model.requests) == 3 and model.requests[2].news.endswith("x * 7\n42")

@@ -7,7 +7,7 @@ from lazarus import cli
 from lazarus.journal import listing
 from tests.server.hosts import assert_nothing_is_left, detach, kill_host, row
 from tests.support.driving import eventually
-from tests.support.model_server import cell, say, stall
+from tests.support.model_server import cell, fail, say, stall
 from tests.support.screen import Terminal, ctrl
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -35,6 +35,27 @@ def test_two_terminals_share_a_run_and_closing_one_leaves_it_going(model, home):
         assert cli.main(["wait", session]) == 0 and row(session).state == "idle"
         second.type(ctrl("d"))
         assert second.wait() == 0 and second.is_sane
+    assert_nothing_is_left(home)
+
+
+def test_the_interpreter_can_be_used_in_the_middle_of_a_detached_turn(model, home):
+    go = threading.Event()
+    model.script(cell("x = 6 * 7"), stall("So far.", until=go), fail("rate_limit", retry_after="3600"))
+    session = detach("-p", "Work.", "--until", "false")
+    with Terminal("attach", session) as terminal:
+        terminal.see("So far.")
+        terminal.enter("/vars")
+        terminal.see("x: ")
+        terminal.enter("/py x + 1")
+        terminal.see("next step: /py x + 1")
+        go.set()
+        assert "x + 1\n43" in model.wait_for(3).text
+        eventually(lambda: row(session).state == "waiting")
+        terminal.enter("/py x * 100")
+        terminal.see("4200")
+        assert row(session).state == "waiting" and len(model.requests) == 3
+        assert cli.main(["stop", session]) == 0
+        terminal.wait()
     assert_nothing_is_left(home)
 
 

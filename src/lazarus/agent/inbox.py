@@ -49,6 +49,11 @@ class Inbox:
         return self.steerable and any(isinstance(command, commands.Steer) for command in self.queue.values())
 
     @property
+    def cells_between_steps(self) -> dict[str, commands.Cell]:
+        cells = {key: cell for key, cell in self.queue.items() if isinstance(cell, commands.Cell)}
+        return {key: cell for key, cell in cells.items() if cell.between_steps and self.steerable}
+
+    @property
     def has_abandoned(self) -> bool:
         return any(key in self._abandoned for key in self._session.state.ledger.queue)
 

@@ -1,6 +1,7 @@
 """Watches jobs on the machine, records what they report, and tells the model when the interpreter dies."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 
@@ -36,11 +37,14 @@ class Jobs:
         self._inbox = inbox
         self._emit = emit
         self._told_unsaved = Unsaved({})
+        self._giving_work = threading.Lock()
+        """Held while the interpreter is given work, since another thread may ask for its `inventory`."""
 
     def start(self, code: str, timeout: float) -> int:
         mask_stored_secrets()  # Another process may have renewed them.
         self._session.sync()  # A crash must never leave an effect that the journal doesn't explain.
-        return self._machine.start_cell(code, timeout, self._snapshots())
+        with self._giving_work:
+            return self._machine.start_cell(code, timeout, self._snapshots())
 
     def watch(self, job: int, seconds: float = math.inf, *, steerable_after: float = math.inf) -> None:
         """Show a job's output until it ends, `seconds` pass, or the user has something to say."""
@@ -52,7 +56,7 @@ class Jobs:
             if self._inbox.should_stop():
                 self.stop(job)
                 return
-            if waited + TICK >= seconds or (self._inbox.has_follow_ups and waited >= steerable_after):
+            if waited + TICK >= seconds or (waited >= steerable_after and self._user_is_waiting()):
                 return
 
     def stop(self, job: int) -> None:
@@ -127,6 +131,14 @@ class Jobs:
         report = self._machine.read(job, limit)
         self._note(results.cell(report), report)
 
+    def run_cells_between_steps(self, limit: int) -> None:
+        for key, cell in self._inbox.cells_between_steps.items():
+            if self._interpreter_is_free():
+                self._inbox.remove(key)
+                self.run_users_cell(cell.code, limit)
+                self.report_loss()
+                self._inbox.raise_if_stopped()
+
     def run_check(self, command: str, limit: int, timeout: float = 3600) -> Report:
         """Run a command that judges the work. If a cell asked for it, it is shown as part of that call."""
         is_own_call = not self._session.state.ledger.open_call
@@ -159,18 +171,20 @@ class Jobs:
         return results.fresh_interpreter(why, self._machine.cwd, self._machine.revivable(self._snapshots()))
 
     def inventory(self) -> str:
-        if running := self.wait_for_stopping_cell():
-            variables = f"job {running.job} is still running: {running.title}"
-        else:
-            variables = self._machine.list_variables(self._snapshots())
+        with self._giving_work:
+            if running := self.wait_for_stopping_cell():
+                variables = f"job {running.job} is still running: {running.title}"
+            else:
+                variables = self._machine.list_variables(self._snapshots())
         jobs = [
             job for job in self._machine.jobs() if job.state == "running" and (job.background or job.released)
         ]
         return results.inventory(variables, jobs, self._machine.subprocesses())
 
     def save_variables(self) -> None:
-        if not self.wait_for_stopping_cell():
-            self._machine.save_variables(self._snapshots())
+        with self._giving_work:
+            if not self.wait_for_stopping_cell():
+                self._machine.save_variables(self._snapshots())
 
     def rewind_variables(self) -> list[str]:
         """After an undo, make the namespace match the journal. Returns what could not be taken back."""
@@ -179,6 +193,14 @@ class Jobs:
         remarks = self._machine.rewind_variables(self._snapshots(), self._session.state.cwd)
         remarks += [f"Still running: {plain(command)}" for command in self._machine.subprocesses()]
         return list(filter(None, [*remarks, self.take_loss()]))
+
+    def _user_is_waiting(self) -> bool:
+        has_cell = bool(self._inbox.cells_between_steps) and self._interpreter_is_free()
+        return has_cell or self._inbox.has_follow_ups
+
+    def _interpreter_is_free(self) -> bool:
+        running = self._machine.running()
+        return running is None or running.released
 
     def _show_output(self, job: int, seconds: float) -> bool:
         """Wait briefly, publish any new output, serve any request, and return whether the job has ended."""

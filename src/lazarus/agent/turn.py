@@ -45,7 +45,7 @@ class Loop:
         inbox: Inbox,
         emit: Emit,
     ) -> None:
-        self.waiter = Waiter(session, inbox)
+        self.waiter = Waiter(session, inbox, meanwhile=self._run_users_cells)
         self._session = session
         self._model = model
         self._tools = tools
@@ -61,6 +61,7 @@ class Loop:
             self._inbox.raise_if_stopped()
             budget.raise_if_spent()
             self._jobs.report_news(self._context.output_limit)
+            self._run_users_cells()
             self._inbox.deliver_follow_ups()
             self._context.reset_if_full()
             budget.remind_model(fresh_context=not self._context.has_steps())
@@ -88,6 +89,9 @@ class Loop:
             self._context.reset_if_full()
             if self._context.handoff_wanted:
                 self._step()
+
+    def _run_users_cells(self) -> None:
+        self._jobs.run_cells_between_steps(self._context.output_limit)
 
     def _step(self) -> Reply:
         """One model call, and the calls in its reply."""

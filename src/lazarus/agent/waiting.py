@@ -18,11 +18,12 @@ _NAP = 0.2
 
 
 class Waiter:
-    def __init__(self, session: Session, inbox: Inbox) -> None:
+    def __init__(self, session: Session, inbox: Inbox, *, meanwhile: Callable[[], None]) -> None:
         self.allowance = 0.0
         """How many seconds one outage may last."""
         self._session = session
         self._inbox = inbox
+        self._meanwhile = meanwhile
 
     def call(self, request: Callable[[], T]) -> T:
         """Make a request of the provider, and again after a wait for as long as its failure may pass."""
@@ -53,4 +54,5 @@ class Waiter:
         self._session.record(records.Wait(str(error), error.kind, round(seconds, 3), round(until, 3)))
         while (left := until - clock.now()) > 0:
             self._inbox.raise_if_stopped()
+            self._meanwhile()
             clock.sleep(min(left, _NAP))

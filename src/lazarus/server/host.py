@@ -16,6 +16,7 @@ import msgspec
 from lazarus import commands, events
 from lazarus.agent.agent import Agent
 from lazarus.data.errors import UsageError
+from lazarus.data.masking import mask
 from lazarus.journal import file as journal
 from lazarus.journal import presence, records
 from lazarus.server import protocol
@@ -99,6 +100,10 @@ class HostedAgent(Agent):
         position, cost = state.ledger.position, state.ledger.cost or None
         return Greeting(VERSION, os.getpid(), self._state(), self.lifetime, position, cost, best)
 
+    def variables(self) -> str:
+        """Someone who looks in on a long run gets this during its turn too."""
+        return mask(self._runner.jobs.inventory()) if self._inbox.steerable else super().variables()
+
     def current_settings(self) -> dict[str, Any]:
         return self.settings
 
@@ -107,9 +112,9 @@ class HostedAgent(Agent):
         with self._gate, self._inbox.lock:
             if self._ending:
                 raise UsageError("The session is ending, and did not take that. Resume it to go on.")
-            steers = isinstance(command, commands.Steer) and self._inbox.steerable
+            steers = isinstance(command, commands.Work) and commands.joins_the_turn(command)
             at_once = isinstance(command, commands.Cancel | commands.Answer)
-            if self.lifetime == "script" and not (steers or at_once):
+            if self.lifetime == "script" and not (at_once or (steers and self._inbox.steerable)):
                 raise UsageError("A script runs this session, so it takes only follow-ups to a running turn.")
             self.send(command)
 

@@ -38,7 +38,7 @@ def test_all_of_the_work_can_be_seen(launch, model, project, columns):
     model.script(Mangle(step, pausing), say("Changed **four** files."))
     terminal = launch("Change the files.", columns=columns, ready=False, SSH_CONNECTION="elsewhere")
     terminal.see("sandbox off · runs cells unasked", "› Change the files.", "Writing a cell", "┃ ")
-    assert terminal.screen.title == "working · Lazarus · project"
+    terminal.until(lambda: terminal.screen.title == "working · Lazarus · project")
     written.set()
     terminal.until(lambda: terminal.idle and terminal.screen.title == "done · Lazarus · project")
     terminal.see("M a.py  +1 -1\n    1  one = 1\n    2 -two = 2\n    2 +two = 'deux'\n")
@@ -61,7 +61,7 @@ def test_all_of_the_work_can_be_seen(launch, model, project, columns):
     terminal.type(ESCAPE)
     terminal.until(lambda: terminal.idle and "✗ cancelled" in terminal.text)
     assert "Traceback" not in terminal.text
-    assert terminal.screen.title.startswith("interrupted")
+    terminal.until(lambda: terminal.screen.title.startswith("interrupted"))
     model.script(cell("print('serv' + 'ing'); time.sleep(600)"), say("It was stopped."))
     terminal.enter("Serve.")
     terminal.see("│ serving")
@@ -93,7 +93,7 @@ def test_a_session_is_chosen_from_a_list(launch, start, model, columns):
 
     terminal.enter("/resume")
     terminal.see("Mend the lexer.")
-    assert terminal.screen.title.startswith("waiting")
+    terminal.until(lambda: terminal.screen.title.startswith("waiting"))
     terminal.type(f"zebra{ENTER}")
     terminal.see("nothing matches")
     terminal.type(ESCAPE)
@@ -137,7 +137,9 @@ def test_a_goal_is_set_measured_waited_for_and_dropped(launch, model, project, c
     (project / "ms").write_text("30\n")
     terminal = launch(columns=columns)
     terminal.enter("/until", "There is no goal")
-    terminal.enter("/score cat ms --minimize --target 10", "minimize  cat ms", "no score yet, target 10")
+    terminal.enter(
+        "/score cat ms --minimize --target 10", "minimize  cat ms", "next task is scored, target 10"
+    )
     model.script(
         cell("sh('echo 20 > ms'); score('a cache'); sh('echo 45 > ms'); score('threads');"),
         fail("rate_limit", retry_after="7200"),
@@ -145,7 +147,7 @@ def test_a_goal_is_set_measured_waited_for_and_dropped(launch, model, project, c
     terminal.enter("Make it faster.")
     terminal.see("◆ Attempt 1: score 20 · the best so far\n  a cache", "score 45 · the best is 20")
     terminal.see("Trying again in ", "best 20, target 10")
-    assert terminal.screen.title.startswith("waiting")
+    terminal.until(lambda: terminal.screen.title.startswith("waiting"))
     terminal.enter("/score")
     terminal.see("best      20")
     terminal.type(ctrl("c"))

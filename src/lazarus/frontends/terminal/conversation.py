@@ -99,6 +99,12 @@ class Conversation:
         return self.agent.status.busy or self._end_unseen
 
     @property
+    def in_long_turn(self) -> bool:
+        """Whether the running turn may last days, so that /py and /vars should not wait for its end."""
+        now = self.agent.status
+        return now.steerable and (self.detached or now.goal is not None)
+
+    @property
     def question(self) -> Question | None:
         asked, shown = self.agent.status.question, self.view.call
         if asked and shown and asked.id == shown.id:  # The user must see a cell before they judge it.
@@ -151,11 +157,11 @@ class Conversation:
             if not self.working:
                 self.interrupted = False
                 self.doing("Working")
-            only_steers_wait = all(isinstance(other, commands.Steer) for other in self.agent.status.queued)
-            if isinstance(work, commands.Steer) and not only_steers_wait:
-                work = commands.Task(
-                    work.text, work.images
-                )  # A Steer would overtake what was typed before it.
+            would_overtake = not all(map(commands.joins_the_turn, self.agent.status.queued))
+            if isinstance(work, commands.Steer) and would_overtake:
+                work = commands.Task(work.text, work.images)
+            elif isinstance(work, commands.Cell) and self.in_long_turn and not would_overtake:
+                work = commands.Cell(work.code, between_steps=True)
             self.agent.send(work)
             self._end_unseen = True
 

@@ -23,6 +23,8 @@ class Dispatcher:
 
     def submit(self, line: str) -> None:
         conversation, timing = self.conversation, slash.timing(line)
+        if line.strip() == "/vars" and conversation.in_long_turn:
+            timing = "at once"
         with conversation.lock:
             # A line must not overtake an earlier /command: after /new, it is meant for the new session.
             behind_command = self._running or conversation.held or not self._following

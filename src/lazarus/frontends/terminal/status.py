@@ -31,7 +31,7 @@ def waiting(status: Status, held: Sequence[str], width: int) -> list[str]:
     """What is in the agent's queue, and then the lines that the terminal holds."""
     items: list[tuple[str, str]] = []
     for work in status.queued:
-        steers = status.steerable and isinstance(work, commands.Steer)
+        steers = status.steerable and commands.joins_the_turn(work)
         items.append(("next step" if steers else "queued", typed.from_work(work)))
     items += [("queued", line) for line in held]
     texts = [styled(f"↳ {when}: ", "dim") + styled(one_line(mask(text), width)) for when, text in items]
@@ -55,7 +55,8 @@ def figures(status: Status, width: int) -> list[str]:
     if cost:
         parts.append((money(cost), "dim"))
     if goal := status.goal:
-        best = "no score yet" if goal.best is None else f"best {goal.best:.10g}"
+        idle = "no score yet" if status.steerable else "next task is scored"
+        best = idle if goal.best is None else f"best {goal.best:.10g}"
         target = "" if goal.goal.target is None else f", target {goal.goal.target:.10g}"
         parts.append(
             (best + target if goal.goal.score else f"until {one_line(goal.goal.until or '', 30)}", "magenta")
