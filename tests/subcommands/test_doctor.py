@@ -81,6 +81,14 @@ def test_what_the_model_lacks_is_a_warning(model, monkeypatch):
     assert "adapted" in found
 
 
+def test_a_model_that_gives_no_reasoning_is_not_said_to_have_it_accepted(model, monkeypatch):
+    for variable, value in model.env("openai").items():
+        monkeypatch.setenv(variable, value)
+    model.script(cell("1"))
+    model.default = WORD
+    assert verdicts()["reasoning"] == "skip"
+
+
 def test_the_checks_stop_spending_at_ten_cents(model):
     model.script(say(call("python", code="1"), input_tokens=200_000), WORD)
     found = verdicts(providers={"openai-legacy": {"prices": {"input": 1, "output": 1}}})

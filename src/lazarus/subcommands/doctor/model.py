@@ -1,6 +1,7 @@
 """Checking the model with a short conversation. Its calls get made-up results, so none of its code runs."""
 
 import io
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -97,7 +98,7 @@ class _Examination:
         return "The model read what the tool printed."
 
     def _reasoning(self) -> Finding:
-        if not any(reply.native for reply in self._replies[:-1]):
+        if not any(map(_has_reasoning, self._replies[:-1])):
             return Finding("skip", "reasoning", "The model gave none that could be sent back.")
         if REASONING_DROPPED in self._provider.adaptations():
             return Finding("warn", "reasoning", "The server refused it, so the model loses it at each step.")
@@ -200,6 +201,12 @@ class _Examination:
         self._replies.append(reply)
         self._history += [reply, *(ToolResult(call.id, _WORD) for call in reply.calls)]
         return reply
+
+
+def _has_reasoning(reply: Reply) -> bool:
+    """A reply's native part may also hold nothing but ids, and sealed reasoning may come with no text."""
+    is_sealed = re.search(r"(?i)(signature|encrypted_content|redacted_thinking)'", repr(reply.native))
+    return bool(reply.native and (reply.thinking or is_sealed))
 
 
 def _has_the_word(reply: Reply) -> bool:
