@@ -1,4 +1,4 @@
-"""The journal's records, one JSON object per line. docs/sessions.md describes them: only add to them."""
+"""The journal's records, one JSON object per line. docs/formats.md describes them: only add to them."""
 
 from typing import Any, Literal
 
