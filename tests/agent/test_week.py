@@ -14,13 +14,14 @@ from tests.support.model_server import call, cell, fail, say, stall
 
 # The real command, on a clock that is ahead of the real one by the number in a shared file.
 ON_THE_TESTS_CLOCK = """
-import mmap, sys, time
+import mmap, os, sys, time
 from lazarus import cli
 from lazarus.data import clock
 with open(sys.argv.pop(1), "r+b") as file:
     ahead = memoryview(mmap.mmap(file.fileno(), 8)).cast("d")
 clock.now, clock.monotonic = lambda: time.time() + ahead[0], lambda: time.monotonic() + ahead[0]
 clock.sleep = lambda seconds: ahead.__setitem__(0, ahead[0] + seconds)
+os.fsync = lambda _: None  # Only a power cut needs it, and it is a quarter of this test's time.
 sys.exit(cli.main())
 """
 TASK = "Raise the score, and never touch the judge. " + "A long rule. " * 700
