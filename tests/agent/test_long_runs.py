@@ -1,5 +1,6 @@
 """Budgets that the model can see, waits, and what a reset keeps."""
 
+import shlex
 import socket
 import time
 
@@ -7,7 +8,7 @@ import pytest
 
 from lazarus import commands, events
 from lazarus.data import clock
-from tests.support.driving import of, play
+from tests.support.driving import lazarus, of, play
 from tests.support.model_server import call, cell, fail, say, stall
 from tests.support.simulated_time import simulate_time
 
@@ -101,6 +102,18 @@ def test_an_unfinished_request_stays_whole_across_continues_and_resets(start, mo
     assert len(model.requests[-1].messages) == 1 and request in model.requests[-1].text
 
 
+def test_the_time_between_a_crash_and_a_cell_of_the_users_is_not_spent(start, model, simulated):
+    agent = start(until="true", max_time="1h")
+    model.script(stall())
+    agent.send(commands.Task("Go."))
+    model.wait_for(1)
+    crashed = start(agent.status.directory, fork=True)
+    agent.close()
+    simulated.advance(7200)
+    list(crashed.execute("1"))
+    play(crashed, model, task="continue")
+
+
 def test_many_follow_ups_do_not_grow_the_reset_message_without_bound(agent, model):
     def steer(_):
         assert all(agent.steer(f"Follow-up {n}. " + "words " * 100) for n in range(300))
@@ -110,6 +123,13 @@ def test_many_follow_ups_do_not_grow_the_reset_message_without_bound(agent, mode
     text = model.requests[-1].text
     assert len(text) < 25_000 and "The task." in text and "Follow-up 0." in text
     assert "Follow-up 299. " + "words " * 100 in text
+
+
+def test_the_printed_resume_command_goes_on_with_the_check(model, project):
+    model.script(LOOK, say("Done."))
+    first = lazarus("--prompt", "Go.", "--check", "test -e 'a b'", "--max-steps", "1")
+    second = lazarus(*shlex.split(first.stderr.partition("To go on: lazarus ")[2]))
+    assert (first.returncode, second.returncode) == (3, 3) and "test -e 'a b'" in second.stderr
 
 
 def test_continue_keeps_the_check_and_after_a_crash_the_spending(start, model):

@@ -60,7 +60,8 @@ def run(
     for notice in agent.notices():
         script.tell(notice.text)
     if (status or not quiet) and (command := resume_command(agent.status, agent.settings)):
-        script.tell(f"To go on: {command}")
+        needs_prompt = agent.status.unfinished and not agent.status.goal  # A goal goes on by itself.
+        script.tell(f"To go on: {command}{' --prompt continue' if needs_prompt else ''}")
     return status
 
 

@@ -79,6 +79,7 @@ class Ledger(Struct):
             self.spent.unpriced_steps += record.cost is None
         # Only records that end a piece of work count time, so the time between a crash and a resume doesn't.
         ends_work = isinstance(record, records.Answer | records.Measurement | records.Wait | records.End)
-        if self._working_since is not None and (ends_work or getattr(record, "report", None)):
+        ends_job = bool(getattr(record, "report", None)) and not self.open_call.startswith("user-")
+        if self._working_since is not None and (ends_work or ends_job):
             self.spent.seconds += max(0, record.time - self._working_since)
             self._working_since = None if isinstance(record, records.End) else record.time
