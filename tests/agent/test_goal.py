@@ -9,6 +9,7 @@ import pytest
 from lazarus import UsageError, commands, events
 from tests.support.driving import journal, lazarus, of, results
 from tests.support.model_server import call, cell, fail, say, stall
+from tests.support.simulated_time import simulate_time
 
 DONE = say("Done.")
 
@@ -105,6 +106,28 @@ def test_a_success_that_cannot_be_repeated_is_no_success(start, model, tmp_path)
     assert scores(stream)[:3] == [1, 9, 1] and stream[-1].outcome == "check_failed"
 
 
+def test_after_a_success_that_was_luck_the_run_ends_on_the_next_best(start, model, project, tmp_path):
+    once = f"if grep -q lucky value; then mkdir {tmp_path}/used && echo 9 || echo 0; else cat value; fi"
+    agent = start(score=once, target=5, max_steps=3)
+    stream = pursue(agent, model, value(4, "good"), value("lucky", "luck"), value(2))
+    assert scores(stream) == [1, 4, 9, 2, 0, 4] and (project / "value").read_text() == "4"
+
+
+@pytest.mark.parametrize(("mended", "outcome"), [([value("1 and more")], "done"), ([], "check_failed")])
+def test_a_return_to_files_that_passed_at_the_start_is_no_success(start, model, project, mended, outcome):
+    stream = pursue(start(until="grep 1 value", patience=1), model, value("broken"), DONE, *mended)
+    assert stream[-1].outcome == outcome and "not met" in model.requests[2].news
+    assert (project / "value").read_text() == ("1 and more" if mended else "1")
+
+
+def test_work_that_hangs_does_not_keep_the_run_going_past_its_time(start, model, project, monkeypatch):
+    monkeypatch.setattr("lazarus.agent.goal.pursuit._SHORTEST_TIMEOUT", 0.1)
+    simulated = simulate_time(monkeypatch)
+    agent = start(score="grep -q 2 value && sleep 1000; cat value", max_time="1h")
+    stream = pursue(agent, model, value(4, "good"), value(2), lambda _: (simulated.advance(3600), stall())[1])
+    assert scores(stream) == [1, 4, None, 4] and (project / "value").read_text() == "4"
+
+
 @pytest.mark.parametrize("budget", [{"max_steps": 3}, {"max_time": 8}])
 def test_at_a_budget_unmeasured_work_is_measured_and_the_best_is_restored(start, model, project, budget):
     running = cell("open('value', 'w').write('2')\nimport time; time.sleep(100)", yield_after=0)
@@ -166,6 +189,18 @@ def test_protected_paths_are_put_back_and_the_model_is_told(start, model, projec
         assert {path.read_text() for path in kept} == {"echo 99\n"}
 
 
+def test_a_read_only_clone_can_be_protected_and_its_git_folder_is_left_alone(start, model, project):
+    subprocess.run(
+        "git init -q suite; echo 1 > suite/case; chmod a-w suite/case suite", shell=True, check=True
+    )
+    tampering = cell("!chmod u+w suite; rm -f suite/case; touch suite/new suite/.git/new; chmod u-w suite")
+    stream = pursue(start(score="cat suite/case", protect=["suite"], patience=1), model, tampering)
+    assert "Protected paths were put back: suite/new, suite/case" in [
+        n.text for n in of(events.Notice, stream)
+    ]
+    assert (project / "suite/.git/new").exists() and not (project / "suite").stat().st_mode & 0o222
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -210,6 +245,21 @@ def test_what_a_goal_has_spent_counts_after_a_failure_and_no_goal_drops_it(start
     stream = pursue(start(agent.status.directory, no_goal=True), model)
     assert stream[-1].outcome == "done" and not scores(stream)
     assert start(agent.status.directory, fork=True).status.goal is None
+
+
+@pytest.mark.parametrize("typo", [{"check": "no-such-program"}, {"protect": ["missing"]}])
+def test_a_change_to_a_goal_that_is_refused_leaves_the_goal_as_it_was(start, model, typo):
+    with start(score="cat value") as agent:
+        pursue(agent, model, value(4, "good"), fail("auth"))
+    with start(agent.status.directory, **typo) as mistaken:
+        assert pursue(mistaken, model)[-1].error_kind == "usage"
+    assert start(agent.status.directory).status.goal == agent.status.goal and agent.status.goal.best == 4
+
+
+def test_a_goal_that_stops_before_its_first_measurement_is_kept(start, model):
+    with start(until="false", max_time=1e-6) as agent:
+        assert not scores(pursue(agent, model))
+    assert start(agent.status.directory).status.goal.goal.until == "false"
 
 
 def test_protection_follows_a_project_that_has_moved(start, model, project, monkeypatch):

@@ -79,11 +79,12 @@ class Tasks:
         self._loop.waiter.allowance = usual_wait if limits.wait is None else limits.wait
         self._model.provider.caller_waits = self._loop.waiter.allowance > 0
         try:
-            self._loop.waiter.call(self._model.prepare)
             if goal:
-                self._checkpoints.wait_until_taken()
-                self._pursuit.run(replace(goal, task=goal.task or task.text), budget)
+                self._pursuit.run(
+                    replace(goal, task=goal.task or task.text), budget, self._prepare_to_measure
+                )
             else:
+                self._loop.waiter.call(self._model.prepare)
                 self._work_until_check_passes(limits.check, budget)
         except InterruptError:
             if self._inbox.cancelled:
@@ -127,6 +128,10 @@ class Tasks:
         self.on_record = True
         self._checkpoints.begin()
         self._context.begin_turn()
+
+    def _prepare_to_measure(self) -> None:
+        self._loop.waiter.call(self._model.prepare)
+        self._checkpoints.wait_until_taken()
 
     def _work_until_check_passes(self, check: str | None, budget: Budget) -> None:
         if self._session.state.goal:

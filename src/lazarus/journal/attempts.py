@@ -26,7 +26,7 @@ class Attempts(Struct):
             # A success that cannot be repeated was luck, and must not go on hiding the other attempts.
             if best and self.reaches_goal(best) and not self.reaches_goal(new):
                 at = self.measurements.index(best)
-                self.measurements[at] = replace(best, score=new.score, passed=new.passed)
+                self.measurements[at] = replace(best, score=new.score, passed=new.passed, problem=new.problem)
             return
         self.improved |= best is not None and self.rank(new) > self.rank(best)
         self.measurements.append(new)
@@ -48,6 +48,11 @@ class Attempts(Struct):
         if measurement.score is None:
             return measurement.passed, -math.inf
         return measurement.passed, -measurement.score if self.goal.minimize else measurement.score
+
+    def is_met_by(self, measurement: Measurement) -> bool:
+        """A return to the files at the start is no success, unless the latest reach the goal too."""
+        counts = measurement.attempt > 0 or self.reaches_goal(self.measurements[-1])
+        return counts and self.reaches_goal(measurement)
 
     def reaches_goal(self, measurement: Measurement) -> bool:
         """A score with no target has no end of its own."""

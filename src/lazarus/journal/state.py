@@ -46,6 +46,8 @@ class State:
         self.limits = Goal()
         """The check and the budgets of the current request."""
         self.goal: Attempts | None = None
+        self._replaced_goal: Attempts | None = None
+        """The goal before it, which goes on if the new one is refused."""
         self.earlier: list[Earlier] = []
         """As many of the user's messages before that as fit a small budget."""
         self.handoff = ""
@@ -117,8 +119,7 @@ class State:
             case records.GoalSet(goal=None):
                 self.goal = None
             case records.GoalSet(goal=Goal() as goal):
-                kept = self.goal if record.continues else None
-                self.goal = replace(kept, goal=goal) if kept else Attempts(goal, record.protected)
+                self._set_goal(goal, record)
             case records.Measurement() if self.goal:
                 self.goal.add(record)
             case _:
@@ -130,6 +131,13 @@ class State:
             self.cwd = record.cwd or self.cwd
         elif isinstance(record, records.Turn | records.Restart | records.Undo | records.Redo):
             self.own_snapshots.append(record.snapshot)
+
+    def _set_goal(self, goal: Goal, record: records.GoalSet) -> None:
+        for known in (self.goal, self._replaced_goal):
+            if record.continues and known and known.goal.measures_like(goal):
+                self.goal = replace(known, goal=goal)
+                return
+        self._replaced_goal, self.goal = self.goal, Attempts(goal, record.protected)
 
     def _forget_stalls(self) -> None:
         if self.goal:

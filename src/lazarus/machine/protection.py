@@ -60,23 +60,33 @@ def put_back(copy: str, cwd: str, root: Path, store: Path) -> list[str]:
         wanted = {locate(path): (mode, checksum) for path, (mode, checksum) in listing["entries"].items()}
         replaced = store / f"replaced-{new_id()}"
         changed: dict[str, None] = {}
-        for top in map(locate, listing["tops"]):
-            for folder in reversed(Path(top).parents):  # Writing through a link could reach any file.
+        tops = [Path(locate(top)) for top in dict.fromkeys(listing["tops"])]
+        for top in tops:
+            if any(folder in tops for folder in top.parents):
+                continue
+            for folder in reversed(top.parents):  # Writing through a link could reach any file.
                 if folder.is_symlink() or folder.is_file():
                     _move(str(folder), replaced)
-            for path in _walk(top):
+            for path in _walk(str(top)):
                 if _is_cache(path):  # Stale bytecode could stand in for a protected module.
                     shutil.rmtree(path, ignore_errors=True)
-                elif (now := _describe(path)) != wanted.get(path):
+                    continue
+                now, then = _describe(path), wanted.get(path, (0, ""))
+                if now != then:
                     changed[path] = None
-                    if stat.S_ISDIR(now[0]) and stat.S_ISDIR(wanted.get(path, (0, ""))[0]):
-                        os.chmod(path, stat.S_IMODE(wanted[path][0]))
-                    else:
-                        _move(path, replaced)
+                if stat.S_ISDIR(now[0]) and stat.S_ISDIR(then[0]):
+                    _set_mode(
+                        path, now[0] | stat.S_IRWXU
+                    )  # The files in a read-only folder cannot be replaced.
+                elif now != then:
+                    _move(path, replaced)
         for path, (mode, checksum) in wanted.items():
             if not os.path.lexists(path):
                 changed[path] = None
                 _create(path, mode, checksum, store)
+        for path, (mode, _) in reversed(wanted.items()):
+            if stat.S_ISDIR(mode):
+                _set_mode(path, mode)
     except OSError as error:
         raise LazarusError(
             f"The protected paths cannot be put back, so nothing was measured: {error}"
@@ -86,6 +96,8 @@ def put_back(copy: str, cwd: str, root: Path, store: Path) -> list[str]:
 
 def _walk(path: str) -> Iterator[str]:
     """`path` and all below it, with each folder before its content. No link is followed."""
+    if os.path.basename(path) == ".git" and os.path.isdir(path):  # Even `git status` writes there.
+        return
     if os.path.lexists(path):
         yield path
     if os.path.isdir(path) and not os.path.islink(path) and not _is_cache(path):
@@ -107,9 +119,17 @@ def _describe(path: str) -> tuple[int, str]:
 
 
 def _verified(store: Path, checksum: str) -> Path:
-    if _describe(str(store / checksum))[1] != checksum:
-        raise OSError(f"their copy in {store} has been changed")
+    if not (store / checksum).exists() or _describe(str(store / checksum))[1] != checksum:
+        raise OSError(
+            f"their copy in {store} has been changed or deleted."
+            " Check them, drop the goal with --no-goal, and then set it again."
+        )
     return store / checksum
+
+
+def _set_mode(path: str, mode: int) -> None:
+    if os.lstat(path).st_mode != mode:
+        os.chmod(path, stat.S_IMODE(mode))
 
 
 def _move(path: str, replaced: Path) -> None:
@@ -124,7 +144,6 @@ def _create(path: str, mode: int, checksum: str, store: Path) -> None:
         os.symlink(checksum, path)
     elif stat.S_ISDIR(mode):
         os.mkdir(path)
-        os.chmod(path, stat.S_IMODE(mode))
     elif stat.S_ISREG(mode):
         shutil.copyfile(_verified(store, checksum), path)
         os.chmod(path, stat.S_IMODE(mode))

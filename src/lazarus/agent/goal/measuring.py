@@ -7,8 +7,8 @@ from typing import NamedTuple
 from lazarus.agent.context import Context
 from lazarus.agent.inbox import Inbox
 from lazarus.agent.jobs import Jobs
+from lazarus.data import clock
 from lazarus.data.errors import LazarusError, UsageError
-from lazarus.data.goal import Goal
 from lazarus.data.results import Report
 from lazarus.data.text import one_line
 from lazarus.events import Emit, Notice
@@ -17,6 +17,8 @@ from lazarus.journal.attempts import Attempts
 from lazarus.journal.session import Session
 from lazarus.machine.interface import Machine
 
+TIMEOUT = 3600.0
+"""Seconds that each of a goal's commands may take."""
 _CANNOT_RUN = (126, 127)
 _NOTE_WIDTH = 300
 
@@ -35,6 +37,8 @@ class Measurer:
     def __init__(
         self, session: Session, machine: Machine, jobs: Jobs, context: Context, inbox: Inbox, emit: Emit
     ) -> None:
+        self.usual_seconds = 0.0
+        """How long it took to measure the best files, or those at the start."""
         self._session = session
         self._machine = machine
         self._jobs = jobs
@@ -45,13 +49,16 @@ class Measurer:
         self._steps_at_last_answer = 0
         self._warned = False
 
-    def measure(self, attempts: Attempts, kind: records.MeasurementKind, note: str) -> Measured:
+    def measure(
+        self, attempts: Attempts, kind: records.MeasurementKind, note: str, timeout: float = TIMEOUT
+    ) -> Measured:
+        began = clock.monotonic()
         goal, put_back = attempts.goal, self._put_back(attempts)
         if put_back:
             self._emit(Notice(f"Protected paths were put back: {', '.join(put_back[:10])}", "warning"))
         files = self._checkpoint()
         reports: list[tuple[str, Report]] = []
-        passed, score, problem = self._run_commands(goal, reports)
+        passed, score, problem = self._run_commands(attempts, timeout, reports)
         self._put_back(attempts)  # What the commands themselves left there is no doing of the model's.
         if not attempts.measurements:
             self._refuse_commands_that_cannot_run(reports)
@@ -61,24 +68,29 @@ class Measurer:
         note = one_line(note, _NOTE_WIDTH)
         record = records.Measurement(number, kind, note, files, passed, score, problem, changed)
         self._session.record(record)
+        if kind == "start" or (attempts.best and attempts.best.attempt == number):
+            self.usual_seconds = clock.monotonic() - began
         if goal.until and kind in ("start", "done"):
             self._files_at_last_answer = self._checkpoint()  # With whatever the commands wrote.
             self._steps_at_last_answer = self._session.state.ledger.steps
         return Measured(record, reports, put_back)
 
-    def _run_commands(self, goal: Goal, reports: list[tuple[str, Report]]) -> tuple[bool, float | None, str]:
+    def _run_commands(
+        self, attempts: Attempts, timeout: float, reports: list[tuple[str, Report]]
+    ) -> tuple[bool, float | None, str]:
         """Whether the check and the `until` command pass, the score, and what is wrong. Fills `reports`."""
 
         def run(command: str) -> Report:
-            report = self._jobs.run_check(command, self._context.output_limit // 4)
+            report = self._jobs.run_check(command, self._context.output_limit // 4, timeout)
             self._inbox.raise_if_stopped()
             reports.append((command, report))
             return report
 
-        is_first = self._session.state.goal is not None and not self._session.state.goal.measurements
+        goal = attempts.goal
         if goal.check and run(goal.check).is_error:
-            for command in filter(None, (goal.until, goal.score)) if is_first else ():
-                run(command)  # Only to learn now whether it can be run.
+            if not attempts.measurements:
+                for command in filter(None, (goal.until, goal.score)):
+                    run(command)  # Only to learn now whether it can be run.
             return False, None, "the check fails"
         passed = goal.until is None or not run(goal.until).is_error
         problem = "" if passed else "the command fails"
@@ -98,11 +110,9 @@ class Measurer:
                 raise UsageError(f"The goal's command `{command}` cannot be run: {said}", "usage")
 
     def _put_back(self, attempts: Attempts) -> list[str]:
-        return (
-            self._machine.put_back_protected(attempts.protected, self._session.header.cwd)
-            if attempts.protected
-            else []
-        )
+        if not attempts.protected:
+            return []
+        return self._machine.put_back_protected(attempts.protected, self._session.header.cwd)
 
     def _checkpoint(self) -> str:
         try:

@@ -2,12 +2,13 @@
 
 import math
 import shlex
+from collections.abc import Callable
 
 from lazarus.agent import undo
 from lazarus.agent.budget import Budget
 from lazarus.agent.context import Context
 from lazarus.agent.goal import wording
-from lazarus.agent.goal.measuring import Measurer
+from lazarus.agent.goal.measuring import TIMEOUT, Measurer
 from lazarus.agent.inbox import Inbox
 from lazarus.agent.jobs import Jobs
 from lazarus.agent.turn import Loop
@@ -21,6 +22,7 @@ from lazarus.journal.session import Session
 from lazarus.machine.interface import CellRequest, CellResponse, Machine
 
 _STALLS_BEFORE_FRESH_START = 3
+_SHORTEST_TIMEOUT = 5
 
 
 class Pursuit:
@@ -48,11 +50,14 @@ class Pursuit:
         assert self._session.state.goal is not None
         return self._session.state.goal
 
-    def run(self, goal: Goal, budget: Budget) -> None:
+    def run(self, goal: Goal, budget: Budget, prepare: Callable[[], None]) -> None:
         """Return if the goal has ended well. Raise `StopError` at a budget or a plateau."""
+        earlier = self._session.state.goal
+        self._set(goal)  # This comes before anything that may wait or fail, so that a resume finds the goal.
         try:
-            self._begin(goal, budget)
-            self._work(budget)
+            prepare()
+            self._measure_start(budget, earlier)
+            ended_well = self._work(budget)
         except LazarusError as error:
             if isinstance(error, InterruptError) and not self._inbox.cancelled:
                 error = budget.out_of_time()
@@ -61,7 +66,10 @@ class Pursuit:
             if not isinstance(error, StopError):
                 self._say_how_to_restore()
                 raise
-            self._stop_early(error)
+            self._stop_early(error, budget)
+            return
+        if not ended_well:
+            raise StopError("check_failed", wording.plateau(goal))
 
     def serve(self, request: CellRequest) -> CellResponse:
         """Answer a cell's `score()` or `restore_best()`."""
@@ -86,34 +94,36 @@ class Pursuit:
             parts.insert(0, f"# The task that the goal was set for\n{goal.task}")
         return "\n\n".join(parts)
 
-    def _begin(self, goal: Goal, budget: Budget) -> None:
-        known = self._session.state.goal
+    def _set(self, goal: Goal) -> None:
+        known, cwd = self._session.state.goal, self._session.header.cwd
+        if known and known.goal.measures_like(goal):
+            self._session.record(records.GoalSet(goal, known.protected, continues=True))
+        else:
+            protected = self._machine.save_protected(goal.protect, cwd) if goal.protect else ""
+            self._session.record(records.GoalSet(goal, protected))
+
+    def _measure_start(self, budget: Budget, earlier: Attempts | None) -> None:
+        """A goal whose commands cannot be run gives way to the `earlier` one, so a typo loses no attempts."""
+        attempts = self._attempts
         if not budget.left():
             notice = "This goal has no budget. --max-time, --max-cost and --max-steps set one."
             self._emit(Notice(notice, "warning"))
-        began = clock.monotonic()
+        note = "the files when the work went on" if attempts.measurements else "the files at the start"
         try:
-            if known and known.goal.measures_like(goal):
-                self._session.record(records.GoalSet(goal, known.protected, continues=True))
-            else:
-                protected = (
-                    self._machine.save_protected(goal.protect, self._session.header.cwd)
-                    if goal.protect
-                    else ""
-                )
-                self._session.record(records.GoalSet(goal, protected))
-            note = (
-                "the files when the work went on" if self._attempts.measurements else "the files at the start"
-            )
-            measured = self._measurer.measure(self._attempts, "start", note)
+            measured = self._measurer.measure(attempts, "start", note)
         except UsageError:
-            self._session.record(records.GoalSet(None))
+            if earlier and earlier.measurements:
+                self._session.record(records.GoalSet(earlier.goal, earlier.protected, continues=True))
+            else:
+                self._session.record(records.GoalSet(None))
             raise
-        self._session.note(f"{wording.goal(goal)}\n{wording.measured(measured, self._attempts)}")
-        if goal.max_time:  # The last two measurements should fit in the budget too.
-            self._inbox.deadline -= min(2 * (clock.monotonic() - began), goal.max_time / 4)
+        self._session.note(f"{wording.goal(attempts.goal)}\n{wording.measured(measured, attempts)}")
+        if attempts.goal.max_time:  # The last two measurements should fit in the budget too.
+            budget.deadline -= min(2 * self._measurer.usual_seconds, attempts.goal.max_time / 4)
+            self._inbox.deadline = budget.deadline
 
-    def _work(self, budget: Budget) -> None:
+    def _work(self, budget: Budget) -> bool:
+        """Go on until the goal is met or progress stalls. Returns whether the run has ended well."""
         attempts = self._attempts
         while True:
             self._loop.run_until_model_stops(budget)
@@ -123,37 +133,30 @@ class Pursuit:
                 self._session.note(told)
                 continue
             stalled = attempts.stalls >= attempts.goal.patience
-            if stalled or attempts.reaches_goal(attempts.best or measured.record):
+            if stalled or attempts.is_met_by(attempts.best or measured.record):
                 self._session.note(told)
-                told = ""
-                if self._end_on_best(stalled=stalled) and self._inbox.close_to_follow_ups():
-                    return
+                told, final = "", self._settle_on_best()
+                has_no_end = attempts.goal.until is None and attempts.goal.target is None
+                ended_well = attempts.is_met_by(final) or (has_no_end and final.passed)
+                if (ended_well or stalled) and self._inbox.close_to_follow_ups():
+                    return ended_well
             self._session.note(f"{told}\n{wording.go_on(attempts, budget.left())}".strip())
             if attempts.stalls and attempts.stalls % _STALLS_BEFORE_FRESH_START == 0:
-                self._context.start_fresh(f"{wording.fresh_start()}\n{told}")
+                self._context.start_fresh(f"{wording.FRESH_START}\n{told}")
 
-    def _end_on_best(self, *, stalled: bool) -> bool:
-        """Whether the run may end well. At a plateau where it may not, this raises."""
-        goal, final = self._attempts.goal, self._settle_on_best()
-        open_ended = goal.until is None and goal.target is None
-        if self._attempts.reaches_goal(final) or (stalled and open_ended and final.passed):
-            return True
-        if stalled:
-            message = f"The goal is not met, and the model's last {goal.patience} answers made no progress."
-            raise _Plateau("check_failed", message)
-        return False
-
-    def _stop_early(self, stop: StopError) -> None:
+    def _stop_early(self, stop: StopError, budget: Budget) -> None:
         """A budget is spent. Work that was never measured may be the best, so measure it before choosing."""
-        attempts = self._session.state.goal
-        if isinstance(stop, _Plateau) or attempts is None or not attempts.measurements:
+        attempts = self._attempts
+        if not attempts.measurements:
             raise stop
         self._inbox.deadline = math.inf
         if running := self._machine.running():
             self._jobs.stop(running.job)
         self._jobs.wait_for_stopping_job()
+        # Work that was cut off may well hang, and must not keep the run going long past --max-time.
+        enough = max(budget.deadline - clock.monotonic(), 2 * self._measurer.usual_seconds, _SHORTEST_TIMEOUT)
         try:
-            self._measurer.measure(attempts, "stop", "the files when the run stopped")
+            self._measurer.measure(attempts, "stop", "the files when the run stopped", min(enough, TIMEOUT))
             final = self._settle_on_best()
         except LazarusError:
             self._say_how_to_restore()
@@ -163,21 +166,25 @@ class Pursuit:
 
     def _settle_on_best(self) -> records.Measurement:
         """Return the files to the best attempt, and measure them again. The result is what holds now."""
-        attempts = self._attempts
-        best, latest = attempts.best, attempts.measurements[-1]
-        assert best is not None
-        restored = best is not latest and (best.files != latest.files or not best.files)
-        if restored:
-            remarks = self._restore(best)
-            self._session.note(wording.restored(best, remarks))
-            for remark in remarks:
-                self._emit(Notice(remark, "warning"))
-        again = None
-        if best is not latest or attempts.goal.score:
-            again = self._measurer.measure(attempts, "again", best.note).record
-            self._session.note(f"[Attempt {best.attempt} was measured again: {wording.result(again)}.]")
-        self._emit(Notice(wording.ending(attempts, best, again, restored=restored)))
-        return again or best
+        attempts, restored = self._attempts, False
+        present = attempts.measurements[-1]
+        while True:
+            best = attempts.best
+            assert best is not None
+            if best is not present and (best.files != present.files or not best.files):
+                restored, remarks = True, self._restore(best)
+                self._session.note(wording.restored(best, remarks))
+                for remark in remarks:
+                    self._emit(Notice(remark, "warning"))
+            again = None
+            if best is not present or best.score is not None:
+                again = self._measurer.measure(attempts, "again", best.note).record
+                self._session.note(f"[Attempt {best.attempt} was measured again: {wording.result(again)}.]")
+            present = again or best
+            # If its success was luck, another attempt may be the best now.
+            if attempts.best and attempts.best.attempt == best.attempt:
+                self._emit(Notice(wording.ending(attempts, best, again, restored=restored)))
+                return present
 
     def _restore(self, best: records.Measurement) -> list[str]:
         if not best.files:
@@ -195,7 +202,3 @@ class Pursuit:
                     f" {shlex.quote(str(self._session.folder.path))} {best.attempt}"
                 )
             )
-
-
-class _Plateau(StopError):
-    """The run has stopped with the best files already in place."""

@@ -7,6 +7,7 @@ from lazarus.data.text import clip
 from lazarus.journal.attempts import Attempts
 from lazarus.journal.records import Measurement
 
+FRESH_START = "# No progress\nYour last answers gained nothing, so you start fresh. Try another way."
 _LISTED_ATTEMPTS = 30
 _PASSING_OUTPUT = 600
 
@@ -97,8 +98,9 @@ def go_on(attempts: Attempts, budget_left: str) -> str:
     return f"[{advice}{left}]"
 
 
-def fresh_start() -> str:
-    return "# No progress\nYour last answers gained nothing, so you start fresh. Try another way."
+def plateau(goal: Goal) -> str:
+    answers = results.count(goal.patience, "answer")
+    return f"The model's work does not meet the goal, and its last {answers} made no progress."
 
 
 def restored(best: Measurement, remarks: list[str]) -> str:
