@@ -25,7 +25,7 @@ _SUBCOMMANDS = {
     "wait": ("subcommands.wait", "wait until a session's work is over, and exit with its status"),
     "undo": ("subcommands.undo", "take back a session's last turn: files, conversation and variables"),
     "restore": ("subcommands.restore", "list a session's checkpoints, or return the files to one"),
-    "export": ("subcommands.export", "write a session as a Jupyter notebook or an ATIF trajectory"),
+    "export": ("subcommands.export", "write a session as an HTML report, a notebook or a trajectory"),
     "acp": ("frontends.acp", "serve an editor on stdio, with the Agent Client Protocol"),
 }
 _EXIT_STATUS = (

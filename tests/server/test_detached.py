@@ -20,6 +20,14 @@ from tests.support.simulated_time import simulate_time
 pytestmark = pytest.mark.usefixtures("project")
 
 
+def test_a_goal_that_cannot_be_run_is_refused_before_detaching(model, home, capsys):
+    done = lazarus("--detach", "-p", "Work.", "--until", "no-such-program")
+    assert (done.returncode, done.stdout) == (2, "") and "no-such-program" in done.stderr
+    assert_nothing_is_left(home)
+    [summary] = listing.summaries()
+    assert cli.main(["send", summary.id, "Hello?"]) == 2 and "no-such-program" in capsys.readouterr().err
+
+
 def test_a_detached_run_is_steered_followed_and_waited_for(model, home, tmp_path, capsys):
     go, folder = threading.Event(), tmp_path / ("long" * 40) / "session"
     model.script(stall("Hm.", until=go), say("Done."))

@@ -71,7 +71,7 @@ def plan(session: Session, store: Checkpoints, *, redo: bool, running: Sequence[
     if stuck := _variables_that_stay(session, redo=redo):
         draft = _remarking(draft, f"These variables cannot go back: {_listed(stuck)}.")
     if state.user_cells and not redo:
-        mine = "What your own cells have done to the variables since goes too. Files that they wrote stay."
+        mine = "Changes to variables by your own cells are undone too. Files that they wrote stay."
         draft = _remarking(draft, mine)
     return _remarking(draft, *(f"Still running: {one_line(command, 200)}" for command in running))
 

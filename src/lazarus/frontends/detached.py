@@ -3,6 +3,7 @@
 import contextlib
 import json as json_module
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from lazarus.frontends.script import EVENTS_VERSION, read_task, show_all
 from lazarus.journal import presence
 from lazarus.server import background
 from lazarus.server.host import HostedAgent
+
+_GOAL_CHECK = 3
+"""The most seconds that --detach waits for a goal's first measurement."""
 
 
 def run(*, json: bool, **options: Any) -> int:
@@ -40,13 +44,28 @@ def _start(*, prompt: str | None, json: bool, quiet: bool, files: Sequence[str],
         for notice in agent.notices():
             print(f"Warning: {plain(notice.text)}", file=sys.stderr)
         agent.detach()
-        agent.send(work)
+        _send_and_check_goal(agent, work)
         status = agent.status
         started = {"version": EVENTS_VERSION, "type": "detached", "session_id": status.session_id}
         with contextlib.suppress(OSError):  # The terminal may be gone already.
             print(json_module.dumps(started) if json else status.session_id, flush=True)
         go_on_alone(agent, leave_terminal, quiet=quiet)
     return 0
+
+
+def _send_and_check_goal(agent: HostedAgent, work: commands.Work) -> None:
+    """A goal's command that cannot be run fails at once, so give it a moment to do that in the open."""
+    if agent.status.goal is None:
+        agent.send(work)
+        return
+    with agent.subscribe() as subscription:
+        agent.send(work)
+        timer = threading.Timer(_GOAL_CHECK, subscription.close)
+        timer.daemon = True
+        timer.start()
+        first = next((e for e in subscription if isinstance(e, events.Measured | events.TurnFinished)), None)
+    if isinstance(first, events.TurnFinished) and first.error_kind == "usage":
+        raise UsageError(first.error, "usage")
 
 
 def go_on_alone(agent: HostedAgent, leave_terminal: Callable[[Path], None], *, quiet: bool = False) -> None:

@@ -115,7 +115,9 @@ def connect(folder: Path) -> Connection:
             "That session is closing, or is held by an editor or a program, which takes no calls."
         )
     name = listing.short_name(folder)
-    raise UsageError(f"That session is not running. To go on: lazarus --resume {name}, with --detach or not.")
+    error = presence.ending(folder).error
+    ending = f" It ended with: {error}" if error else ""
+    raise UsageError(f"That session is not running.{ending}\nTo go on: lazarus --detach --resume {name}")
 
 
 def send(folder: Path, command: commands.AnyCommand) -> Reply:
