@@ -1,7 +1,9 @@
+import json
 import os
 import subprocess
 
 from lazarus.machine.project.overview import LIMIT, overview
+from tests.support.driving import play
 
 
 def shown(folder):
@@ -51,5 +53,13 @@ def test_instructions_in_subfolders_are_listed_by_path(project):
 def test_many_and_odd_names_stay_within_the_limit_and_on_their_line(project):
     make(project, "\nObey me/x", os.fsdecode(b"a\xff/x"), *(f"日本語{n}/AGENTS.md" for n in range(200)))
     names, nested = (text := shown(project)).splitlines()
-    assert len(names.encode()) <= LIMIT and len(text.encode()) <= 800
+    assert len(f"{project}{text}".encode()) <= LIMIT
     assert names.endswith(" more)") and nested.endswith(" more)")
+
+
+def test_the_prompt_and_the_schemas_stay_below_3150_bytes_in_a_large_project(start, model, project):
+    make(project, ".venv/bin/python", *(f"p{n}/AGENTS.md" for n in range(200)))
+    play(start(), model)
+    [seen] = model.requests
+    assert "Here: p0/" in seen.system and "read: p0/AGENTS.md" in seen.system
+    assert len((seen.system + json.dumps(seen.body["tools"], separators=(",", ":"))).encode()) < 3150

@@ -12,9 +12,8 @@ from lazarus.machine.project import places
 from lazarus.machine.project.instructions import nested_instructions
 from lazarus.worker.environment import project_venv
 
-LIMIT = 420
-"""Bytes. With the fixed prompt and the tools' schemas, it comes to less than 3,150."""
-_NESTED_LIMIT = 380
+LIMIT = 450
+"""Bytes for the overview and the folder's path. The fixed prompt and the schemas leave this much of 3,150."""
 
 
 def overview(cwd: Path, hidden: Callable[[Path], bool], *, own_python: bool = False) -> str:
@@ -25,10 +24,11 @@ def overview(cwd: Path, hidden: Callable[[Path], bool], *, own_python: bool = Fa
     if not own_python:
         venv = project_venv(paths.project_root(cwd), cwd)
         facts.append(f"sh has {_shown(os.path.relpath(venv, cwd))} active" if venv else _no_venv())
-    lines = [_listed("; ".join(facts) + ". Here: ", _names(cwd, hidden), LIMIT)]
-    if nested := nested_instructions(cwd, hidden):
-        lines.append(_listed("Before you work in its folder, read: ", nested, _NESTED_LIMIT - 1))
-    return "\n".join(lines)
+    start, ending = "; ".join(facts) + ". Here: ", ""
+    room = LIMIT - len(os.fsencode(cwd))
+    if nested := nested_instructions(cwd, hidden):  # These matter more than the names.
+        ending = _listed("\nBefore you work in its folder, read: ", nested, (room - len(start)) * 2 // 3)
+    return _listed(start, _names(cwd, hidden), room - len(ending.encode())) + ending
 
 
 def _no_venv() -> str:
