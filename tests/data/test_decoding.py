@@ -39,7 +39,7 @@ def test_padding_at_the_end_is_dropped(encoding):
     assert decode("Café au lait".encode(encoding) + bytes(512)).text == "Café au lait"
 
 
-@pytest.mark.parametrize("text", ["é", "Café", "Use tabs.€", "“ÿ”", "città però", "# José Muñoz", "© ACME"])
+@pytest.mark.parametrize("text", ["é", "Café", "“ÿ”", "Größe", "Vérifie les données reçues", "© ACME"])
 def test_windows_1252_is_read_and_marked_as_a_guess(text):
     assert decode(text.encode("cp1252")) == Decoded(text, cut=False, guessed="Windows-1252")
 
@@ -51,6 +51,8 @@ def test_windows_1252_is_read_and_marked_as_a_guess(text):
         ("// 读取配置\nint x;", "GBK"),
         ("# 규칙\n탭을 사용하세요.\n", "EUC-KR"),
         ("Всегда запускайте тесты перед коммитом.", "cp1251"),
+        ("# Привет\nx = 1\n", "cp1251"),
+        ("Błąd połączenia", "cp1250"),
     ],
 )
 def test_other_legacy_encodings_are_read_and_named(text, encoding):

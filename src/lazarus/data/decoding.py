@@ -69,7 +69,7 @@ def encoding_of(data: bytes) -> str:
         data + b"\0",
         max_bytes=min(len(body), 200_000),
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        exclude_encodings=["utf-8", "utf-8-sig"],
+        exclude_encodings=["utf-8"],
         prefer_superset=True,
         compat_names=False,
     )
@@ -78,9 +78,6 @@ def encoding_of(data: bytes) -> str:
         return encoding + ("-le" if data.startswith(codecs.BOM_LE) else "-be")
     if encoding.startswith("utf-16"):  # chardet can swap the two byte orders, but the NULs show which it is.
         return "utf-16-le" if body[1::2].count(0) > body[::2].count(0) else "utf-16-be"
-    # A few accents do not tell one single-byte encoding from another, so take the most common.
-    if found["confidence"] < 0.25 and len(body.decode(encoding, "replace")) == len(body):
-        return "cp1252"
     return encoding
 
 

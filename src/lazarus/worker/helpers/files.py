@@ -30,7 +30,6 @@ def edit(path: PathLike, old: str, new: str, *, all: bool = False, encoding: str
         raise EditError(f"no match in {path}; nothing changed{remark}. {mismatches.nearest(file.text, old)}")
     if not all and pattern.search(file.text, first.start() + 1):
         raise EditError(mismatches.ambiguous(path, file.text, pattern))
-    _encode(path, new, file.encoding)
     last_end = file.text.rfind("\n")
 
     def replacement(match: re.Match[str]) -> str:
@@ -39,7 +38,13 @@ def edit(path: PathLike, old: str, new: str, *, all: bool = False, encoding: str
         return NEWLINE.sub("\r\n" if end > 0 and file.text[end - 1] == "\r" else "\n", new)
 
     after, count = pattern.subn(replacement if "\n" in new else lambda _: new, file.text)
-    textfiles.save(path, after.encode(file.encoding, "surrogateescape"))
+    name = file.encoding
+    if encoding is None and textfiles.declared_encoding(file.text) == name:
+        name = textfiles.declared_encoding(after) or name  # The bytes follow a changed declaration.
+    if name != file.encoding:
+        remark = f"; converted from {file.encoding} to {name}"
+    _encode(path, new, name)
+    textfiles.save(path, _encode(path, after, name, "surrogateescape"))
     _tell("edited", path, file.text, after, (f"; {count} matches" if count > 1 else "") + remark)
 
 
@@ -58,16 +63,16 @@ def write(path: PathLike, text: str, *, encoding: str | None = None) -> None:
         text = NEWLINE.sub("\r\n" if 2 * file.text.count("\r\n") > line_ends else "\n", text)
     if encoding is None and file.text.startswith(BOM):
         text = BOM + text.removeprefix(BOM)
-    elif declared := textfiles.declared_encoding(text[:1024].encode(errors="replace")):
+    elif declared := textfiles.declared_encoding(text):
         file = file._replace(encoding=declared)
     textfiles.save(path, _encode(path, text, encoding or file.encoding))
     remark = ("" if encoding else file.remark()) + (twin and f"; {twin}")
     _tell("wrote", path, file.text, text, remark)
 
 
-def _encode(path: PathLike, text: str, encoding: str) -> bytes:
+def _encode(path: PathLike, text: str, encoding: str, errors: str = "strict") -> bytes:
     try:
-        return text.encode(encoding)
+        return text.encode(encoding, errors)
     except UnicodeEncodeError as error:
         raise EditError(
             f"{path} is taken to be in {encoding}, which cannot hold {text[error.start]!a}; nothing changed."

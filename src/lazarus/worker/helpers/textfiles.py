@@ -81,9 +81,10 @@ def _guess(sample: bytes) -> str:
         return "ascii"
 
 
-def declared_encoding(data: bytes) -> str | None:
+def declared_encoding(content: str | bytes) -> str | None:
     """The encoding that the start of XML, HTML, CSS or a script names, if ASCII is a part of it."""
-    if match := _DECLARATION.match(data[:1024]):
+    start = content[:1024]
+    if match := _DECLARATION.match(start.encode(errors="replace") if isinstance(start, str) else start):
         with contextlib.suppress(LookupError, UnicodeError):
             name = codecs.lookup(next(filter(None, match.groups())).decode()).name
             return name if "<a>".encode(name) == b"<a>" else None
