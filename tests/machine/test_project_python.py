@@ -118,6 +118,16 @@ def test_cell_imports_what_only_the_projects_environment_has(start, model, proje
     assert list((paths.cache_dir() / "bytecode").rglob("only_here.*.pyc"))
 
 
+def test_pythonpath_hides_no_borrowed_package_and_an_import_error_names_pip(
+    start, model, project, home, installs, monkeypatch
+):
+    make_venv(project / "env")
+    script(home / "PIL/__init__.py", "raise ImportError('too old')")
+    monkeypatch.setenv("PYTHONPATH", str(home))
+    pillow, missing = results(play(start(python="env"), model, "import PIL.Image", "import absent"))
+    assert pillow == "(no output)" and "%pip install" in missing and "--python" not in missing
+
+
 @fetches
 @pytest.mark.parametrize(
     ("installer", "sandbox"), [("uv", "off"), pytest.param("pip", "workspace", marks=needs_sandbox)]

@@ -21,12 +21,13 @@ def test_every_kind_of_input_arrives_as_a_png_once(agent, model, project):
     code = NEW + (
         "class Figure:\n    def savefig(self, file, format): Image.new('L', (5, 5)).save(file, format)\n"
         "show_image('really-jpeg.png'); show_image(open('moving.gif', 'rb').read()); show_image(Figure())\n"
-        "show_image(Image.new('RGBA', (2048, 100))); show_image(Image.new('I;16', (4, 4), 900))"
+        "show_image(Image.new('RGBA', (2048, 100))); show_image(Image.new('I;16', (4, 4), 900))\n"
+        "class Axes:\n    figure = Figure()\nshow_image(Axes())"
     )
     stream = play(agent, model, code, say("", call("job", id=1)), "Image.new('L', (1, 1))")
     images = [opened(data) for data in model.requests[-1].images]
     assert [(image.format, image.size) for image in images] == [
-        ("PNG", size) for size in [(30, 20), (8, 8), (5, 5), (2000, 98), (4, 4)]
+        ("PNG", size) for size in [(30, 20), (8, 8), (5, 5), (2000, 98), (4, 4), (5, 5)]
     ]
     assert images[1].getpixel((0, 0)) == (0, 0, 255) and images[3].getpixel((0, 0)) == (255, 255, 255)
     copies = of(events.CallFinished, stream)[0].images

@@ -32,6 +32,10 @@ def test_a_range_is_printed_as_it_is_under_a_header(shown, span, expected):
     assert shown("a", "\ufeffone\r\n\ttwo\f\r\nthree\r\n", *span) == expected
 
 
+def test_a_match_that_is_no_regular_expression_is_taken_literally(shown):
+    assert shown("a.py", "def f(x): pass\ndef fg(): pass", match="def f(")[1:] == ["def f(x): pass"]
+
+
 BLOCKS = {
     "a.py": (
         "x = 1",
@@ -43,6 +47,7 @@ BLOCKS = {
     "b.js": ("let x;", "test('target', function (t) {\n    t.end();\n});", "other();"),
     "a.c": ("int x;", "int target(void)\n{\n#ifdef X\n  f();\n#endif\nout:\n  return 0;\n}", "int y;"),
     "a.go": ("package a", "func (r *R) target() {\n\tif x {\n\t} else {\n\t}\n}", "func b() {}"),
+    "b.go": ("package a", "func target(a int,\n\tb int) {\n\tf()\nouter:\n\tg()\n}", "func b() {}"),
     "a.rs": (
         "use a;",
         "#[test]\nfn target<'a, T>(x: &'a T)\nwhere\n    T: A,\n{\n    f('}');\n}",

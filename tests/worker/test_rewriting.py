@@ -10,11 +10,12 @@ def test_bash_gets_the_whole_of_a_here_document(run, project):
         "lines = !cat <<A; cat <<-B\n1\nA\n\t2\n\tB\nlist(lines)",
         "!echo \"$(cat <<'EOF'\nmessage\nEOF\n)\"\n1 / 0",
         '!echo "one\ntwo"\n!echo $((1<<2)) "a << b"; cat <<<c\nprint(5)',
+        "r = {}\nr['a'] = !cat <<A\n1\nA\n!for n in 2 3; do\n  echo $n\ndone |\n  tac\nlist(r['a'])",
     )
     assert [(project / name).read_text() for name in "abc"] == [BODY, BODY, "one\n  two\n"]
     assert outputs[:3] == ["after", "inside", "['1', '2']"]
     assert "\nmessage\n" in outputs[3] and "line 5," in outputs[3]
-    assert outputs[4] == "one\ntwo\n4 a << b\nc\n5"
+    assert outputs[4] == "one\ntwo\n4 a << b\nc\n5" and outputs[5] == "3\n2\n['1']"
 
 
 def test_a_here_document_with_no_end_runs_nothing(run, project):
@@ -22,6 +23,7 @@ def test_a_here_document_with_no_end_runs_nothing(run, project):
     for told in run("!cat > a <<EOF\nprint('ran')", "!cat > a <<EOF\nprint('ran')\n EOF"):
         assert "exactly EOF" in told and "\nran" not in told
     assert "Nothing ran" in run("!cat > a <<EOF; fi\nprint('ran')\nEOF")[0]
+    assert "did not run" in run("(x, y) = !cat > a <<EOF\nprint('ran')\nEOF")[0]
     assert (project / "a").read_text() == "kept"
 
 

@@ -159,3 +159,12 @@ def test_waiting_for_a_pattern_returns_the_match_or_says_why_not(run):
     )
     assert ready == "'81'" and slow.startswith("[no match for 'never': job 2 still runs")
     assert dead.endswith("ended (exit status 1)]\nin use")
+
+
+def test_a_line_that_the_terminal_would_cut_is_refused(run):
+    assert "nothing was typed" in run("sh('cat', tty=True, background=True).send('x' * 5000)")[0]
+
+
+def test_an_error_of_a_helper_shows_only_the_cells_own_frames(run):
+    [told] = run("sh('true', cwd='absent')")
+    assert told.count('File "') == 1 and "FileNotFoundError" in told

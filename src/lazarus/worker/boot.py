@@ -24,9 +24,7 @@ def _restore_pythonpath() -> list[str]:
     if (value := os.environ.pop("LAZARUS_PYTHONPATH", None)) is None:
         return []
     os.environ["PYTHONPATH"] = value
-    entries = [os.path.abspath(entry) for entry in value.split(os.pathsep) if entry]
-    sys.path.extend(entries)
-    return entries
+    return [os.path.abspath(entry) for entry in value.split(os.pathsep) if entry]
 
 
 def _adapt_to_project_python(bytecode: str, packages: str = "") -> None:
@@ -58,6 +56,8 @@ if __name__ == "__main__":
     users_path = _restore_pythonpath()
     if folders:
         _adapt_to_project_python(*folders)
+        _load("host").is_project_python = True
+    sys.path.extend(users_path)
     runner = _load("server").JobRunner(int(control), int(calls))
     if folders:  # The project's Python sees the variable as it usually does, unless that would hide Pillow.
         sys.path.sort(key=lambda entry: entry not in users_path or os.path.isdir(f"{entry}/PIL"))

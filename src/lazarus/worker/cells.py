@@ -5,6 +5,7 @@
 import ast
 import builtins
 import contextlib
+import itertools
 import os
 import re
 import sys
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     import asyncio
 
 _HIDDEN_IN_TRACEBACKS = tuple(os.path.dirname(file) + os.sep for file in (__file__, IPython.__file__))
+_HELPERS = os.path.dirname(packages.__file__) + os.sep
 _OUR_MODULE = re.compile(rf"^{__package__}\.(\w+\.)+", re.MULTILINE)
 _LITERAL_DOCUMENT = re.compile(r"""(?ms)<<-?[ \t]*["'\\](\w+)[^\n]*\n(.*?)^\t*\1$""")
 
@@ -150,16 +152,17 @@ class Cells(InteractiveShell):
             raise KeyboardInterrupt
 
     def system(self, cmd: str) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
-        self._check_python_variables(cmd)
+        self._check_command(cmd)
         return sh(cmd)
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
-        self._check_python_variables(cmd)
+        self._check_command(cmd)
         text = sh(cmd, quiet=True).text
         return SList(text.splitlines()) if split else text
 
-    def _check_python_variables(self, command: str) -> None:
-        """Plain IPython expands `$name` from Python. We don't, so `rm -r $name/*` would be `rm -r /*`."""
+    def _check_command(self, command: str) -> None:
+        rewriting.require_whole_documents(command)
+        # Plain IPython expands `$name` from Python. We don't, so `rm -r $name/*` would be `rm -r /*`.
         command = _LITERAL_DOCUMENT.sub(lambda document: document[0].replace(document[2], ""), command)
         for name, slash in re.findall(r"\$\{?([A-Za-z_]\w*)\}?[\"']?(/?)", command):
             set_by_the_shell = name in os.environ or re.search(rf"(?<![\w${{]){name}\b", command)
@@ -192,16 +195,16 @@ def show_error(error: BaseException) -> None:
     report = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = report
     while link is not None:
-        link.stack[:] = [
-            frame for frame in link.stack if not frame.filename.startswith(_HIDDEN_IN_TRACEBACKS)
-        ]
+        # What a helper called in turn, such as `subprocess`, is of no use to the model either.
+        frames = itertools.takewhile(lambda frame: not frame.filename.startswith(_HELPERS), link.stack)
+        link.stack[:] = [frame for frame in frames if not frame.filename.startswith(_HIDDEN_IN_TRACEBACKS)]
         link = link.__cause__ or link.__context__
     if isinstance(error, SyntaxError) and len(report.text or "") > 400:  # It may quote the whole cell.
         report.text, report.offset = report.text[:200].partition("\n")[0] + " ...", 0
     lines = report.format_exception_only() if isinstance(error, UsageError) else report.format()
     print(_OUR_MODULE.sub("", "".join(lines)), end="")
-    if isinstance(error, ModuleNotFoundError) and (hint := imports.missing_module_hint()):
-        print(hint)
+    if isinstance(error, ModuleNotFoundError):
+        print(imports.missing_module_hint())
     elif isinstance(error, FileNotFoundError) and isinstance(error.filename, str):
         if twin := similar_name(error.filename):
             print(f"[{twin}]")

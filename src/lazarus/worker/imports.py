@@ -52,8 +52,8 @@ def warn_of_shadowed_modules(code: str) -> None:
 
 def missing_module_hint() -> str:
     venv = project_venv(host.root)
-    if venv is not None and os.path.realpath(venv) == os.path.realpath(sys.prefix):
-        return ""
+    if host.is_project_python or (venv and os.path.realpath(venv) == os.path.realpath(sys.prefix)):
+        return "[`%pip install NAME` installs for cells only, and leaves the project's environment as it is]"
     project = f"{venv}/bin/python" if venv else "`python3` on PATH"
     return (
         f"[cells run in {sys.executable}; the project's Python is {project}. Run the project's code there,"

@@ -14,7 +14,10 @@ from .environment import BASH
 
 _FENCED = re.compile(r"\s*(`{3,}) *(\w*) *\r?\n(.*)\n *\1\s*", re.DOTALL)
 _ABOVE_A_CELL_MAGIC = re.compile(r"\A(?:[ \t]*(?:#.*)?\r?\n)*[ \t]*(?=%%\w)")
-_COMMAND = re.compile(r"(?P<indent>\s*)(?P<target>[\w., ]+= *)?(?P<mark>!!?|%sx |%system )(?P<command>.*)")
+_COMMAND = re.compile(
+    r"(?P<indent>\s*)(?P<target>(?:[\w.,:* ]|\[[^]]*\])+= *)?(?P<mark>!!?|%sx |%system )(?P<command>.*)"
+)
+_GOES_ON = re.compile(r"<<|(\\|\||&&|\bdo|\bthen)$")
 _DELIMITER = re.compile(r"""(?<!<)<<-?[ \t]*\\?["']?([^\s"'<>;&|()]+)""")
 _LONG_STRING = re.compile("'''|\"\"\"")
 _CD = re.compile(r"""cd +(?:"([^"$]+)"|'([^']+)'|([\w./~][\w./~@+-]*))\s*""")
@@ -61,6 +64,12 @@ def hint(code: str, error: BaseException) -> str:
     return ""
 
 
+def require_whole_documents(command: str) -> None:
+    """Bash would run a command whose here-document is missing, and so empty the file that it writes."""
+    if _DELIMITER.search(command) and not _is_complete(command):
+        raise UsageError("The here-document has no end, so the command did not run. Use sh('''...''')")
+
+
 def _join_commands(code: str, translate: Callable[[str], str]) -> str:
     """Turn `cd folder`, and each `!command` that has several lines, into one line of Python."""
     lines = re.split(r"\r?\n", code)
@@ -85,9 +94,9 @@ def _join_commands(code: str, translate: Callable[[str], str]) -> str:
 
 
 def _may_go_on(command: str) -> bool:
-    """Whether the line opens a here-document or a quotation. A lone apostrophe, as in "don't", opens none."""
+    """Whether the line looks unfinished. A lone apostrophe, as in "don't", opens no quotation."""
     has_open_quote = command.count('"') % 2 == 1 or (command.count("'") % 2 == 1 and " '" in command)
-    return "<<" in command or has_open_quote or command.endswith("\\")
+    return has_open_quote or bool(_GOES_ON.search(command))
 
 
 def _whole_command(first: str, rest: list[str], indent: str) -> list[str]:

@@ -40,7 +40,7 @@ class JobRunner:
         _enter(setup["cwd"])
         self._report_directory_changes()
         sys.breakpointhook = _no_debugger
-        warnings.filterwarnings("ignore", "To exit: use")
+        warnings.filterwarnings("ignore", "To exit: use|This is now an optional IPython")  # `exit`, `%cd`
         os.register_at_fork(after_in_child=self._close_channels)
         pickling.support_spawned_pools()
         imports.watch()

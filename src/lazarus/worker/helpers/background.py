@@ -19,6 +19,7 @@ from .children import KEPT, Child, Output, outlast_cell_timeout
 _TICK = 0.03
 _SEARCHED_AGAIN = 1 << 16
 """A match may begin this many bytes before the newest output."""
+_LONGEST_LINE = 4095
 _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\r(?=\n)")
 
 
@@ -159,7 +160,11 @@ class Process:
 
     def _type(self, text: str | bytes) -> None:
         assert self._terminal is not None
-        streams.write_all(self._terminal, text.encode() if isinstance(text, str) else text)
+        data = text.encode() if isinstance(text, str) else text
+        reads_lines = termios.tcgetattr(self._terminal)[3] & termios.ICANON
+        if reads_lines and any(len(line) > _LONGEST_LINE for line in data.splitlines()):
+            raise ValueError(f"a terminal cuts a line at {_LONGEST_LINE} bytes, so nothing was typed")
+        streams.write_all(self._terminal, data)
 
     def _size(self) -> int:
         host.call("drain_logs")

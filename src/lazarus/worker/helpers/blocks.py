@@ -85,6 +85,8 @@ class Blocks:
                 ):
                     break
                 head = number
+            elif code.endswith("{") and self._code[head].endswith((",", "(")):
+                head = number  # The end of a signature of several lines.
             last = number
         return last + 1
 

@@ -45,6 +45,7 @@ def to_png(x: object) -> tuple[bytes, tuple[int, int]]:
 
 
 def _encoded(x: Any) -> bytes:
+    figure: Any = x if hasattr(x, "savefig") else getattr(x, "figure", None)  # `frame.plot()` gives axes.
     if isinstance(x, (bytes, bytearray)):
         data = bytes(x)
     elif isinstance(x, str) or hasattr(x, "__fspath__"):
@@ -53,8 +54,8 @@ def _encoded(x: Any) -> bytes:
             raise ValueError(f"{path} is not a regular file")
         with open(path, "rb") as file:
             data = file.read(_INPUT_BYTES + 1)
-    elif hasattr(x, "savefig"):
-        x.savefig(buffer := io.BytesIO(), format="png")
+    elif hasattr(figure, "savefig"):
+        figure.savefig(buffer := io.BytesIO(), format="png")
         data = buffer.getvalue()
     else:
         kind = x.__class__.__name__

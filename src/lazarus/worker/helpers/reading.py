@@ -42,7 +42,11 @@ def read(
         for file in files:
             file.print_range(start, end)
         return
-    pattern, printed, listed = re.compile(match), 0, 0
+    try:
+        pattern = re.compile(match)
+    except re.error:  # Code such as "def parse(" can only be meant literally.
+        pattern = re.compile(re.escape(str(match)))
+    printed = listed = 0
     for file in files:
         for first, last, remark in file.matches(pattern, start, end):
             if printed < _MOST_MATCHED_LINES:
