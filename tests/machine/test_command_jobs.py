@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from lazarus import UsageError, events
+from lazarus.agent import tools
 from tests.machine.test_jobs import job, then
 from tests.support.driving import LAZARUS, alive, eventually, lazarus, of, play, results
 from tests.support.model_server import call, cell, say
@@ -17,6 +18,13 @@ from tests.support.sandboxing import needs_sandbox
 
 GATED = "echo before; until [ -e go ]; do sleep 0.02; done; echo after; exit 3"
 SERVER = "echo $$ > pid; echo ready; sleep 100; :"
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """On a busy machine a cell is slow to reach its last command, above all while the worker boots."""
+    monkeypatch.setattr(tools, "_RELEASE", 60)
+    monkeypatch.setattr(tools, "_RELEASE_FOR_NEXT_CELL", 60)
 
 
 def pid_in(project, name="pid"):
@@ -63,10 +71,10 @@ def test_an_interrupt_ends_every_foreground_command_and_spares_a_server_being_wa
 
 
 def test_a_released_command_keeps_its_deadline_and_outlasts_a_handoff(agent, model, project):
-    slow = cell("!echo $$ > pid; sleep 100", yield_after=0, timeout=3)
-    stream = play(agent, model, slow, say("", call("start_new_loop", code="pass")), job(id=1, wait=100))
-    assert "[job 1 running" in model.requests[2].text
-    assert results(stream)[-1].startswith("[job 1 timed out") and not alive(pid_in(project))
+    slow = cell("!echo $$ > pid; sleep 100", yield_after=0, timeout=2)
+    stream = play(agent, model, "1", slow, say("", call("start_new_loop", code="pass")), job(id=2, wait=100))
+    assert "[job 2 running" in model.requests[3].text
+    assert results(stream)[-1].startswith("[job 2 timed out") and not alive(pid_in(project))
 
 
 def test_a_background_command_is_listed_and_cancelled_even_while_a_cell_holds_the_lock(agent, model, project):
@@ -104,10 +112,9 @@ def test_a_background_command_that_ends_is_reported_once_unless_a_cell_saw_that(
 
 
 def test_a_cell_that_times_out_names_the_server_that_it_stopped(run, model):
-    server = "trap 'exit 0' INT TERM; while :; do sleep 0.02; done"
-    _, stopped, status = run(
-        "1", cell(f"p = sh({server!r}, background=True)\np.wait()", timeout=0.5), "p.wait()"
-    )
+    server = "trap 'exit 0' INT TERM; echo up; while :; do sleep 0.02; done"
+    code = f"p = sh({server!r}, background=True)\np.wait(100, until='up')\np.wait()"
+    _, stopped, status = run("1", cell(code, timeout=0.5), "p.wait()")
     assert f"it stopped `{server}`" in stopped.partition("\n")[0] and status == "-15"
     assert "[job 3" not in model.requests[-1].text
 
@@ -122,13 +129,13 @@ def test_a_longer_timeout_of_a_command_wins_over_the_cells(run):
 
 def test_the_status_line_gives_the_deadline_that_will_apply(run):
     for timeout in (50, 900):
-        line = run("1", cell(f"sh('sleep 100', timeout={timeout})", yield_after=0.3), job(cancel=True))[1]
+        line = run("1", cell(f"sh('sleep 100', timeout={timeout})", yield_after=0.01), job(cancel=True))[1]
         assert timeout - 20 < int(re.search(r"times out in (\d+)s", line)[1]) <= timeout
 
 
 def test_time_in_which_everything_was_stopped_does_not_count(model, project):
     gated = "sh('echo $$ > pid; until [ -e go ]; do sleep 0.02; done; sleep 0.2', timeout=1.9)\nprint('on')"
-    model.script(cell(gated, timeout=2), say("Done."))
+    model.script(cell("1"), cell(gated, timeout=2), say("Done."))
     with subprocess.Popen([*LAZARUS, "--prompt", "Go."], stdout=subprocess.DEVNULL) as host:
         ours = host.pid, psutil.Process(pid_in(project)).ppid()
         for pid in ours:
@@ -137,7 +144,7 @@ def test_time_in_which_everything_was_stopped_does_not_count(model, project):
         (project / "go").touch()
         for pid in ours:
             os.kill(pid, signal.SIGCONT)
-    assert model.requests[1].news == "on"
+    assert model.requests[2].news == "on"
 
 
 def test_a_crash_ends_the_commands_that_ran_as_jobs(agent, model, project):
