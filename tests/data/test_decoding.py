@@ -39,7 +39,7 @@ def test_padding_at_the_end_is_dropped(encoding):
     assert decode("Café au lait".encode(encoding) + bytes(512)).text == "Café au lait"
 
 
-@pytest.mark.parametrize("text", ["é", "Café", "“ÿ”", "Größe", "Vérifie les données reçues", "© ACME"])
+@pytest.mark.parametrize("text", ["é", "Café", "Use tabs.€", "“ÿ”", "città però", "# José Muñoz", "© ACME"])
 def test_windows_1252_is_read_and_marked_as_a_guess(text):
     assert decode(text.encode("cp1252")) == Decoded(text, cut=False, guessed="Windows-1252")
 

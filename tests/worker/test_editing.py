@@ -26,9 +26,9 @@ def file(tmp_path):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_encoding_and_line_ends_are_kept(file, encoding, newline):
-    file.write_bytes("Größe one\ntwo\nthree".replace("\n", newline).encode(encoding))
+    file.write_bytes("é one\ntwo\nthree".replace("\n", newline).encode(encoding))
     edit(file, "one\ntwo", "ü\n€\n2")
-    assert file.read_bytes() == "Größe ü\n€\n2\nthree".replace("\n", newline).encode(encoding)
+    assert file.read_bytes() == "é ü\n€\n2\nthree".replace("\n", newline).encode(encoding)
 
 
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
@@ -128,7 +128,7 @@ def test_a_change_to_every_other_line_of_a_long_file_is_counted(tmp_path, capsys
         ("// 設定を読む\nold", "東京", "shift_jis"),
         ("// 读取配置文件\nold", "北京", "gbk"),
         ("// 설정 읽기\nold", "서울", "euc_kr"),
-        ("x\n" * 50_000 + "# Vérifie les données reçues\nold", "€", "cp1252"),
+        ("x\n" * 50_000 + "# città però\nold", "€", "cp1252"),
         ("# Привет\nold", "мир", "cp1251"),
         ("# Błąd połączenia\nold", "gęś", "cp1250"),
         ('<?xml version="1.0" encoding="ISO-8859-1"?>\n<a>old</a>', "é", "latin-1"),
@@ -146,11 +146,11 @@ def test_new_text_is_written_in_the_files_encoding_which_is_named(tmp_path, caps
 
 
 def test_a_given_encoding_overrides_the_guess(file):
-    file.write_bytes("# Größe old".encode("cp1250"))
+    file.write_bytes("# é old".encode("cp1250"))
     with pytest.raises(EditError, match=r"cp1252, which cannot hold.*encoding="):
         edit(file, "old", "ł")
     edit(file, "old", "ł", encoding="cp1250")
-    assert file.read_bytes() == "# Größe ł".encode("cp1250")
+    assert file.read_bytes() == "# é ł".encode("cp1250")
 
 
 def test_the_bytes_follow_an_edit_of_the_declared_encoding(file, capsys):

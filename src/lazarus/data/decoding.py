@@ -2,12 +2,15 @@
 
 import codecs
 import os
+import re
 import stat
 from pathlib import Path
 
 from msgspec import Struct
 
 _USUAL_NAMES = {"cp1252": "Windows-1252", "cp932": "Shift-JIS", "cp949": "EUC-KR", "gb18030": "GBK"}
+_NOT_WESTERN = re.compile(rb"[\xc0-\xff]{3}|[A-Za-z][\xa1-\xbf]+[a-z]")
+"""In Windows-1252, these would be three accented letters in a row, or a symbol inside a word."""
 _ESCAPES_AS_WINDOWS_1252 = {0xDC00 + n: bytes([n]).decode("cp1252", "replace") for n in range(128, 256)}
 
 
@@ -78,7 +81,9 @@ def encoding_of(data: bytes) -> str:
         return encoding + ("-le" if data.startswith(codecs.BOM_LE) else "-be")
     if encoding.startswith("utf-16"):  # chardet can swap the two byte orders, but the NULs show which it is.
         return "utf-16-le" if body[1::2].count(0) > body[::2].count(0) else "utf-16-be"
-    return encoding
+    # A few accents do not tell one single-byte encoding from another, so take the most common.
+    is_unsure = found["confidence"] < 0.25 and len(body.decode(encoding, "replace")) == len(body)
+    return "cp1252" if is_unsure and not _NOT_WESTERN.search(body) else encoding
 
 
 def _is_mostly_utf_8(data: bytes) -> bool:
