@@ -93,6 +93,11 @@ def test_files_that_never_get_a_score_are_no_success(start, model, project, prin
     assert set(scores(stream)) == {None} and stream[-1].outcome == "check_failed"
 
 
+def test_the_model_sees_that_a_score_command_failed_after_it_printed_a_number(start, model):
+    stream = pursue(start(score="cat value; exit 137", patience=1), model)
+    assert scores(stream)[0] == 1 and "exit status 137" in model.requests[0].text
+
+
 def test_a_score_counts_only_if_the_check_passes_and_a_target_ends_the_run(start, model, project):
     agent = start(score="cat value", check="! grep 9 value", target=5)
     stream = pursue(agent, model, value(9), DONE, value(5), DONE)

@@ -72,7 +72,7 @@ def measured(measured: Measured, attempts: Attempts) -> str:
             f"[You had changed protected paths, which were put back: {', '.join(measured.put_back[:20])}]"
         )
     for command, report in measured.reports:
-        if record.problem and (report.is_error or command == attempts.goal.score):
+        if report.is_error or (record.problem and command == attempts.goal.score):
             lines.append(f"$ {command}\n{results.job(report)}")
         elif command == attempts.goal.score and "\n" in report.output.strip():
             lines.append(clip(results.output(report).strip(), _PASSING_OUTPUT))
