@@ -137,10 +137,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         project = shutil.copytree(Path(__file__).parent / "sample", Path(scratch, "sample"))
         subprocess.run(["git", "init", "-q", project], check=True)
-        # With no bytecode, a quick edit of the same length cannot be missed. `python` is this interpreter.
-        os.environ.update(
-            PYTHONDONTWRITEBYTECODE="1", PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        )
+        # The script runs `python`, which many systems lack.
+        Path(scratch, "python").symlink_to(Path(sys.executable).resolve())
+        os.environ["PATH"] = f"{scratch}:{os.environ['PATH']}"
         os.environ.update({f"XDG_{kind}_HOME": scratch for kind in ("CONFIG", "STATE", "CACHE")})
         os.environ.update(OPENAI_BASE_URL=f"http://127.0.0.1:{server.server_port}/v1", OPENAI_API_KEY="none")
         with contextlib.chdir(project):

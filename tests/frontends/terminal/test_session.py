@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 import threading
@@ -367,7 +368,9 @@ def test_a_first_run_asks_before_a_download_and_can_sign_in_instead(launch, tmp_
         terminal.see("local · unsloth/")
 
 
-def test_the_tour_plays_in_the_terminal(launch):
+def test_the_tour_plays_in_the_terminal_and_needs_no_python_on_the_path(launch, home, monkeypatch):
+    (home / "python").symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", str(home), prepend=":")
     tour = Path(__file__).parents[3] / "examples/tour.py"
     terminal = launch("--fast", command=[sys.executable, str(tour)], ready=False)
     terminal.until(lambda: terminal.idle and "That ends the script" in terminal.text)
