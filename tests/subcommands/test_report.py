@@ -93,9 +93,9 @@ def test_the_report_of_a_goal_tells_it_all_both_during_the_run_and_after(
         lambda _: (during.append(report(agent.status.directory)), say("That is *all*."))[1],
     )
     model.default = say("That is *all*.")
-    (project / "my key").write_text("none\n")
+    (project / 'my "clé"').write_text("none\n")
     assert list(agent.run("Raise it."))[-1].outcome == "done"
-    model.script(cell(f"open('my key', 'w').write({key[:5]!r} + {key[5:]!r});"))
+    model.script(cell(f"open('my \"clé\"', 'w').write({key[:5]!r} + {key[5:]!r});"))
     agent.send(commands.SetGoal())
     list(agent.run("Save the key."))
 
@@ -151,9 +151,10 @@ def test_any_scores_are_plotted_within_the_frame(scores):
 
 
 def test_of_many_attempts_those_that_gained_come_first_and_a_later_loss_is_told():
-    tree = scored(9, *[10] * 20, 4, 6, minimize=True)
+    tree = scored(9, *[10] * 20, 4, 4, 6, minimize=True)
     short, whole = (table for table in tree.root.iter("table"))
-    assert [row[0].text for row in short[1:]] == ["0", "21", "22"] and len(whole) == 24
+    assert [row[0].text for row in short[1:]] == ["0", "21", "23"] and len(whole) == 25
+    assert tree.texts("best")[-1].startswith("21 4")
     assert tree.texts("figures")[0].startswith("Best score 4 from 9; latest: score 6")
 
 

@@ -14,14 +14,17 @@ def count(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
+def file_line(kind: str, path: str, added: int | None, removed: int | None) -> str:
+    counts = f"  +{added} -{removed}" if added or removed else ""
+    return f"{kind[0].upper()} {visible(path)}{counts}".replace("\n", " ")
+
+
 def file_lines(files: Sequence[FileChange], conflicts: Sequence[str] = ()) -> list[str]:
     """A line for each changed file. Conflicts come first, so that a long list never leaves them out."""
     lines: list[str] = []
     for change in sorted(files, key=lambda change: change.path not in conflicts)[:_MOST_FILES]:
-        path = visible(change.path).replace("\n", " ")
-        counts = "" if change.added is None else f"  +{change.added} -{change.removed}"
         warning = "  (conflict)" if change.path in conflicts else ""
-        lines.append(f"{change.kind[0].upper()} {path}{counts}{warning}")
+        lines.append(file_line(change.kind, change.path, change.added, change.removed) + warning)
     if len(files) > _MOST_FILES:
         lines.append(f"and {len(files) - _MOST_FILES} more")
     return lines

@@ -174,7 +174,13 @@ def test_a_first_run_takes_ones_own_server_and_a_model_is_chosen_and_saved(
         terminal.enter(answer)
         terminal.see(question)
     terminal.enter("7b")
-    terminal.see("Saved as the provider", "qwen-7b · context")
+    terminal.see(f"Saved as the provider 127-0-0-1-{model.port}", "qwen-7b · context")
+
+    terminal.enter("/login")
+    terminal.see("How will you reach a model?", "▸ Sign in with ChatGPT")
+    terminal.enter("vllm")
+    terminal.see("What is its address?\n?")
+    terminal.enter("ftp://nowhere", "That address")
 
     terminal.enter("/model list")
     terminal.see("▸ list  as typed")

@@ -7,6 +7,7 @@ from lazarus.data.messages import Usage
 from lazarus.data.results import CommandResult, Cut, Edit, Report
 from lazarus.data.text import plain
 from lazarus.frontends.terminal.view import View
+from tests.support.driving import play
 
 LINES = "\n".join(f"line{n}" for n in range(40))
 
@@ -33,7 +34,7 @@ def result(state="done", seconds=1.0, images=(), **fields):
 
 def test_only_a_long_turn_that_the_user_did_not_stop_rings_the_bell():
     assert show(finished(75)).bell
-    assert "Worked for 1m 15s" in text(show(finished(75)).finished)
+    assert "Worked for 1m15s" in text(show(finished(75)).finished)
     assert not show(finished(2)).bell
     assert not show(finished(75, "interrupted")).bell
 
@@ -114,3 +115,18 @@ def test_edits_stand_in_where_there_is_no_patch_and_are_not_shown_twice_where_th
         for each in patches:
             view.show(edited, each)
         assert text(view.frame().finished) == expected
+
+
+def test_odd_names_show_once_and_what_a_diff_leaves_out_is_said(agent, model, project):
+    code = r"""
+write('café"e.txt', "one\r\n")
+write("z.txt", "line\n" * 200_000)
+open("b", "w").write("\0")
+"""
+    stream = play(agent, model, code)
+    view = View(60)
+    view.begin(project)
+    view.show(next(each for each in stream if isinstance(each, events.CallFinished)), agent.diff())
+    shown = text(view.frame().finished)
+    assert "The diff is cut at 512 KiB.\n  A b\n      a binary file\n" in shown
+    assert shown.count("e.txt  +1 -0") == 1 and "\\" not in shown

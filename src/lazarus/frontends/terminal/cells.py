@@ -7,11 +7,12 @@ from typing import Any
 
 from rich.text import Text
 
+from lazarus.data.clock import duration
 from lazarus.data.results import Cut, Report
 from lazarus.data.text import one_line, plain
 from lazarus.events import CallFinished, CallStarted
 from lazarus.frontends.terminal import diffs, rows, status
-from lazarus.frontends.terminal.rows import duration, styled
+from lazarus.frontends.terminal.rows import styled
 from lazarus.worker.environment import describe_exit
 
 _CODE_LINES = 10
@@ -125,7 +126,8 @@ def _lines(output: str) -> list[str]:
 
 def _verdict(report: Report) -> tuple[Text, Text]:
     """The mark and the words below a cell. A command that fails raises nothing, but earns a ✗ too."""
-    elapsed = duration(report.seconds) if report.seconds >= 0.05 else ""
+    seconds = round(report.seconds, 1)
+    elapsed = duration(seconds) if seconds >= 10 else f"{seconds:.1f}s" if seconds else ""
     if report.state == "running":
         return styled("… ", "yellow"), styled(f"goes on as job {report.job}", "dim")
     if report.is_error:

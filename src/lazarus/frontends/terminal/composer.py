@@ -44,7 +44,7 @@ class Composer:
         if label and self.draft.text != self._warned_about:
             self._warned_about = self.draft.text
             advice = "Mend it, or press Enter again to send without the paste."
-            self._conversation.view.say(f"Only a part of {label} is left. {advice}", "yellow")
+            self._conversation.say(f"Only a part of {label} is left. {advice}", "yellow")
             return
         self._warned_about = ""
         text = scrub(self.pastes.unfold(self.draft.text))
@@ -101,7 +101,7 @@ class Composer:
             for text in others:
                 self.history.add(self.pastes.fold_if_huge(text))
             unsent = one_line(" · ".join(others), 200)
-            self._conversation.view.say(f"Not sent, and kept in the history (↑): {unsent}", "dim")
+            self._conversation.say(f"Not sent, and kept in the history (↑): {unsent}")
         parts = [*map(self.pastes.fold_if_huge, joined), typed]
         self.draft.document = Document("\n".join(filter(None, parts)))
 

@@ -137,9 +137,9 @@ class Conversation:
         if resumed:
             self.view.show_recent(self.agent.history())
             if not self.detached:
-                self.view.say("Resumed, with a fresh interpreter. revive() brings back its variables.", "dim")
+                self.view.say("Resumed, with a fresh interpreter. revive() brings back its variables.")
             if self.agent.status.unfinished and not self.agent.status.busy:
-                self.view.say("The last request is unfinished. /continue goes on with it.", "dim")
+                self.view.say("The last request is unfinished. /continue goes on with it.")
         self._subscription = self.agent.subscribe()
         self._reader = threading.Thread(target=self._read, args=(self._subscription,), name="events")
         self._reader.start()
@@ -191,8 +191,8 @@ class Conversation:
         self.view.doing(activity)
         self.changed()
 
-    def say(self, text: str) -> None:
-        self.view.say(text, "dim")
+    def say(self, text: str, style: str = "dim") -> None:
+        self.view.say(text, style)
 
     def ask(self, text: str, hint: str, *, secret: bool = False) -> str | None:
         return self._wait_for_answer(Question(text, hint, secret, literal=True))
@@ -231,7 +231,7 @@ class Conversation:
     def hint(self, kind: ErrorKind | None) -> None:
         """Errors name flags and variables, which cannot be changed inside a session. Say what can."""
         if kind in _HINTS:
-            self.view.say(_HINTS[kind], "dim")
+            self.view.say(_HINTS[kind])
 
     def _read(self, subscription: Iterable[events.Event]) -> None:
         try:

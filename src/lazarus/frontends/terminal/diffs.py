@@ -8,9 +8,10 @@ from pathlib import Path
 from rich.text import Text
 
 from lazarus.data.results import Edit
+from lazarus.frontends import patches
 from lazarus.frontends.terminal import rows, status
 from lazarus.frontends.terminal.rows import styled
-from lazarus.frontends.wording import count
+from lazarus.frontends.wording import count, file_line
 
 _FILE_LINES, _ALL_LINES, _MOST_FILES = 24, 100, 20
 """Below a cell: the lines of one file and of all together, and how many files are named."""
@@ -30,14 +31,11 @@ class FileDiff:
 
 
 def read(patch: str, edits: Sequence[Edit], root: Path) -> list[FileDiff]:
-    """The files in a git patch, and then the edits that it lacks, such as those of ignored files."""
-    found: list[FileDiff] = []
-    first, *sections = re.split(r"(?:\A|\n)diff --git ", patch.rstrip("\n"))
-    for section in sections:
-        names, _, body = section.partition("\n")
-        found.append(_parse(names[len(names) // 2 + 1 :].strip('"').removeprefix("b/"), body))
-    if first:
-        found.append(_parse("", first))
+    """The files in a patch, and then the edits that it lacks, such as those of ignored files."""
+    parts, remarks = patches.split(patch)
+    found = [_parse(path, body) for path, body in parts]
+    if remarks:  # They come first, so that a long list of files never hides them.
+        found.insert(0, FileDiff("", lines=[(0, remark) for remark in remarks]))
     known = {root / file.path for file in found}
     for edit in edits:
         if (path := Path(edit.path)) not in known:
@@ -53,8 +51,8 @@ def draw(changed: Sequence[FileDiff], width: int, *, whole: bool, opener: str = 
     share = rows.MOST if whole else min(_FILE_LINES, _ALL_LINES // max(len(shown), 1))
     done: list[str] = []
     for file in shown:
-        counts = f"  +{file.added} -{file.removed}" if file.added or file.removed else ""
-        done += files([f"{file.kind} {file.path}{counts}"] if file.path else [], width)
+        if file.path:
+            done += files([file_line(file.kind, file.path, file.added, file.removed)], width)
         lines = file.lines if len(file.lines) <= share + 1 else file.lines[:share]
         digits = len(str(max((number for number, _ in lines), default=0)))
         for number, line in lines:
@@ -82,6 +80,7 @@ def files(lines: Sequence[str], width: int) -> list[str]:
     done: list[str] = []
     for line in lines:
         text = styled(line.strip())
+        text.highlight_regex(r"(?<=^[AMD] ).+?(?=  |$)", "bold")
         text.highlight_regex(r"^[AMD] ", "dim")
         text.highlight_regex(r"(?<=  )\+\d+(?= -\d+)", "green")
         text.highlight_regex(r"(?<=\d )-\d+(?=$|  \()", "red")
@@ -105,6 +104,8 @@ def _parse(path: str, body: str) -> FileDiff:
             file.removed += mark == "-"
         elif line.startswith(("new file", "deleted file")):
             file.kind = "A" if mark == "n" else "D"
+        elif line.startswith("Binary files"):
+            file.lines.append((0, "a binary file"))
         elif line and not line.startswith(("index ", "--- ", "+++ ", "\\")):
             file.lines.append((0, line))
     return file

@@ -42,7 +42,7 @@ class Dispatcher:
             self._run(line)
         else:
             advice = "Answer first, or press Ctrl-C. That command cannot run during a question."
-            self.conversation.view.say(advice, "yellow")
+            self.conversation.say(advice, "yellow")
 
     def serve(self, first: commands.Task | None = None, *, resumed: bool) -> None:
         """Run the lines that had to wait, until the user leaves. Then close the agent."""
@@ -86,7 +86,7 @@ class Dispatcher:
         try:
             slash.run(conversation, line)
         except LazarusError as error:
-            conversation.view.say(str(error), "red")
+            conversation.say(str(error), "red")
             conversation.hint(error.kind)
             _, argument = typed.split_slash(line)
             if argument.strip():  # A bare command is not worth editing.

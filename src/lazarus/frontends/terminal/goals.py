@@ -22,7 +22,7 @@ def set_goal(kind: str, conversation: Conversation, argument: str) -> None:
     agent, view = conversation.agent, conversation.view
     if argument.strip() == "off":
         agent.send(commands.SetGoal())
-        view.say("The goal is dropped.", "dim")
+        view.say("The goal is dropped.")
     elif argument.strip():
         agent.send(read(kind, argument))
         _show(conversation, "Now say what to do, and the model works toward it.")
@@ -49,7 +49,7 @@ def read(kind: str, argument: str) -> commands.SetGoal:
 
 def _show(conversation: Conversation, advice: str) -> None:
     if (now := conversation.agent.status.goal) is None:
-        conversation.view.say(f"There is no goal. {_USAGE}", "dim")
+        conversation.say(f"There is no goal. {_USAGE}")
         return
     goal = now.goal
     items = {
@@ -65,4 +65,4 @@ def _show(conversation: Conversation, advice: str) -> None:
     }
     shown = {name: f"{value:.10g}" if isinstance(value, float) else value for name, value in items.items()}
     conversation.view.table([(name, str(value)[:300]) for name, value in shown.items() if value])
-    conversation.view.say(advice, "dim")
+    conversation.say(advice)

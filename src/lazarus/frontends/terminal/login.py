@@ -81,7 +81,7 @@ def _ask_for_server(user: User) -> tuple[str, dict[str, str]]:
     url = _answered(user.ask("What is its address?", "such as http://localhost:11434/v1")).rstrip("/")
     Url.parse(url, "That address")
     parts = urlsplit(url)
-    name = re.sub("[^a-z0-9.]+", "-", f"{parts.hostname}-{parts.port or ''}").strip("-.")[:64]
+    name = re.sub("[^a-z0-9]+", "-", f"{parts.hostname}-{parts.port or ''}").strip("-")[:64]
     return name, {"api": "chat", "base_url": url if parts.path else f"{url}/v1"}
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Callable
 
@@ -18,6 +19,7 @@ from prompt_toolkit.layout.layout import Layout
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
+from lazarus.data.clock import duration
 from lazarus.data.text import one_line, visible
 from lazarus.frontends.terminal import completion, keys, rows, status
 from lazarus.frontends.terminal.composer import Composer
@@ -25,7 +27,7 @@ from lazarus.frontends.terminal.conversation import Question
 from lazarus.frontends.terminal.device import MARGIN, Display, Keyboard, Region, WordWrap
 from lazarus.frontends.terminal.dispatcher import Dispatcher
 from lazarus.frontends.terminal.draft import run_program
-from lazarus.frontends.terminal.rows import ACCENT, duration, styled
+from lazarus.frontends.terminal.rows import ACCENT, styled
 
 _QUIET = 0.7
 """Seconds with no key before a question takes the keyboard, so that what was being typed is no answer."""
@@ -52,6 +54,8 @@ class Prompt:
         self.display = Display()
         self.composer = Composer(dispatcher, dumb=self.display.dumb)
         self._keyboard = Keyboard()
+        self._busy = False
+        """Read once for each frame, so that all of its parts agree."""
         self._above: list[str] = []
         self._below: list[str] = []
         self._app = _Application(
@@ -76,7 +80,7 @@ class Prompt:
         self.conversation.view.width = self._width
         self.conversation.greet()
         if self.composer.history.problem:
-            self.conversation.view.say(self.composer.history.problem, "yellow")
+            self.conversation.say(self.composer.history.problem, "yellow")
         try:
             with contextlib.suppress(EOFError):
                 self._app.run(pre_run=self._start_clock, set_exception_handler=False)
@@ -110,7 +114,8 @@ class Prompt:
             while True:
                 waits = self.conversation.view.waiting_until > time.time()
                 await asyncio.sleep(1 if waits else 0.1)  # A wait may last hours, and shows only seconds.
-                if self.dispatcher.ended or (self.dispatcher.busy and not self.composer.question):
+                busy = self._busy or self.dispatcher.busy
+                if self.dispatcher.ended or (busy and not self.composer.question):
                     self._app.invalidate()
 
         self._app.create_background_task(tick())
@@ -118,8 +123,8 @@ class Prompt:
     def _before_frame(self) -> None:
         conversation, view = self.conversation, self.conversation.view
         view.width = self._width
-        # Read these before the frame, so that the rows that came before an exit or a question are in it.
-        ended, question = self.dispatcher.ended, conversation.question
+        # Read these before the frame, so that it has all the rows that came before they changed.
+        ended, question, self._busy = self.dispatcher.ended, conversation.question, self.dispatcher.busy
         self._move_focus(question)
         self.composer.take_back_unsent()
         frame = view.frame()
@@ -160,14 +165,14 @@ class Prompt:
 
     def _activity_rows(self) -> list[str]:
         conversation, view, width = self.conversation, self.conversation.view, self._width
-        if not self.dispatcher.busy:
+        if not self._busy:
             return []
         notes = status.waiting(conversation.agent.status, tuple(conversation.held), width)
         if self.composer.question:
             return notes + rows.wrap(styled(self.composer.question.text, "bold"), width)
         doing, since = view.activity, view.since
         if (left := view.waiting_until - time.time()) > 0:
-            doing, since = f"Trying again in {duration(left + 1, tenths=False)}", None
+            doing, since = f"Trying again in {duration(math.ceil(left))}", None
         if conversation.question:
             doing = "About to ask you"
         elif conversation.interrupted and conversation.exit_status is None:
@@ -191,8 +196,8 @@ class Prompt:
         view, typed = self.conversation.view, self._app.current_buffer.document.current_line_before_cursor
         if self.composer.question:
             return "? " + ("" if self.composer.question.secret else visible(typed)[2 - self._width :])
-        if self.dispatcher.busy and not typed:
-            elapsed = duration(time.monotonic() - view.since, tenths=False)
+        if self._busy and not typed:
+            elapsed = duration(time.monotonic() - view.since)
             return one_line(f"{view.activity} {elapsed}", self._width)
         return "> " + visible(typed)[2 - self._width :]
 
@@ -221,7 +226,7 @@ class Prompt:
             search,
             ConditionalContainer(Window(below, dont_extend_height=True), ~is_searching),
         ]
-        return Region(children, self.display, Condition(lambda: self.dispatcher.busy))
+        return Region(children, self.display, Condition(lambda: self._busy))
 
     def _field(
         self,

@@ -97,15 +97,6 @@ def message(text: str, width: int, *, whole: bool) -> list[str]:
     return [row for n, line in enumerate(texts) for row in wrap(line, width, marks[n])]
 
 
-def duration(seconds: float, *, tenths: bool = True) -> str:
-    if seconds < 10 and tenths:
-        return f"{seconds:.1f}s"
-    minutes, rest = divmod(int(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60}h {minutes % 60:02}m"
-    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
-
-
 def _join(segments: list[Segment]) -> str:
     return "".join(
         style.render(text, color_system=ColorSystem.STANDARD) if style else text

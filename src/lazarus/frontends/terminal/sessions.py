@@ -74,11 +74,10 @@ def _choices(root: Path, current: str = "") -> list[Choice]:
     """The latest sessions, each with its state and its last request."""
     from lazarus.subcommands.sessions import belongs_to, describe
 
-    ours = (each for each in listing.summaries(linked=True) if belongs_to(str(root), each))
+    summaries = listing.summaries(linked=True)
+    others = (each for each in summaries if belongs_to(str(root), each) and each.task and each.id != current)
     choices: list[Choice] = []
-    for summary in itertools.islice(
-        (each for each in ours if each.task and each.id != current), _MOST_LISTED
-    ):
+    for summary in itertools.islice(others, _MOST_LISTED):
         turns = (
             each.message.text for each in presence.latest_first(summary.folder) if isinstance(each, Turn)
         )
@@ -96,7 +95,7 @@ def _move_to(conversation: Conversation, agent: Agent, *, resumed: bool) -> None
     try:
         conversation.close_agent()
         if command := resume_command(old, settings):
-            conversation.view.say(f"To go back: {command}", "dim")
+            conversation.say(f"To go back: {command}")
     finally:
         conversation.agent = agent
         conversation.greet()

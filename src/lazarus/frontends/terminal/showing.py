@@ -45,7 +45,7 @@ def diff(conversation: Conversation, argument: str) -> None:
     view, patch = conversation.view, conversation.agent.diff(whole_session=bool(word))
     if not patch:
         pointer = "The last turn changed nothing. /diff all shows the whole session's changes."
-        view.say("No changes in this session." if word else pointer, "dim")
+        view.say("No changes in this session." if word else pointer)
         return
     lines = [line.removesuffix("\r") for line in patch.rstrip("\n").split("\n")]
     texts = [rows.cut(diffs.patch_line(line), 2000) for line in lines[: rows.MOST]]
@@ -67,7 +67,7 @@ def copy(conversation: Conversation, _: str) -> None:
         with contextlib.suppress(pyperclip.PyperclipException, OSError):
             pyperclip.copy(text)
             outcome = f"Copied the last reply ({size})."
-    conversation.view.say(outcome, "dim")
+    conversation.say(outcome)
 
 
 def _end_of(log: os.PathLike[str]) -> str:

@@ -27,9 +27,9 @@ def show(conversation: Conversation, _: str) -> None:
         view.table(
             [(s.name, one_line(note + s.description, 200)) for s, note in zip(skills, notes, strict=True)]
         )
-        view.say("/skill:NAME ARGUMENTS runs one.", "dim")
+        view.say("/skill:NAME ARGUMENTS runs one.")
     else:
-        view.say("No skills. They are read from .agents/skills, here and in your home.", "dim")
+        view.say("No skills. They are read from .agents/skills, here and in your home.")
     for warning in warnings:
         view.say(warning, "yellow")
 

@@ -25,7 +25,7 @@ _KEYS = (
     ("Ctrl-J", "new line (or Alt-Enter)"),
     ("Tab", "complete a /command or an @path"),
     ("↑ Ctrl-R", "history, and search in it"),
-    ("Ctrl-O", "open what was shortened; again, the one before"),
+    ("Ctrl-O", "show all of what was last shortened"),
     ("Ctrl-G", "write in $EDITOR"),
     ("Ctrl-C", "stop the turn (or Esc)"),
     ("Ctrl-D", "leave"),
@@ -83,7 +83,7 @@ def _help(conversation: Conversation, _: str) -> None:
         (f"{name} {command.argument}".strip().replace(": ", ":"), command.summary)
         for name, command in COMMANDS.items()
     ]
-    items.insert(1, ("!COMMAND", "run a shell command there"))
+    items.insert(1, ("!COMMAND", "run a shell command"))
     conversation.view.table([*items, ("", ""), *_KEYS])
 
 
@@ -103,14 +103,14 @@ def _vars(conversation: Conversation, _: str) -> None:
 
 
 def _jobs(conversation: Conversation, _: str) -> None:
-    conversation.view.say("\n".join(conversation.agent.status.jobs) or "No cell has run yet.")
+    conversation.say("\n".join(conversation.agent.status.jobs) or "No cell has run yet.", "")
 
 
 def _cancel(conversation: Conversation, number: str) -> None:
     if not number.strip().isdecimal():
         raise UsageError("Put a job's number after /cancel. /jobs lists them.")
     conversation.agent.send(commands.Cancel(int(number)))
-    conversation.view.say(f"Job {int(number)} was told to stop.", "dim")
+    conversation.say(f"Job {int(number)} was told to stop.")
 
 
 def _undo(conversation: Conversation, _: str, *, redo: bool = False) -> None:
@@ -122,13 +122,13 @@ def _undo(conversation: Conversation, _: str, *, redo: bool = False) -> None:
     if agreed and plan.conflicts:
         overwrite = conversation.confirm("Overwrite the conflicts too?")
     if not agreed or conversation.interrupted:
-        view.say("Nothing was changed.", "dim")
+        view.say("Nothing was changed.")
         return
     conversation.doing("Restoring")
     if remarks := agent.undo(plan, overwrite=overwrite):
         view.say("\n".join(remarks), "yellow")
     caveat = ", but for what is named above" if remarks else ""
-    view.say(f"Redone{caveat}." if redo else f"Undone{caveat}. /redo takes this back.", "dim")
+    view.say(f"Redone{caveat}." if redo else f"Undone{caveat}. /redo takes this back.")
 
 
 def _start(work: commands.Work, conversation: Conversation, _: str) -> None:
@@ -160,21 +160,19 @@ def _quit(conversation: Conversation, _: str) -> None:
 COMMANDS = {
     "/py": SlashCommand(_py, "run Python in the agent's interpreter", "CODE", "in order"),
     "/vars": SlashCommand(_vars, "what the interpreter holds"),
-    "/jobs": SlashCommand(_jobs, "recent cells and their state", timing="at once"),
+    "/jobs": SlashCommand(_jobs, "recent jobs and their state", timing="at once"),
     "/show": SlashCommand(showing.show, "a job's whole code, output and changes", "N", "at once"),
     "/cancel": SlashCommand(_cancel, "stop a job, and let the turn go on", "N", "at once"),
-    "/diff": SlashCommand(showing.diff, "what the last turn changed, or the session", "[all]"),
+    "/diff": SlashCommand(showing.diff, "changes in the last turn, or in all turns", "[all]"),
     "/copy": SlashCommand(showing.copy, "copy the last reply", timing="at once"),
     "/undo": SlashCommand(_undo, "take back the last turn"),
     "/redo": SlashCommand(partial(_undo, redo=True), "take back an undo"),
     "/until": SlashCommand(partial(goals.set_goal, "until"), "work until the command passes", "COMMAND"),
-    "/score": SlashCommand(partial(goals.set_goal, "score"), "raise the number that it prints", "COMMAND"),
+    "/score": SlashCommand(partial(goals.set_goal, "score"), "raise the score that it prints", "COMMAND"),
     "/continue": SlashCommand(partial(_start, commands.Continue()), "go on with unfinished work"),
-    "/handoff": SlashCommand(
-        partial(_start, commands.HandOff()), "reset the context, and keep the interpreter"
-    ),
-    "/model": SlashCommand(switching.model, "choose provider, model or effort", "…"),
-    "/login": SlashCommand(switching.log_in, "sign in, or give a key or a server", "…"),
+    "/handoff": SlashCommand(partial(_start, commands.HandOff()), "reset the context; keep the interpreter"),
+    "/model": SlashCommand(switching.model, "choose the provider, model or effort", "[NAME]"),
+    "/login": SlashCommand(switching.log_in, "sign in, or give a key or a server", "[NAME]"),
     "/new": SlashCommand(sessions.new, "start a fresh session"),
     "/resume": SlashCommand(sessions.resume, "go on with another session", "[ID]"),
     "/skills": SlashCommand(skills.show, "the skills that are installed", timing="at once"),

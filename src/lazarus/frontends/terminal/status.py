@@ -8,10 +8,11 @@ from rich.text import Text
 
 from lazarus import commands, events
 from lazarus.agent.agent import Status
+from lazarus.data.clock import duration
 from lazarus.data.masking import mask
 from lazarus.data.text import one_line
 from lazarus.frontends.terminal import rows, typed
-from lazarus.frontends.terminal.rows import ACCENT, duration, styled
+from lazarus.frontends.terminal.rows import ACCENT, styled
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _WAITING_SHOWN = 4
@@ -21,7 +22,7 @@ def activity(doing: str, since: float | None, width: int) -> str:
     now = time.monotonic()
     text = styled(f"{_SPINNER[int(now * 10) % len(_SPINNER)]} ", ACCENT) + styled(one_line(doing, 200))
     if since is not None:
-        text += styled(f" · {duration(now - since, tenths=False)}", "dim")
+        text += styled(f" · {duration(now - since)}", "dim")
     if text.cell_len + len(hint := " · Ctrl-C stops") <= width:
         text += styled(hint, "dim")
     return rows.paint(rows.cut(text, width))
@@ -51,7 +52,8 @@ def figures(status: Status, width: int) -> list[str]:
     ]
     if usage.total:
         parts.append((f"↑{_short(usage.input)} ↓{_short(usage.output)}", "dim"))
-        parts.append((f"{usage.input_cache_read / max(usage.input, 1):.0%} cached", "dim"))
+    if usage.input_cache_read:
+        parts.append((f"{usage.input_cache_read / usage.input:.0%} cached", "dim"))
     if cost:
         parts.append((money(cost), "dim"))
     if goal := status.goal:

@@ -24,9 +24,8 @@ def model(conversation: Conversation, argument: str) -> None:
             "model": now.model or None,
             "thinking_effort": now.thinking_effort,
         }
-        conversation.say(
-            f"New sessions use this model. It is saved in {status.short_path(config.save(chosen))}."
-        )
+        path = status.short_path(config.save(chosen))
+        conversation.say(f"New sessions use this model. It is saved in {path}.")
         return
     known, words = known_words(conversation), argument.split()
     chosen = {
@@ -51,17 +50,14 @@ def _change(conversation: Conversation, chosen: dict[str, Any]) -> None:
         if not chosen or "model" in chosen or lacks_model:
             listed, typed = login.models(conversation, settings), chosen.get("model", "")
             if all(each.value != typed for each in listed):
-                _pick(
-                    conversation, {key: word for key, word in chosen.items() if key != "model"}, listed, typed
-                )
+                others = {key: word for key, word in chosen.items() if key != "model"}
+                _pick(conversation, others, listed, typed)
                 return
         _switch(conversation, chosen)
     except NoCredentialsError as error:
         conversation.say(error.cause)
-        _switch(
-            conversation,
-            chosen | login.set_up(conversation, provider.name, conversation.agent.settings | chosen),
-        )
+        access = login.set_up(conversation, provider.name, conversation.agent.settings | chosen)
+        _switch(conversation, chosen | access)
 
 
 def _pick(conversation: Conversation, chosen: dict[str, Any], listed: list[Choice], typed: str) -> None:
@@ -82,5 +78,5 @@ def _switch(conversation: Conversation, chosen: dict[str, Any]) -> None:
         if not conversation.confirm(error.question):
             return
         conversation.agent.switch(**chosen, allow_download=True)
-    conversation.view.say(status.model_in_use(conversation.agent.status))
+    conversation.say(status.model_in_use(conversation.agent.status), "")
     conversation.say("/model save makes this the default.")

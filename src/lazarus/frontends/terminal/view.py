@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from lazarus import commands, events
+from lazarus.data.clock import duration
 from lazarus.data.masking import mask
 from lazarus.data.text import plain
 from lazarus.frontends import attachments
 from lazarus.frontends.terminal import cells, diffs, rows, status, typed
-from lazarus.frontends.terminal.rows import duration, styled
+from lazarus.frontends.terminal.rows import styled
 from lazarus.frontends.wording import count, file_lines
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ class View:
         with self._lock:
             self._finished += ["", *block]
 
-    def say(self, text: str, style: str = "") -> None:
+    def say(self, text: str, style: str = "dim") -> None:
         lines = plain(mask(text)).split("\n")
         self.block([row for line in lines for row in rows.wrap(styled(line, style), self.width)])
 
@@ -150,7 +151,7 @@ class View:
             if self._shortened:
                 self.block(self._shortened.pop()())
             else:
-                self.say("Nothing more was shortened. /show N shows any job.", "dim")
+                self.say("Nothing more was shortened. /show N shows any job.")
 
     def show_recent(self, history: Iterable[events.Event]) -> None:
         """Show how a resumed session ended: the last events of its last turns."""
@@ -191,7 +192,7 @@ class View:
                     again = "The reply starts again." if self._streamed else "Retrying."
                     self.say(f"{event.reason.rstrip('.')}. {again}", "yellow")
                 self._streamed = False
-                self.doing(f"Retry {event.attempt}, with a pause of {duration(event.delay)}")
+                self.doing(f"Retry {event.attempt}, with a pause of {duration(math.ceil(event.delay))}")
             case events.Replied():
                 if not self._streamed:
                     self._feed(event.text, thinking=False)
@@ -212,7 +213,7 @@ class View:
             case events.Answered():
                 self.doing("Running")
             case events.ContextReset():
-                self.say(f"{_RESETS[event.reason]} The interpreter is as it was.", "dim")
+                self.say(f"{_RESETS[event.reason]} The interpreter is as it was.")
             case events.Notice():
                 self.say(event.text, "yellow" if event.level == "warning" else "dim")
             case events.TurnFinished():
@@ -290,6 +291,6 @@ class View:
         if event.files:
             facts += [f"{count(len(event.files), 'file')} changed", "/diff", "/undo"]
         if facts:
-            self.say(" · ".join(facts), "dim")
+            self.say(" · ".join(facts))
             self._finished += diffs.files(file_lines(event.files), self.width)
         self._bell |= long and event.outcome != "interrupted"

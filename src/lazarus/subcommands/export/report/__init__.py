@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import os
-import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
@@ -16,6 +15,7 @@ from lazarus.data.errors import LazarusError
 from lazarus.data.providers import KEY_VARIABLES
 from lazarus.data.results import FileChange
 from lazarus.data.text import one_line
+from lazarus.frontends import patches
 from lazarus.frontends.wording import count
 from lazarus.journal import records
 from lazarus.journal.attempts import Attempts
@@ -136,7 +136,8 @@ def _outcome(story: Story, problems: Sequence[str]) -> Content:
 
 
 def _attempts(goal: Attempts, attempts: Sequence[Attempt]) -> Content:
-    best = goal.best
+    # Of equal attempts the goal keeps the latest, but the first is the one that made the gain.
+    best = max(goal.measurements, key=goal.rank, default=None)
 
     def table(listed: Sequence[Attempt]) -> Html:
         headings = (tag("th", heading) for heading in ("#", "Result", "What was tried", "At"))
@@ -179,21 +180,19 @@ def _changes(story: Story) -> tuple[list[FileChange], Content]:
         changes, patch = store.changes(*ends), masking.mask(store.diff(*ends))
     except LazarusError as error:
         return [], tag("p.notice", f"The changes cannot be shown: {error}")
-    patches = {part.partition("\n")[0]: part for part in re.split("(?m)^diff --git ", patch)}
+    parts, remarks = patches.split(patch)
     files: list[Html] = []
     for change in changes[:_MOST_FILES]:
-        text = patches.get(f"a/{change.path} b/{change.path}", "")
+        texts = [text for path, text in parts if path == change.path and "\n@@" in text]
         kind = "" if change.kind == "modified" else tag("span.badge", change.kind)
         summary = tag("code.title", change.path), kind, markup.counts(change.added, change.removed)
-        shown = (
-            markup.diff(text) if "\n@@" in text else tag("p.dim", "There is no text diff of this file here.")
-        )
-        is_small = len(changes) <= 5 and 0 < text.count("\n") <= 60
+        shown = map(markup.diff, texts) if texts else tag("p.dim", "There is no text diff of this file here.")
+        is_small = len(changes) <= 5 and 0 < "".join(texts).count("\n") <= 60
         files.append(markup.folded("file", summary, shown, open="" if is_small else None))
-    remarks = [] if story.state.end else ["These are the changes up to the latest checkpoint."]
-    remarks += (
-        re.findall(r"(?m)^\[(.+)\]$", patch) if changes else ["The files are as they were at the start."]
-    )
+    if not changes:
+        remarks.append("The files are as they were at the start.")
+    if not story.state.end:
+        remarks.append("These are the changes up to the latest checkpoint.")
     return changes, [(tag("p.dim", remark) for remark in remarks), tag("div.card", files) if files else ""]
 
 
