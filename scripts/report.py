@@ -17,7 +17,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from lazarus import Agent, cli
+from lazarus import Agent, cli, events
 from lazarus.data import clock
 from tests.support.model_server import ModelServer, call, fail, say
 
@@ -102,6 +102,8 @@ def run(home, page):
     clock.sleep = skipped.append
 
     def reply(seen):
+        if seen.body["max_tokens"] < 100:  # This request only keeps the cache alive.
+            return say(".", input_tokens=0)
         if (step := next(steps, [ANSWER])) is None:
             return fail("rate_limit", retry_after="4000")
         skipped.append(chance.uniform(300, 800))
@@ -110,12 +112,14 @@ def run(home, page):
 
     with ModelServer() as model:
         model.default = reply
-        os.environ.update(model.env("anthropic"))
+        os.environ.update(model.env("anthropic"), LAZARUS_MODEL="scripted")
         goal = {"score": "python3 measure.py", "minimize": True, "protect": ["measure.py"], "patience": 1}
         priced = {"anthropic": {"model": "scripted", "prices": {"input": 5, "output": 25, "cache_read": 0.5}}}
         with Agent.open(project, provider="anthropic", providers=priced, max_time="12h", **goal) as agent:
-            result = list(agent.run("Make the delivery route as short as you can"))[-1]
+            *stream, result = agent.run("Make the delivery route as short as you can")
     assert result.outcome == "done", result.error
+    measured = {event.note for event in stream if isinstance(event, events.Measured)}
+    assert measured >= {note for note, _, _ in IDEAS}, "some of the scripted replies were lost"
     assert cli.main(["export", agent.status.session_id, "--output", str(page)]) == 0
 
 

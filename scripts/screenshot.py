@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from PIL import Image, ImageColor, ImageDraw, ImageFont
@@ -42,6 +43,11 @@ Fixed. `int()` **truncates**, and a float such as `19.99 * 100` falls just short
 rounds, and every order that was wrong is right."""
 
 
+def after_a_second(reply):
+    """A model that answers at once would have two cells' changes shown together."""
+    return lambda _: time.sleep(1) or reply
+
+
 def session(columns):
     with tempfile.TemporaryDirectory() as scratch, ModelServer() as model:
         home = Path(scratch).resolve()
@@ -53,7 +59,7 @@ def session(columns):
             del os.environ[name]
         model.script(
             say(call("python", code=LOOK), thinking="Find the orders that go wrong first.", input_tokens=900),
-            say(call("python", code=MEND), input_tokens=1100, cached_tokens=900),
+            after_a_second(say(call("python", code=MEND), input_tokens=1100, cached_tokens=900)),
             say(ANSWER, input_tokens=1300, cached_tokens=1100),
         )
         with Terminal(columns=columns, lines=100, HOME=str(home), **model.env()) as terminal:
