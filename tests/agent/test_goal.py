@@ -299,3 +299,17 @@ def test_each_measurement_and_each_reset_has_a_checkpoint_of_its_files(start, mo
     assert [kind for kind, _ in kept][1:3] == ["measurement", "reset"]
     assert kept[0][1] != kept[1][1] == kept[2][1]
     assert "1. score 2 (best): two" in model.requests[2].text and "cat value" in model.requests[2].text
+
+
+def test_a_return_to_the_best_says_that_git_has_moved_since(start, model, project):
+    commit = cell(
+        "!git add .; git commit -qm first; git checkout -qb idea; echo 0 > value; git commit -qam worse"
+    )
+    stream = pursue(start(score="cat value", patience=1), model, commit)
+    assert any("Git's own state stays" in notice.text for notice in of(events.Notice, stream))
+    assert (project / "value").read_text() == "1"
+
+
+def test_a_score_may_follow_a_byte_order_mark(start, model, project):
+    (project / "value").write_text("7\r\n", encoding="utf-8-sig")
+    assert pursue(start(score="cat value", patience=1), model)[-1].score == 7

@@ -29,7 +29,7 @@ _STILL_STOPPING = (
 
 class Jobs:
     def __init__(self, session: Session, machine: Machine, inbox: Inbox, emit: Emit) -> None:
-        self.serve: Callable[[CellRequest], CellResponse] = _no_goal
+        self.serve: Callable[[CellRequest], CellResponse]
         """Answers what a cell asks of the agent."""
         self.while_waiting: Callable[[], None] = lambda: None
         self._session = session
@@ -222,7 +222,3 @@ class Jobs:
     def _snapshots(self) -> Snapshots:
         state = self._session.state
         return Snapshots(state.earlier_snapshots, state.own_snapshots)
-
-
-def _no_goal(request: CellRequest) -> CellResponse:
-    return CellResponse(f"{request.name}() needs a goal, and the user has set none", failed=True)

@@ -215,7 +215,7 @@ def restore_files(session: Session, store: Checkpoints, target: str, note: str) 
     `lazarus restore` lists the files that this replaces, under `note`.
     """
     now = store.take(target)
-    whole = UndoPlan("undo", note, tuple(store.changes(now, target)), _target=target, _now=now)
+    whole = with_files(UndoPlan("undo", note), store, store.changes(now, target), {}, now=now, target=target)
     return change_files(session, store, whole, "restore", overwrite=True, note=note, warn=False)[1]
 
 

@@ -69,7 +69,7 @@ class _Streams:
                 self._end_of_stdout = words[-_CHUNK:] + text[len(words) :][-_CHUNK:]
 
     def last_line(self) -> str:
-        text = plain(self._end_of_stdout.decode(errors="replace")).strip()
+        text = plain(self._end_of_stdout.decode("utf-8-sig", "replace")).strip()
         line = mask(text.rpartition("\n")[2].strip())
         return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
 
