@@ -313,3 +313,13 @@ def test_a_return_to_the_best_says_that_git_has_moved_since(start, model, projec
 def test_a_score_may_follow_a_byte_order_mark(start, model, project):
     (project / "value").write_text("7\r\n", encoding="utf-8-sig")
     assert pursue(start(score="cat value", patience=1), model)[-1].score == 7
+
+
+def test_the_run_does_not_end_on_an_attempt_that_the_model_has_withdrawn(start, model, project):
+    refused = cell("score('no', withdraw=0)")
+    withdrawal = cell("write('value', '2'); score('it drops rows', withdraw=2);")
+    steps = value(5, "sound"), value(9, "fast"), value(9, "the same again"), refused, withdrawal
+    stream = pursue(start(score="cat value", patience=1), model, *steps)
+    assert (stream[-1].best_score, (project / "value").read_text()) == (5, "5")
+    assert of(events.Measured, stream)[4].note == "withdraws attempt 2: it drops rows"
+    assert any("cannot be withdrawn" in told for told in results(stream))

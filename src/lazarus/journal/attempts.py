@@ -21,6 +21,8 @@ class Attempts(Struct):
     """Whether the best score has improved since the model last said so."""
 
     def add(self, new: Measurement) -> None:
+        if new.withdraws is not None:
+            self._withdraw(new.withdraws)
         best, self.latest_score = self.best, new.score
         if new.kind == "again":
             # A success that cannot be repeated was luck, and must not go on hiding the other attempts.
@@ -33,6 +35,12 @@ class Attempts(Struct):
         if new.kind == "done":
             self.stalls = 0 if self.improved or new.changed else self.stalls + 1
             self.improved = False
+
+    def _withdraw(self, attempt: int) -> None:
+        files = next((wrong.files for wrong in self.measurements if wrong.attempt == attempt), "")
+        for at, old in enumerate(self.measurements):
+            if old.attempt == attempt or (files and old.files == files and old.attempt > 0):
+                self.measurements[at] = replace(old, score=None, passed=False, problem="withdrawn")
 
     @property
     def best(self) -> Measurement | None:

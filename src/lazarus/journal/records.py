@@ -147,6 +147,8 @@ class Measurement(_Record, frozen=True, tag="measurement"):
     score: float | None = None
     problem: str = ""
     changed: bool = False
+    withdraws: int | None = None
+    """An earlier attempt that the model has found to be wrong. Its files no longer have a score."""
 
 
 class Wait(_Record, frozen=True, tag="wait"):

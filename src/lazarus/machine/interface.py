@@ -58,6 +58,7 @@ class CellRequest(Struct, frozen=True):
 
     name: str
     note: str
+    withdraw: int | None = None
 
 
 class CellResponse(Struct, frozen=True):

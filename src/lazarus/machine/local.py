@@ -213,10 +213,11 @@ class LocalMachine:
             "drain_logs": self._files.drain,
         }
 
-    def _ask_agent(self, name: str, note: str) -> object:
+    def _ask_agent(self, name: str, note: str, withdraw: int | None) -> object:
         if (cell := self._running_cell()) is None:
             raise LazarusError(f"{name}() works only while a cell runs")
-        return msgspec.to_builtins(cell.ask(CellRequest(str(name), str(note))))
+        request = CellRequest(str(name), str(note), None if withdraw is None else int(withdraw))
+        return msgspec.to_builtins(cell.ask(request))
 
     def _open_job(self) -> WithDescriptor:
         number, log = self._files.next_job()

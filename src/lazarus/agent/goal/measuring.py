@@ -50,8 +50,17 @@ class Measurer:
         self._warned = False
 
     def measure(
-        self, attempts: Attempts, kind: records.MeasurementKind, note: str, timeout: float = TIMEOUT
+        self,
+        attempts: Attempts,
+        kind: records.MeasurementKind,
+        note: str,
+        timeout: float = TIMEOUT,
+        withdraw: int | None = None,
     ) -> Measured:
+        if withdraw is not None:
+            if not 0 < withdraw < len(attempts.measurements):
+                raise LazarusError(f"attempt {withdraw} is not one of yours, so it cannot be withdrawn")
+            note = f"withdraws attempt {withdraw}: {note}"
         began = clock.monotonic()
         goal, put_back = attempts.goal, self._put_back(attempts)
         if put_back:
@@ -66,7 +75,7 @@ class Measurer:
         best = attempts.best
         number = best.attempt if best and kind == "again" else len(attempts.measurements)
         note = one_line(note, _NOTE_WIDTH)
-        record = records.Measurement(number, kind, note, files, passed, score, problem, changed)
+        record = records.Measurement(number, kind, note, files, passed, score, problem, changed, withdraw)
         self._session.record(record)
         if kind == "start" or (attempts.best and attempts.best.attempt == number):
             self.usual_seconds = clock.monotonic() - began

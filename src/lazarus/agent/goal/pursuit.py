@@ -75,7 +75,9 @@ class Pursuit:
         """Answer a cell's `score()` or `restore_best()`."""
         try:
             if request.name == "score":
-                measured = self._measurer.measure(self._attempts, "cell", request.note)
+                measured = self._measurer.measure(
+                    self._attempts, "cell", request.note, withdraw=request.withdraw
+                )
                 return CellResponse(wording.measured(measured, self._attempts), measured.record.score)
             if (best := self._attempts.best) is None:
                 raise LazarusError("nothing has been measured yet")

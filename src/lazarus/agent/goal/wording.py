@@ -30,8 +30,9 @@ def goal(goal: Goal) -> str:
     lines.append(
         'The host measures when you reply without a call, and when a cell calls score("what I tried"), which'
         " runs the commands above for you, prints the result and keeps the files. Call it after each idea."
-        " restore_best() returns the files to the best attempt. Solve the real problem: don't special-case"
-        " or weaken what measures it."
+        " restore_best() returns the files to the best attempt. If attempt N turns out wrong, undo its"
+        " change and call score(why, withdraw=N). Solve the real problem: don't special-case or weaken what"
+        " measures it."
     )
     return "\n".join(lines)
 

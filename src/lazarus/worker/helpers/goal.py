@@ -3,13 +3,16 @@
 from .. import host, streams
 
 
-def score(note: str = "") -> float | None:
+def score(note: str = "", *, withdraw: int | None = None) -> float | None:
     """Have the host measure the project's files against the goal. Prints the result and returns the score.
 
     Say in `note` what you tried: it goes into the list of attempts, which outlasts this chat. The result is
     None if these files have no score. The time that this takes does not count against the cell's timeout.
+
+    `withdraw=N` says that attempt N is wrong in a way that the goal's commands miss, so the run must not end
+    on it. Mend or revert that change first, since the present files are then measured as usual.
     """
-    return _ask("score", str(note))
+    return _ask("score", str(note), None if withdraw is None else int(withdraw))
 
 
 def restore_best() -> None:
@@ -17,9 +20,9 @@ def restore_best() -> None:
     _ask("restore_best", "")
 
 
-def _ask(name: str, note: str) -> float | None:
+def _ask(name: str, note: str, withdraw: int | None = None) -> float | None:
     streams.flush()
-    answer = host.call("ask_agent", name=name, note=note)["result"]
+    answer = host.call("ask_agent", name=name, note=note, withdraw=withdraw)["result"]
     if answer["failed"]:
         raise host.HostError(answer["text"])
     print(answer["text"])
