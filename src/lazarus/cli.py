@@ -100,8 +100,14 @@ def _check_task(parser: argparse.ArgumentParser, parsed: argparse.Namespace) -> 
 
 
 def _print_completion(shell: str) -> int:
+    from typing import get_args
+
     import shtab
 
+    from lazarus.data.providers import PROVIDERS
+    from lazarus.data.settings import Effort, SandboxMode
+
+    values = {"provider": PROVIDERS, "thinking_effort": get_args(Effort), "sandbox": get_args(SandboxMode)}
     parser = argparse.ArgumentParser(prog="lazarus")
     _add_options(parser)
     subparsers = parser.add_subparsers()
@@ -109,6 +115,7 @@ def _print_completion(shell: str) -> int:
         _load(module).add_arguments(subparsers.add_parser(name, help=summary))
     for each in (parser, *subparsers.choices.values()):
         for action in each._actions:  # pyright: ignore[reportPrivateUsage]
+            action.choices = action.choices or list(values.get(action.dest, ())) or None
             if action.metavar in ("PATH", "FILE", "DIR", "DIR|ID"):
                 vars(action)["complete"] = shtab.FILE
     print(shtab.complete(parser, shell))

@@ -87,6 +87,7 @@ def test_an_interactive_session_ends_when_it_is_stopped_or_its_command_is_killed
         [summary] = listing.summaries()
         assert row(summary.id).state == "idle" and cli.main(["send", summary.id, "From afar."]) == 0
         terminal.see("From afar.", "Got it.")
+        terminal.until(lambda: terminal.idle)
         if ending == "stop":
             cli.main(["stop", summary.id])
         else:
