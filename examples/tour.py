@@ -40,7 +40,7 @@ second = sh("python -m unittest")"""
 # What the model says, then the tool that it calls and the code.
 SCRIPT = [
     (
-        "The host has measured the start: one test of two passes. I'll see why.",
+        "Lazarus ran the tests first: one test of two passes. I'll see why.",
         "python",
         'first = sh("python -m unittest")',
     ),

@@ -31,8 +31,8 @@ def file_lines(files: Sequence[FileChange], conflicts: Sequence[str] = ()) -> li
 
 
 def plan_lines(plan: UndoPlan) -> list[str]:
-    when = "before" if plan.action == "undo" else "after"
-    lines = [f"Going back to {when}: {one_line(plan.task, 60)}"]
+    action = "Going back to before" if plan.action == "undo" else "Bringing back"
+    lines = [f"{action}: {one_line(plan.task, 60)}"]
     lines += [f"  {line}" for line in file_lines(plan.files, plan.conflicts)]
     return [*lines, *plan.remark.splitlines()]
 

@@ -23,7 +23,7 @@ _CODE, _OUTPUT = styled("┃ ", "blue"), styled("│ ", "dim")
 _DONE, _FAILED = styled("✓ ", "green"), styled("✗ ", "red")
 _HUNK = re.compile("@@ .*@@")
 _INTERRUPTION = re.compile(r"Traceback \(most recent call last\):\n(?: .*\n)*KeyboardInterrupt\s*\Z")
-_LABELS = {"check": "# the check", "start_new_loop": "# handoff"}
+_LABELS = {"check": "# your command", "start_new_loop": "# handoff"}
 
 
 def call(event: CallStarted, width: int, *, whole: bool) -> list[str]:
