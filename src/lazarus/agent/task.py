@@ -126,6 +126,7 @@ class Tasks:
                 self._model.prepare()
         self._session.record(turn)
         self.on_record = True
+        self._model.provider.load()  # This comes first, or the checkpoint's thread would slow it.
         self._checkpoints.begin()
         self._context.begin_turn()
 

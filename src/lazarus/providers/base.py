@@ -53,6 +53,10 @@ class Provider(ABC):
     project: Path | None = None
     """The folder that cells work in. No program in it is run to get a key."""
 
+    def load(self) -> None:
+        """Import what the first request needs. This uses no network, and cannot fail."""
+        return
+
     def prepare(self, emit: Emit, cancelled: Cancelled) -> None:
         """Do any slow set-up that is still undone. Call this before every turn."""
         return

@@ -1,6 +1,7 @@
 """A model behind HTTP: sending the request, reading the stream, and reporting a failure."""
 
 import functools
+import importlib
 import time
 from abc import abstractmethod
 from collections.abc import Callable
@@ -50,6 +51,9 @@ class RemoteProvider(Provider):
         from lazarus.providers.http import HttpClient
 
         return HttpClient(self.url, self.idle_timeout)
+
+    def load(self) -> None:
+        importlib.import_module("lazarus.providers.http")
 
     @abstractmethod
     def headers(self, request: Request, emit: Emit, cancelled: Cancelled) -> dict[str, str]:
