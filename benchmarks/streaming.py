@@ -72,13 +72,15 @@ class _Screen:
         self._run.await_request()
         marker = f"END{len(reply)}"
         reply += f"\n\n{marker}"
-        before = system.cpu_seconds(self._run.pid)
+        # The command forks at its start, so that it can /detach. The child is the host.
+        host = int(Path(f"/proc/{self._run.pid}/task/{self._run.pid}/children").read_text())
+        before = system.cpu_seconds(host)
         for _ in self._run.model.stream(reply[n : n + _PIECE] for n in range(0, len(reply), _PIECE)):
             time.sleep(_PAUSE)
             while self._read(0):
                 pass
         self.settle(marker.encode())
-        return system.cpu_seconds(self._run.pid) - before
+        return system.cpu_seconds(host) - before
 
     def settle(self, expected: bytes) -> None:
         """Read until `expected` has been drawn and the screen is still."""

@@ -129,7 +129,7 @@ def _load(module: str) -> ModuleType:
         return importlib.import_module(f"lazarus.{module}")
     finally:
         gc.freeze()
-        gc.set_threshold(50_000)  # The usual 700 would slow the later import of the HTTP library.
+        gc.set_threshold(7000)  # The usual 700 would slow the later import of the HTTP library.
         gc.enable()
 
 

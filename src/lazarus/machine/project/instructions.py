@@ -14,6 +14,8 @@ LIMIT = 32 * 1024
 _NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
 _MOST_FILES = 100
 _SEARCHED_FOLDERS = 500
+_LISTED_FOLDERS = 200
+"""Once the search knows of this many folders, it goes no deeper."""
 _NOT_SEARCHED = {"node_modules", "site-packages", "venv", "vendor", "target", "build", "dist", "__pycache__"}
 _CODE = re.compile(r"(?ms)^ *(```|~~~).*?(?:^ *\1|\Z)|`[^`\n]*`")
 _IMPORT = re.compile(r"(?i)(?<![^\s(*])@([^\s@]+\.(?:md|markdown))(?![\w/-]|\.\w)")
@@ -35,14 +37,18 @@ def nested_instructions(cwd: Path, hidden: Callable[[Path], bool]) -> list[str]:
     """The instruction files below `cwd`, shallowest first. The search is bounded, as it delays the start."""
     found: list[str] = []
     queue = deque([] if cwd == Path.home() else [cwd])
-    for _ in range(_SEARCHED_FOLDERS):
+    for searched in range(_SEARCHED_FOLDERS):
         if not queue:
             break
         folder = queue.popleft()
-        if folder != cwd and (path := places.find(folder, *_NAMES)) and not hidden(path):
+        if searched + len(queue) < _LISTED_FOLDERS:
+            path = places.find(folder, *_NAMES)
+            names = (n for n in places.subfolders(folder) if n[0] != "." and n not in _NOT_SEARCHED)
+            queue.extend(folder / name for name in names)
+        else:  # Listing a folder costs far more than asking for a few names.
+            path = next((folder / name for name in _NAMES if os.access(f"{folder}/{name}", os.F_OK)), None)
+        if folder != cwd and path and not hidden(path):
             found.append(str(path.relative_to(cwd)))
-        names = (name for name in places.subfolders(folder) if name[0] != "." and name not in _NOT_SEARCHED)
-        queue.extend(folder / name for name in names)
     return found
 
 
