@@ -83,10 +83,11 @@ def test_settings_arrive_and_a_spent_budget_is_a_finished_run(trial, model):
     model.script(say(call("python", code=look, yield_after=60), input_tokens=900, cached_tokens=200))
     result, trajectory = trial("--effort", "low", "--ak", "max_steps=1", "--ak", "max_cost=5")
     [request] = model.requests
-    assert request.text == (ROOT / "evals/tasks/exact-text/instruction.md").read_text()
+    task, _, budget = request.text.partition("\n[Left: ")
+    assert task == (ROOT / "evals/tasks/exact-text/instruction.md").read_text() and "$5.00, 1 step" in budget
     assert (request.body["model"], request.body["output_config"]["effort"]) == ("claude-opus-5", "low")
     assert "setsid" in request.system
-    keys, image = trajectory["steps"][2]["observation"]["results"][0]["content"]
+    keys, image = trajectory["steps"][3]["observation"]["results"][0]["content"]
     assert (keys["text"].splitlines()[-1], image["type"]) == ("['ANTHROPIC_API_KEY']", "image")
     counted = result["agent_result"]
     assert result["exception_info"] is None and counted["metadata"]["outcome"] == "budget"
@@ -129,7 +130,8 @@ def test_a_goal_the_time_limit_skills_and_mcp_servers_arrive(trial, model, tmp_p
     model.default = say("Done.")
     with mcp_sdk_server.over_http() as url:
         web = {"type": "http", "url": url, "headers": {"Authorization": "Bearer ${WEB_TOKEN}"}}
-        odd = {"command": "python3", "args": ["-c", Path(mcp_odd_server.__file__).read_text()]}
+        program = f"__file__ = ''\n{Path(mcp_odd_server.__file__).read_text()}"
+        odd = {"command": "python3", "args": ["-c", program]}
         (servers := tmp_path / "servers.json").write_text(
             json.dumps({"mcpServers": {"web": web, "odd": odd}})
         )

@@ -21,9 +21,9 @@ def opted_in(variable):
     return os.environ.get(variable) or pytest.skip(f"{variable} is not set")
 
 
-def chat_at(open_chat, model, name, url):
+def chat_at(open_chat, model, name, url, /, **settings):
     env = {variable: value.replace(model.url, url) for variable, value in model.env(name).items()}
-    return open_chat(name, env=env)
+    return open_chat(name, env=env, **settings)
 
 
 def round_trip(chat):
@@ -40,7 +40,7 @@ def round_trip(chat):
 
 @pytest.mark.parametrize("name", ["openai-legacy", "openai", "anthropic"])
 def test_llama_server_makes_a_call_takes_its_result_and_reports_overflow(open_chat, model, name):
-    chat = chat_at(open_chat, model, name, opted_in("LAZARUS_TEST_LLAMA_URL"))
+    chat = chat_at(open_chat, model, name, opted_in("LAZARUS_TEST_LLAMA_URL"), model="local")
     assert round_trip(chat).usage.input_cache_read > 0
     chat.history.clear()
     with pytest.raises(ProviderError) as raised:
