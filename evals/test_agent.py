@@ -148,20 +148,10 @@ def test_a_goal_the_time_limit_skills_and_mcp_servers_arrive(trial, model, tmp_p
 @pytest.mark.skipif(not os.path.isdir(source or ""), reason="set LAZARUS_TEST_SOURCE to a folder of wheels")
 def test_a_folder_of_wheels_installs_with_no_network(tmp_path):
     (tmp_path / "installed-agent").mkdir()
-    system = [word for path in ("/usr", "/bin", "/lib", "/lib64") for word in ("--ro-bind-try", path, path)]
-    mounts = [
-        "--bind",
-        tmp_path,
-        "/",
-        *system,
-        "--ro-bind",
-        source,
-        "/wheels",
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-    ]
+    mounts = ["--bind", tmp_path, "/", "--ro-bind", source, "/wheels"]
+    mounts += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    for path in ("/usr", "/bin", "/lib", "/lib64"):
+        mounts += ["--ro-bind-try", path, path]
     script = ["sh", "-c", (ROOT / "evals/install.sh").read_text(), "install.sh", "/wheels"]
     command = [shutil.which("bwrap"), "--unshare-net", *mounts, *script]
     done = subprocess.run(command, env={"PATH": "/usr/bin:/bin", "HOME": "/"}, capture_output=True, text=True)
