@@ -114,7 +114,7 @@ def test_a_background_command_that_ends_is_reported_once_unless_a_cell_saw_that(
 def test_a_cell_that_times_out_names_the_server_that_it_stopped(run, model):
     server = "trap 'exit 0' INT TERM; echo up; while :; do sleep 0.02; done"
     code = f"p = sh({server!r}, background=True)\np.wait(100, until='up')\np.wait()"
-    _, stopped, status = run("1", cell(code, timeout=0.5), "p.wait()")
+    _, stopped, status = run("1", cell(code, timeout=1), "p.wait()")
     assert f"it stopped `{server}`" in stopped.partition("\n")[0] and status == "-15"
     assert "[job 3" not in model.requests[-1].text
 

@@ -160,8 +160,8 @@ class Worker:
                     self.kill(f"was killed, as the cell would not stop ({stop[1] or stop[0]})")
                     return
                 if started:
-                    job.stop_background()
                     interrupter.advance(acknowledged=message.get("type") == "interrupted")
+                    job.stop_background()  # This comes second, so that the interrupter has seen them running.
             elif started and time.monotonic() > next_save:
                 next_save = time.monotonic() + 1
                 processes.send([pid], SAVE_IF_SAFE)
