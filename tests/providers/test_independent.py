@@ -49,6 +49,10 @@ def test_llama_server_makes_a_call_takes_its_result_and_reports_overflow(open_ch
     assert raised.value.window
 
 
+def test_llama_server_makes_a_call_under_the_name_of_openais_default_model(open_chat, model):
+    round_trip(chat_at(open_chat, model, "openai", opted_in("LAZARUS_TEST_LLAMA_URL")))
+
+
 def test_the_local_provider_runs_a_real_model():
     provider = connect(Settings(provider="local", model=opted_in("LAZARUS_TEST_GGUF")))
     events = []

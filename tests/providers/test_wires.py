@@ -412,3 +412,11 @@ def test_a_server_that_refuses_custom_tools_gets_functions_for_the_whole_history
     chat.answer("a")
     assert b"custom" not in model.requests[-1].raw
     assert json.loads(model.requests[-1].messages[1].calls[0].arguments) == {"code": CODE}
+
+
+def test_llama_server_gets_functions_because_it_drops_custom_tools_with_no_error(model, open_chat):
+    output = [{"type": "message", "content": [{"text": "I have no such tool."}]}]
+    without_tools = stream({"type": "response.completed", "response": {"output": output}})
+    model.script(Raw(without_tools.chunks, headers={"Server": "llama.cpp"}), cell(CODE))
+    assert open_chat("openai").ask().calls[0].name == "python"
+    assert [tool["type"] for tool in model.requests[1].body["tools"]] == ["function", "function"]

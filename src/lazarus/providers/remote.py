@@ -145,6 +145,7 @@ class RemoteProvider(Provider):
 
     def _send(self, request: Request, headers: dict[str, str], draft: Draft, cancelled: Cancelled) -> Reply:
         with self.client.request(self.wire.path, headers, self.wire.encode(request), cancelled) as response:
+            self.wire.check_server(response.headers)
             return self._read(response, draft)
 
     def _read(self, response: "Response", draft: Draft) -> Reply:

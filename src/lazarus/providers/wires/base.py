@@ -94,6 +94,10 @@ class Wire(ABC):
     def headers(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
+    def check_server(self, headers: dict[str, str]) -> None:
+        """Raise `ServerError` if a response's headers show a server that ignores a part of the request."""
+        return
+
     def optional(self, **fields: object) -> Object:
         """Those of the fields that have a value, and are not named by a quirk of this server."""
         return {name: value for name, value in fields.items() if value and name not in self.quirks}

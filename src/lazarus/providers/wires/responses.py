@@ -54,6 +54,12 @@ class ResponsesWire(Wire):
     def draft(self, emit: Emit) -> Draft:
         return _ResponsesDraft(self.origin, emit, self._custom_options)
 
+    def check_server(self, headers: dict[str, str]) -> None:
+        # llama-server answers to any model's name, and drops custom tools with no error.
+        has_custom_tools = any(self._custom_options(tool.name) is not None for tool in self._offered)
+        if has_custom_tools and headers.get("server") == "llama.cpp":
+            raise ServerError(Json({"error": "llama.cpp ignores custom tools"}), 400)
+
     def _custom_options(self, name: str) -> dict[str, str] | None:
         """The options of the tool of this name, if it is offered as a custom tool."""
         if "function tools only" in self.quirks or not re.search(_TAKES_CUSTOM_TOOLS, self.model):
