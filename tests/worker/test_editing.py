@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from lazarus.machine.services import SERVICES
 from lazarus.worker import host, report
 from lazarus.worker.helpers.files import EditError, edit, write
+from lazarus.worker.helpers.reading import read
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +24,7 @@ def file(tmp_path):
     return tmp_path / "file.py"
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_encoding_and_line_ends_are_kept(file, encoding, newline):
     file.write_bytes("é one\ntwo\nthree".replace("\n", newline).encode(encoding))
@@ -50,6 +51,16 @@ def test_a_declared_encoding_is_used(file):
     file.write_bytes("# coding: shift_jis\nx = '日本'\n".encode("shift_jis"))
     edit(file, "日本", "東京")
     assert file.read_bytes() == "# coding: shift_jis\nx = '東京'\n".encode("shift_jis")
+
+
+def test_a_file_whose_lines_end_in_cr_is_read_and_changed_by_lines(file, capsys):
+    file.write_bytes(b"one\rtwo\rthree\r")
+    read(file, 2, 3)
+    assert capsys.readouterr().out == f"[{file} 2-3 of 3]\ntwo\nthree\n"
+    edit(file, "two\rthree", "2\n3")
+    assert file.read_bytes() == b"one\r2\r3\r" and ":2 +2 -2" in capsys.readouterr().out
+    write(file, "a\r\nb\n")
+    assert file.read_bytes() == b"a\rb\r"
 
 
 def test_mixed_line_ends_stay_mixed(file):

@@ -24,6 +24,7 @@ def edit(path: PathLike, old: str, new: str, *, all: bool = False, encoding: str
     if not old or old == new:
         raise EditError("`old` must be neither empty nor the same as `new`")
     file = textfiles.load(path, encoding, holding=old)
+    old, new = file.as_loaded(old), file.as_loaded(new)
     remark = "" if encoding else file.remark()
     pattern = re.compile(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, NEWLINE.split(old))))
     if not (first := pattern.search(file.text)):
@@ -44,7 +45,7 @@ def edit(path: PathLike, old: str, new: str, *, all: bool = False, encoding: str
     if name != file.encoding:
         remark = f"; converted from {file.encoding} to {name}"
     _encode(path, new, name)
-    textfiles.save(path, _encode(path, after, name, "surrogateescape"))
+    textfiles.save(path, _encode(path, file.as_saved(after), name, "surrogateescape"))
     _tell("edited", path, file.text, after, (f"; {count} matches" if count > 1 else "") + remark)
 
 
@@ -60,12 +61,13 @@ def write(path: PathLike, text: str, *, encoding: str | None = None) -> None:
     except FileNotFoundError:
         file, twin = TextFile("", "utf-8"), mismatches.similar_name(path)
     if line_ends := file.text.count("\n"):
+        text = file.as_loaded(text)
         text = NEWLINE.sub("\r\n" if 2 * file.text.count("\r\n") > line_ends else "\n", text)
     if encoding is None and file.text.startswith(BOM):
         text = BOM + text.removeprefix(BOM)
     elif declared := textfiles.declared_encoding(text):
         file = file._replace(encoding=declared)
-    textfiles.save(path, _encode(path, text, encoding or file.encoding))
+    textfiles.save(path, _encode(path, file.as_saved(text), encoding or file.encoding))
     remark = ("" if encoding else file.remark()) + (twin and f"; {twin}")
     _tell("wrote", path, file.text, text, remark)
 

@@ -30,8 +30,22 @@ class EditError(ValueError):
 
 class TextFile(NamedTuple):
     text: str
-    """It encodes to the very bytes of the file: a byte order mark and stray bytes are in it too."""
+    """Nothing of the file is lost in it: a byte order mark and stray bytes are there too."""
     encoding: str
+    is_cr_only: bool = False
+    """Whether lines end in a lone CR, as Excel for Mac can save them. `text` then has LF in its place."""
+
+    @classmethod
+    def of(cls, text: str, encoding: str) -> "TextFile":
+        is_cr_only = "\r" in text and "\n" not in text
+        return cls(text.replace("\r", "\n") if is_cr_only else text, encoding, is_cr_only)
+
+    def as_loaded(self, text: str) -> str:
+        """A caller's text, with the line ends that it would have in `self.text`."""
+        return re.sub(r"\r\n?", "\n", text) if self.is_cr_only else text
+
+    def as_saved(self, text: str) -> str:
+        return self.as_loaded(text).replace("\n", "\r") if self.is_cr_only else text
 
     def remark(self) -> str:
         return "" if self.encoding == "utf-8" else f"; assumed {self.encoding} (encoding= overrides)"
@@ -48,11 +62,11 @@ def load(path: PathLike, encoding: str | None = None, *, holding: str = "") -> T
     name = encoding or _encoding(data, holding)
     with contextlib.suppress(UnicodeError):
         if (text := data.decode(name, "surrogateescape")).encode(name, "surrogateescape") == data:
-            return TextFile(text, name)
+            return TextFile.of(text, name)
     if encoding:
         raise EditError(f"{path} is not in {encoding}")
     # This keeps every byte, and refuses new text that might be in the wrong encoding.
-    return TextFile(data.decode("ascii", "surrogateescape"), "ascii")
+    return TextFile.of(data.decode("ascii", "surrogateescape"), "ascii")
 
 
 def _encoding(data: bytes, holding: str) -> str:
