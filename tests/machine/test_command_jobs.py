@@ -127,6 +127,11 @@ def test_a_longer_timeout_of_a_command_wins_over_the_cells(run):
     assert "timed out" in status and output == "on"
 
 
+def test_an_endless_loop_of_commands_with_longer_timeouts_still_times_out(run):
+    told = run("1", cell("while True: sh('sleep 0.12', timeout=900)", timeout=1, yield_after=10))[1]
+    assert "timed out" in told.splitlines()[0]
+
+
 def test_the_status_line_gives_the_deadline_that_will_apply(run):
     for timeout in (50, 900):
         line = run("1", cell(f"sh('sleep 100', timeout={timeout})", yield_after=0.01), job(cancel=True))[1]

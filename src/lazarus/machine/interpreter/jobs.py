@@ -56,6 +56,8 @@ class Job:
         self._time_left = timeout
         self._pauses: dict[int, float] = {}
         """For each wait with a longer timeout of its own, when that is up, on `_clock`."""
+        self._paused_for = 0.0
+        """The seconds of pause since the latest one began."""
         self._started = time.monotonic()
         self._ended: float | None = None
         self._stop: tuple[JobState, str] | None = None
@@ -101,14 +103,23 @@ class Job:
                 job.mark_read()
 
     def pause_timeout(self, key: int, seconds: float | None) -> None:
-        """Stop the timeout's clock for `seconds` at most. None ends the pause."""
+        """Stop the timeout's clock for `seconds` at most. None ends the pause.
+
+        A pause that is followed by another counts after all, up to a tenth of the timeout. Otherwise an
+        endless loop of them would never time out.
+        """
+        if seconds is not None:
+            self._time_left -= min(self._paused_for, self.timeout / 10)
+            self._paused_for = 0
         others = {other: end for other, end in self._pauses.items() if other != key}
         self._pauses = others if seconds is None else others | {key: self._clock.seconds + seconds}
 
     def reason_to_stop(self) -> tuple[JobState, str] | None:
         """For the supervisor: the state and detail that the job ends with, if it is to be stopped."""
         step = self._clock.tick()
-        if not self._asking.locked() and self._pause_left() is None:
+        if self._pause_left() is not None:
+            self._paused_for += step
+        elif not self._asking.locked():
             self._time_left -= step
         if self._stop is None and self.log.problem and not self.background:
             self._stop = "failed", f"stopped because {self.log.problem}"
