@@ -438,7 +438,16 @@ def test_a_diff_is_bounded(checkpoints, monkeypatch):
         write(name, "line\n" * 100_000)
     diff = checkpoints.diff(before, checkpoints.take())
     assert len(diff) < comparing.DIFF_LIMIT + 100
-    assert diff.endswith("+line\n[The diff is cut at 512 KiB.]\n[1 more files are not shown.]\n")
+    assert diff.endswith("within 512 KiB.]\n[1 more files are not shown.]\n")
+
+
+def test_a_huge_change_does_not_crowd_later_files_out_of_a_diff(checkpoints):
+    before = checkpoints.take()
+    write("a.lock", "line\n" * 200_000)
+    write("b.py", "x = 1\ny = 2\n")
+    diff = checkpoints.diff(before, checkpoints.take())
+    assert "+line\ndiff --git a/b.py" in diff and "+x = 1\n+y = 2\n[The longest diffs are cut" in diff
+    assert comparing.DIFF_LIMIT - 100 < len(diff) < comparing.DIFF_LIMIT + 100
 
 
 @pytest.mark.parametrize(("limit", "reason"), [("COUNT_LIMIT", "more than 2 files"), ("TOTAL_LIMIT", "GiB")])

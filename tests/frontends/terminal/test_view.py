@@ -128,5 +128,5 @@ open("b", "w").write("\0")
     view.begin(project)
     view.show(next(each for each in stream if isinstance(each, events.CallFinished)), agent.diff())
     shown = text(view.frame().finished)
-    assert "The diff is cut at 512 KiB.\n  A b\n      a binary file\n" in shown
+    assert "to keep within 512 KiB.\n  A b\n      a binary file\n" in shown
     assert shown.count("e.txt  +1 -0") == 1 and "\\" not in shown

@@ -9,6 +9,8 @@ from lazarus.machine.checkpoints.store import TEMPORARY, Metadata, Store
 
 DIFF_LIMIT = 512 * 1024
 DIFF_FILES = 300
+_MOST_READ = 40 * 2**20
+"""Bytes of a patch. It is more than the largest file in a checkpoint gives when all its lines change."""
 
 _DIFF = ("diff-tree", "-r", "--no-renames", "--relative=files/")
 _NOT_MISSED = (TEMPORARY, b"__pycache__")
@@ -55,13 +57,24 @@ def diff(store: Store, before: str, after: str) -> str:
         saved.append(b"files/" + path)
         if change.kind == "modified" and old.modes.get(path) != new.modes.get(path):
             notes.append(f"Permissions changed: {shown}\n")
-    patch = store.git(*_DIFF, "-p", before, after, "--", *saved, limit=DIFF_LIMIT) if saved else b""
+    patch = store.git(*_DIFF, "-p", before, after, "--", *saved, limit=_MOST_READ) if saved else b""
     if len(patch) > DIFF_LIMIT:
-        patch = patch[: patch.rfind(b"\n", 0, DIFF_LIMIT) + 1]
-        notes.append(f"[The diff is cut at {DIFF_LIMIT // 1024} KiB.]\n")
+        patch = _shortened(patch)
+        notes.append(f"[The longest diffs are cut, to keep within {DIFF_LIMIT // 1024} KiB.]\n")
     if len(changed) > DIFF_FILES:
         notes.append(f"[{len(changed) - DIFF_FILES} more files are not shown.]\n")
     return patch.decode(errors="replace") + "".join(notes)
+
+
+def _shortened(patch: bytes) -> bytes:
+    """The files share the limit, so that a generated one cannot crowd out those after it."""
+    parts = [b"diff --git " + part + b"\n" for part in (b"\n" + patch[:-1]).split(b"\ndiff --git ")[1:]]
+    room = DIFF_LIMIT
+    for done, index in enumerate(sorted(range(len(parts)), key=lambda index: len(parts[index]))):
+        share = room // (len(parts) - done)
+        parts[index] = parts[index][: parts[index].rfind(b"\n", 0, share) + 1]
+        room -= len(parts[index])
+    return b"".join(parts)
 
 
 def _changes(store: Store, before: str, after: str, old: Metadata, new: Metadata) -> list[FileChange]:
