@@ -55,3 +55,10 @@ def search_path(*avoided: Path) -> str:
         return os.path.isabs(entry) and not any(form.is_relative_to(top) for form in forms for top in tops)
 
     return os.pathsep.join(filter(is_safe, os.get_exec_path()))
+
+
+def find_git(project: Path) -> str:
+    """The `git` to run. An activated `.venv/bin` comes first on PATH, and a cell can put one there."""
+    import shutil
+
+    return shutil.which("git", path=search_path(project)) or "git"

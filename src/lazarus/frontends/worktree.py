@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lazarus.data.errors import UsageError
-from lazarus.data.paths import git_root, working_directory
+from lazarus.data.paths import find_git, git_root, working_directory
 from lazarus.data.text import plain
 
 WORKTREES_SUFFIX = ".worktrees"
@@ -68,8 +68,9 @@ def _create(root: Path, path: Path, branch: str) -> None:
 
 
 def _git(root: Path, *arguments: str) -> str:
+    command = [find_git(root), *arguments]
     try:
-        done = subprocess.run(["git", *arguments], cwd=root, stdin=subprocess.DEVNULL, capture_output=True)
+        done = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True)
     except OSError as error:
         raise UsageError(f"--worktree cannot run git: {error.strerror}.") from None
     if done.returncode:

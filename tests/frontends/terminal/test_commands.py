@@ -1,9 +1,15 @@
+import os
+
 import pytest
+from prompt_toolkit.completion import CompleteEvent
+from prompt_toolkit.document import Document
 
 from lazarus.commands import SetGoal
 from lazarus.data.errors import UsageError
 from lazarus.data.text import plain
 from lazarus.frontends.terminal import goals, slash, typed
+from lazarus.frontends.terminal.completion import Completions
+from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.picker import Choice, Picker
 
 
@@ -70,3 +76,12 @@ def test_the_options_of_a_goal_are_told_from_those_of_its_command(argument, goal
 def test_a_goal_with_no_command_or_a_wrong_option_is_refused(argument):
     with pytest.raises(UsageError):
         goals.read("score", argument)
+
+
+def test_completing_a_path_runs_no_git_that_is_in_the_project(agent, project, home, monkeypatch):
+    (planted := project / "bin/git").parent.mkdir()
+    planted.write_text(f"#!/bin/sh\ntouch {home}/ran")
+    planted.chmod(0o755)
+    monkeypatch.setenv("PATH", str(planted.parent), prepend=os.pathsep)
+    found = Completions(Conversation(agent)).get_completions(Document("@git"), CompleteEvent())
+    assert [each.text for each in found] == ["bin/git"] and not (home / "ran").exists()

@@ -6,11 +6,13 @@ import re
 import subprocess
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from prompt_toolkit.buffer import CompletionState
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
+from lazarus.data.paths import find_git
 from lazarus.frontends.terminal import rows, skills
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.rows import ACCENT, styled
@@ -78,7 +80,8 @@ class Completions(Completer):
         if not typed:
             return []
         if time.monotonic() - self._listed > _SECONDS_CACHED:
-            self._files, self._listed = _repository_files(), time.monotonic()
+            self._files = _repository_files(self._conversation.agent.status.root)
+            self._listed = time.monotonic()
         typed = typed.lower()
         found = (path for path in self._files if typed in path.lower())
         return heapq.nsmallest(
@@ -100,8 +103,8 @@ def _in_folder(typed: str) -> list[str]:
         return []
 
 
-def _repository_files() -> list[str]:
-    git = ["git", "-c", "core.fsmonitor=false"]  # A repository's config could name any program there.
+def _repository_files(root: Path) -> list[str]:
+    git = [find_git(root), "-c", "core.fsmonitor=false"]  # A repository could name any program there.
     command = [*git, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     try:
         listed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=5).stdout

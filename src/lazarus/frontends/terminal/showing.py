@@ -63,7 +63,8 @@ def copy(conversation: Conversation, _: str) -> None:
     conversation.view.to_copy = text
     size = count(len(text), "character")
     outcome = f"Sent the last reply ({size}) to the terminal's clipboard. Some terminals do not allow that."
-    if "SSH_CONNECTION" not in os.environ:
+    # pyperclip runs a program from PATH, where a sandboxed cell may have put one.
+    if "SSH_CONNECTION" not in os.environ and conversation.agent.status.sandbox == "off":
         with contextlib.suppress(pyperclip.PyperclipException, OSError):
             pyperclip.copy(text)
             outcome = f"Copied the last reply ({size})."
