@@ -6,6 +6,7 @@ from lazarus.agent import results
 from lazarus.data import clock
 from lazarus.data.errors import StopError
 from lazarus.data.goal import Goal
+from lazarus.data.text import count
 from lazarus.journal.session import Session
 
 _TENTHS = 10
@@ -24,7 +25,7 @@ class Budget:
         """Call this before each model call. Time is not checked here, since the inbox watches `deadline`."""
         steps, cost, spent = self._limits.max_steps, self._limits.max_cost, self._session.state.ledger.spent
         if steps and spent.steps >= steps:
-            raise StopError("budget", f"Stopped at the budget of {results.count(steps, 'step')}.")
+            raise StopError("budget", f"Stopped at the budget of {count(steps, 'step')}.")
         if cost and spent.unpriced_steps:
             raise StopError(
                 "budget", "Stopped, as the cost of a call is unknown and so --max-cost cannot be kept."
@@ -63,5 +64,5 @@ class Budget:
             parts.append((f"${cost:.2f}", cost / limits.max_cost))
         if limits.max_steps:
             steps = limits.max_steps - spent.steps
-            parts.append((results.count(steps, "step"), steps / limits.max_steps))
+            parts.append((count(steps, "step"), steps / limits.max_steps))
         return parts

@@ -151,7 +151,3 @@ def budget_left(left: str, *, nearly_spent: bool) -> str:
         " The run stops when that is spent, so leave your work in a good state now." if nearly_spent else ""
     )
     return f"[Left: {left}.{warning}]"
-
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number} {noun if number == 1 else plural or noun + 's'}"

@@ -8,6 +8,8 @@ import msgspec
 from lazarus.data.text import scrub
 
 MASK = b"[masked]"
+SECRET_NAME = r"(?i)key|token|secret|passw|auth|cookie|credential"
+"""What suggests that a variable or a header holds a secret."""
 # Anything shorter is no real key, and masking it would garble ordinary words.
 _SHORTEST = 12
 # Servers that need no key are given such values as "sk-no-key-required". Those appear in ordinary files too.

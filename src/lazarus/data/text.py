@@ -1,4 +1,4 @@
-"""Keeping other people's text harmless."""
+"""Making text fit to show: harmless, and as short as it must be."""
 
 import re
 
@@ -43,3 +43,7 @@ def clip(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[len(text) - half :]}"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"

@@ -12,8 +12,7 @@ from lazarus import commands
 from lazarus.data import decoding
 from lazarus.data.errors import UsageError
 from lazarus.data.messages import Image
-from lazarus.data.text import scrub
-from lazarus.frontends.wording import count
+from lazarus.data.text import count, scrub
 from lazarus.worker.protocol import MOST_IMAGES
 
 _TEXT_LIMIT = 512 << 10

@@ -10,11 +10,10 @@ from typing import Any
 
 from lazarus import commands, events
 from lazarus.data.errors import LazarusError, UsageError
-from lazarus.data.masking import mask
-from lazarus.data.text import plain, scrub
+from lazarus.data.text import plain
 from lazarus.frontends import attachments
 from lazarus.frontends.opening import open_agent
-from lazarus.frontends.script import EVENTS_VERSION, read_task, show_all
+from lazarus.frontends.script import EVENTS_VERSION, print_as_result, read_task
 from lazarus.journal import presence
 from lazarus.server import background
 from lazarus.server.host import HostedAgent
@@ -27,11 +26,8 @@ def run(*, json: bool, **options: Any) -> int:
     try:
         return _start(json=json, **options)
     except LazarusError as error:
-        if json:  # As without --detach, a reader of the events gets a result.
-            result = events.TurnFinished(
-                "failed", "", scrub(mask(str(error))), (), events.Totals(), 0, error.kind
-            )
-            show_all([result], as_json=True)
+        if json:
+            print_as_result(error)
         raise
 
 

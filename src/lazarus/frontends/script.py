@@ -53,9 +53,8 @@ def run(
             tasks = iter([task]) if task else _lines(agent)
             status = script.serve(agent, tasks, can_ask=os.isatty(0) and prompt != "-")
     except LazarusError as error:
-        if json:  # A reader of the events gets a result whatever happens.
-            message = scrub(mask(str(error)))
-            script.show(events.TurnFinished("failed", "", message, (), events.Totals(), 0, error.kind))
+        if json:
+            print_as_result(error)
         raise
     for notice in agent.notices():
         script.tell(notice.text)
@@ -76,6 +75,12 @@ def status_of(outcome: events.Outcome, error_kind: ErrorKind | None) -> int:
 def show_all(stream: Iterable[events.Event], *, as_json: bool) -> int | None:
     """Print the events of another process's session. Returns an exit status if stdout closed first."""
     return _Script(as_json=as_json).show_all(stream)
+
+
+def print_as_result(error: LazarusError) -> None:
+    """A reader of the JSON events gets a result even if no turn began."""
+    message = scrub(mask(str(error)))
+    show_all([events.TurnFinished("failed", "", message, (), events.Totals(), 0, error.kind)], as_json=True)
 
 
 def read_task(prompt: str) -> str:

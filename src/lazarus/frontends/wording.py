@@ -10,10 +10,6 @@ from lazarus.events import FileChange
 _MOST_FILES = 50
 
 
-def count(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
 def file_line(kind: str, path: str, added: int | None, removed: int | None) -> str:
     counts = f"  +{added} -{removed}" if added or removed else ""
     return f"{kind[0].upper()} {visible(path)}{counts}".replace("\n", " ")

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 from lazarus.data import masking
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.settings import McpServer
-from lazarus.mcp.variables import SECRET_NAME, expanded
+from lazarus.mcp.variables import expanded, is_secret
 
 if TYPE_CHECKING:
     from lazarus.mcp.clients import Clients
@@ -84,5 +84,5 @@ def _secrets(server: McpServer) -> Iterator[str | None]:
         yield url.password
         named += parse_qsl(url.query)
     for name, value in named:
-        if re.search(SECRET_NAME, name) and not value.startswith(("/", "http://", "https://")):
+        if is_secret(name, value):
             yield re.sub(r"(?i)^(bearer|basic|token) +", "", value)

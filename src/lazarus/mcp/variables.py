@@ -10,12 +10,16 @@ from lazarus.data import masking
 from lazarus.data.errors import UsageError
 from lazarus.data.settings import McpServer
 
-SECRET_NAME = r"(?i)key|token|secret|passw|auth|cookie|credential"
 # Without braces, only a whole word in capitals counts, because a password may have a dollar sign in it.
 _VARIABLE = re.compile(
     r"\$?\$\{(?:env:)?(?P<braced>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}"
     r"|(?<![\w$])\$?\$(?P<bare>[A-Z][A-Z0-9_]*)\b"
 )
+
+
+def is_secret(name: str, value: str) -> bool:
+    """A path or an address is not one, whatever its name."""
+    return bool(re.search(masking.SECRET_NAME, name)) and not value.startswith(("/", "http://", "https://"))
 
 
 def expanded(name: str, server: McpServer, root: Path) -> McpServer:
@@ -28,7 +32,7 @@ def expanded(name: str, server: McpServer, root: Path) -> McpServer:
         value = variables.get(variable) or match["default"]
         if value is None and variable not in variables:
             raise UsageError(f"MCP server {name!r} needs the variable {variable}. Set it, and start again.")
-        if re.search(SECRET_NAME, variable) and not (value or "").startswith(("/", "http://", "https://")):
+        if is_secret(variable, value or ""):
             masking.register(value)
         return value or ""
 

@@ -9,9 +9,8 @@ from msgspec import Struct
 
 from lazarus.data.errors import InterruptError, UsageError
 from lazarus.data.messages import Reply, Request, Usage
-from lazarus.events import Event
+from lazarus.events import Emit as Emit
 
-Emit = Callable[[Event], None]
 Cancelled = Callable[[], bool]
 
 POLL = 0.025

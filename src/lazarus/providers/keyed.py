@@ -200,7 +200,7 @@ def _own_headers(facts: ProviderFacts, table: Endpoint) -> dict[str, str]:
         }
     for name, value in (headers | table.headers).items():
         headers[name] = value = re.sub(r"\$\{(\w+)\}", _variable, value).strip()
-        if re.search(r"(?i)key|token|secret|passw|auth|cookie|credential", name):
+        if re.search(masking.SECRET_NAME, name):
             masking.register(value.rpartition(" ")[2])
     for name, value in (headers | {table.auth_header or "Authorization": ""}).items():
         if not re.fullmatch(r"[\w.-]+:[ -~]*", f"{name}:{value}", re.ASCII) or ":" in name:

@@ -12,7 +12,7 @@ import msgspec
 
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.paths import project_root, working_directory
-from lazarus.data.text import one_line, scrub
+from lazarus.data.text import count, one_line, scrub
 from lazarus.frontends.asking import confirm
 from lazarus.frontends.worktree import WORKTREES_SUFFIX
 from lazarus.journal import activity, listing, presence
@@ -146,11 +146,11 @@ def _free_abandoned(root: str, before: float, *, yes: bool) -> None:
     from lazarus.machine.checkpoints import upkeep
 
     found = upkeep.abandoned(Path(root) if root else None, before)
-    count = sum(map(len, found.values()))
-    if count and (yes or confirm(f"Free the checkpoints of {count} sessions whose folders are gone?")):
+    sessions = count(sum(map(len, found.values())), "deleted session")
+    if found and (yes or confirm(f"Free the checkpoints of {sessions}?")):
         for store, ids in found.items():
             upkeep.free(store, ids)
-        print(f"Freed the checkpoints of {count} sessions whose folders are gone.")
+        print(f"Freed the checkpoints of {sessions}.")
 
 
 def _size(folder: Path) -> int:

@@ -3,7 +3,7 @@
 from lazarus.agent import results
 from lazarus.agent.goal.measuring import Measured
 from lazarus.data.goal import Goal
-from lazarus.data.text import clip
+from lazarus.data.text import clip, count
 from lazarus.journal.attempts import Attempts
 from lazarus.journal.records import Measurement
 
@@ -89,7 +89,7 @@ def _same_files_other_score(record: Measurement, attempts: Attempts) -> Measurem
 
 def go_on(attempts: Attempts, budget_left: str) -> str:
     goal = attempts.goal
-    replies = results.count(goal.patience - attempts.stalls, "more reply", "more replies")
+    replies = count(goal.patience - attempts.stalls, "more reply", "more replies")
     ending = f"The run ends after {replies} with no call and no progress"
     if goal.until is None and goal.target is None:
         advice = f"Try for a better score. {ending}, so if you have no idea left, repeat your report briefly."
@@ -100,7 +100,7 @@ def go_on(attempts: Attempts, budget_left: str) -> str:
 
 
 def plateau(goal: Goal) -> str:
-    answers = results.count(goal.patience, "answer")
+    answers = count(goal.patience, "answer")
     return f"The model's work does not meet the goal, and its last {answers} made no progress."
 
 

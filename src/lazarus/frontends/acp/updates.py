@@ -14,8 +14,8 @@ from lazarus import events
 from lazarus.agent.agent import Agent
 from lazarus.data.clock import duration
 from lazarus.data.results import Edit
-from lazarus.data.text import one_line, plain, visible
-from lazarus.frontends.wording import code_block, code_span, count, file_lines
+from lazarus.data.text import count, one_line, plain, visible
+from lazarus.frontends.wording import code_block, code_span, file_lines
 from lazarus.journal.folder import new_id
 
 Update = (

@@ -11,11 +11,11 @@ from lazarus import __version__, commands, events
 from lazarus.agent.agent import Status
 from lazarus.agent.undo import UndoPlan
 from lazarus.data.errors import ErrorKind
+from lazarus.data.text import count
 from lazarus.frontends.asking import is_yes, read_answer
 from lazarus.frontends.terminal import picker, rows, status, typed
 from lazarus.frontends.terminal.rows import styled
 from lazarus.frontends.terminal.view import View
-from lazarus.frontends.wording import count
 
 _LIKE_A_YES = re.compile(r"\s*(y|yes|yeah|yep|ok|okay|sure|always)\b", re.IGNORECASE)
 _HINTS: dict[ErrorKind | None, str] = {

@@ -8,10 +8,11 @@ from pathlib import Path
 from rich.text import Text
 
 from lazarus.data.results import Edit
+from lazarus.data.text import count
 from lazarus.frontends import patches
 from lazarus.frontends.terminal import rows, status
 from lazarus.frontends.terminal.rows import styled
-from lazarus.frontends.wording import count, file_line
+from lazarus.frontends.wording import file_line
 
 _FILE_LINES, _ALL_LINES, _MOST_FILES = 24, 100, 20
 """Below a cell: the lines of one file and of all together, and how many files are named."""

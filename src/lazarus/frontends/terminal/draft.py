@@ -11,7 +11,7 @@ from typing import Any
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 
-from lazarus.frontends.wording import count
+from lazarus.data.text import count
 
 _EDITORS = ("editor", "nano", "vi")
 _SECONDS_TO_EXIT = 2

@@ -6,8 +6,8 @@ from typing import Any
 
 from lazarus import commands, config
 from lazarus.data.errors import UsageError
+from lazarus.data.text import count
 from lazarus.frontends.terminal.conversation import Conversation
-from lazarus.frontends.wording import count
 
 _OPTION = r"""--(?:minimize|target[ =]+[-+.\d]\S*|(?:protect|patience)[ =]+(?:"[^"]*"|'[^']*'|[^\s"']+))"""
 _ARGUMENT = re.compile(rf"((?:{_OPTION}(?:\s+|$))*)(.*?)((?:\s+{_OPTION})*)", re.DOTALL)

@@ -1,8 +1,8 @@
 """The model's reply or its thinking, while it streams."""
 
+from lazarus.data.text import count
 from lazarus.frontends.terminal import rows
 from lazarus.frontends.terminal.markdown import MarkdownStream
-from lazarus.frontends.wording import count
 
 _THINKING_ROWS = 4
 

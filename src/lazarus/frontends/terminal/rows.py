@@ -11,8 +11,7 @@ from rich.console import Console, RenderableType
 from rich.segment import Segment
 from rich.text import Text
 
-from lazarus.data.text import visible
-from lazarus.frontends.wording import count
+from lazarus.data.text import count, visible
 
 ACCENT = "cyan"
 MOST = 5000

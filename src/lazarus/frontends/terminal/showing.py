@@ -6,10 +6,9 @@ import os
 from lazarus import events
 from lazarus.data.errors import UsageError
 from lazarus.data.masking import mask
-from lazarus.data.text import plain
+from lazarus.data.text import count, plain
 from lazarus.frontends.terminal import cells, diffs, rows, status
 from lazarus.frontends.terminal.conversation import Conversation
-from lazarus.frontends.wording import count
 from lazarus.journal.folder import SessionFolder
 
 _LOG_BYTES = 1 << 20

@@ -7,10 +7,11 @@ from typing import Literal, NamedTuple
 
 from lazarus import commands
 from lazarus.data.errors import UsageError
+from lazarus.data.text import count
 from lazarus.frontends.terminal import diffs, goals, rows, sessions, showing, skills, status, switching, typed
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.rows import ACCENT, styled
-from lazarus.frontends.wording import count, plan_lines
+from lazarus.frontends.wording import plan_lines
 
 Timing = Literal["at once", "in order", "when idle"]
 """When a line runs: during a turn; behind the lines before it, in the agent's queue; or after the turn."""

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from lazarus import commands, events
 from lazarus.data.clock import duration
 from lazarus.data.masking import mask
-from lazarus.data.text import plain
+from lazarus.data.text import count, plain
 from lazarus.frontends import attachments
 from lazarus.frontends.terminal import cells, diffs, rows, status, typed
 from lazarus.frontends.terminal.rows import styled
-from lazarus.frontends.wording import count, file_lines
+from lazarus.frontends.wording import file_lines
 
 if TYPE_CHECKING:
     from lazarus.frontends.terminal.reply import Reply

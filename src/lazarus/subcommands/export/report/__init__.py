@@ -14,9 +14,8 @@ from lazarus.data.clock import duration
 from lazarus.data.errors import LazarusError
 from lazarus.data.providers import KEY_VARIABLES
 from lazarus.data.results import FileChange
-from lazarus.data.text import one_line
+from lazarus.data.text import count, one_line
 from lazarus.frontends import patches
-from lazarus.frontends.wording import count
 from lazarus.journal import records
 from lazarus.journal.attempts import Attempts
 from lazarus.machine.checkpoints import Checkpoints
