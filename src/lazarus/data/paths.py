@@ -48,11 +48,11 @@ def project_root(start: Path) -> Path:
 
 def search_path(*avoided: Path) -> str:
     """PATH without its entries in the `avoided` folders, where a cell could plant a program for the host."""
-    tops = [os.path.realpath(folder) for folder in avoided]
+    tops = tuple(os.path.join(os.path.realpath(folder), "") for folder in avoided)
 
     def is_safe(entry: str) -> bool:
-        forms = (Path(entry), Path(os.path.realpath(entry)))
-        return os.path.isabs(entry) and not any(form.is_relative_to(top) for form in forms for top in tops)
+        forms = (os.fspath(Path(entry)), os.path.realpath(entry))
+        return os.path.isabs(entry) and not any(f"{form}/".startswith(tops) for form in forms)
 
     return os.pathsep.join(filter(is_safe, os.get_exec_path()))
 
