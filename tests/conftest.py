@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 import subprocess
@@ -18,6 +19,16 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Under nohup the programs that tests start would ignore SIGHUP too. A handler is not inherited.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests spend a while waiting for a process."""
+    return (yield) + 1
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection walks every test and library that has been loaded.
 
 
 @pytest.fixture(autouse=True)

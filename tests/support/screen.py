@@ -23,12 +23,13 @@ class _Screen(pyte.Screen):
 
     def __init__(self, columns, lines):
         super().__init__(columns, lines)
-        self.scrollback = []
+        self.scrollback, self.scrollback_text = [], []
         self.bells = 0
 
     def index(self):
         if self.cursor.y == self.lines - 1:
             self.scrollback.append(self.row(0))
+            self.scrollback_text.append(self.text(0))
         super().index()
 
     def select_graphic_rendition(self, *codes, **_):
@@ -39,6 +40,11 @@ class _Screen(pyte.Screen):
 
     def row(self, y):
         return [self.buffer[y][x] for x in range(self.columns)]
+
+    def text(self, y):
+        line = self.buffer[y]
+        used = min(max(line, default=-1) + 1, self.columns)
+        return "".join(line[x].data for x in range(used)).rstrip()
 
 
 class Terminal:
@@ -62,7 +68,7 @@ class Terminal:
 
     @property
     def rows(self):
-        return ["".join(cell.data for cell in row).rstrip() for row in self.cells]
+        return [*self.screen.scrollback_text, *map(self.screen.text, range(self.screen.lines))]
 
     @property
     def text(self):
@@ -71,9 +77,8 @@ class Terminal:
     @property
     def idle(self):
         """The real cursor is shown, in the input, only when nothing is running."""
-        return not self.screen.cursor.hidden and "context " in "".join(
-            self.screen.display[self.screen.cursor.y :]
-        )
+        below = range(self.screen.cursor.y, self.screen.lines)
+        return not self.screen.cursor.hidden and any("context " in self.screen.text(y) for y in below)
 
     @property
     def draft(self):
