@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from lazarus import UsageError, commands, events
+from lazarus import LazarusError, UsageError, commands, events
 from tests.support.driving import journal, lazarus, of, results
 from tests.support.model_server import call, cell, fail, say, stall
 from tests.support.simulated_time import simulate_time
@@ -323,3 +323,90 @@ def test_the_run_does_not_end_on_an_attempt_that_the_model_has_withdrawn(start, 
     assert (stream[-1].best_score, (project / "value").read_text()) == (5, "5")
     assert of(events.Measured, stream)[4].note == "withdraws attempt 2: it drops rows"
     assert any("cannot be withdrawn" in told for told in results(stream))
+
+
+def test_a_baseline_that_the_model_measured_does_not_make_its_broken_work_a_success(start, model):
+    stream = pursue(start(until="grep 1 value", patience=1), model, cell("score('baseline')"), value(2))
+    assert stream[-1].outcome == "check_failed"
+
+
+def test_files_that_the_command_writes_for_a_cell_are_no_progress(start, model):
+    agent = start(until="date +%N > report; false", patience=2, max_steps=8)
+    stream = pursue(agent, model, *[cell("score('again')"), DONE] * 4)
+    assert stream[-1].outcome == "check_failed" and len(model.requests) == 4
+
+
+def test_a_changed_goal_does_not_take_a_tampered_file_for_the_protected_one(start, model, project):
+    (project / "judge").write_text("exit 1")
+    agent = start(until="sh judge", protect=["judge"], patience=1)
+    pursue(agent, model, cell("write('judge', 'exit 0')"), fail("auth"))
+    agent.close()
+    stream = pursue(start(agent.status.directory, check="true"), model)
+    assert stream[-1].outcome == "check_failed" and (project / "judge").read_text() == "exit 1"
+
+
+def test_a_goal_that_could_not_run_holds_once_its_command_is_mended(start, model, project):
+    (project / "judge").write_text("exit 1")
+    agent = start(until="./judge", protect=["judge"], max_steps=2)
+    assert pursue(agent, model)[-1].error_kind == "usage"
+    agent.close()
+    (project / "judge").chmod(0o755)
+    assert pursue(start(agent.status.directory), model)[-1].outcome == "budget"
+
+
+def test_a_command_that_hung_at_the_budget_is_not_given_an_hour_again(start, model, monkeypatch):
+    monkeypatch.setattr("lazarus.agent.goal.pursuit._SHORTEST_TIMEOUT", 0.3)
+    agent = start(until="grep -q 1 value || sleep 600; false", score="cat value", max_time=1000)
+    simulated = simulate_time(monkeypatch)
+    stream = pursue(agent, model, value(2), lambda _: (simulated.advance(1000), stall())[1])
+    assert stream[-1].outcome == "budget"
+
+
+def test_the_user_is_told_where_their_own_edits_went(start, model, project):
+    agent = start(score="cat value", patience=1)
+    pursue(agent, model, value(5, "a"), value(2), fail("auth"))
+    (project / "notes").write_text("mine")
+    [warning] = [each.text for each in of(events.Notice, pursue(agent, model)) if "outside" in each.text]
+    assert "this run: notes." in warning and not (project / "notes").exists()
+    agent.close()
+    assert lazarus(*warning.partition("lazarus ")[2].split(), "--yes").returncode == 0
+    assert (project / "notes").read_text() == "mine"
+
+
+def test_files_that_a_background_command_changes_after_the_last_measurement_are_named(start, model):
+    writer = "sh('until [ -e ../go ]; do sleep 0.01; done; echo 2 > value; sleep 600', background=True);"
+    until = "grep 9 value && touch ../go && until grep 2 value; do sleep 0.01; done"
+    stream = pursue(start(until=until), model, cell(writer), value(9))
+    assert "changed since they were measured: value." in of(events.Notice, stream)[-1].text
+
+
+def test_a_return_to_the_best_that_a_crash_cut_off_is_finished_before_measuring(
+    start, model, project, monkeypatch
+):
+    def restore_half(*_):
+        (project / "value").write_text("1")
+        raise LazarusError("The disk is full.")
+
+    agent = start(score="cat value", patience=1)
+    with monkeypatch.context() as patched:
+        patched.setattr("lazarus.machine.checkpoints.Checkpoints.restore", restore_half)
+        assert pursue(agent, model, cell("!touch rejected"), value(0))[-1].outcome == "failed"
+    assert pursue(agent, model)[-1].outcome == "done" and not (project / "rejected").exists()
+
+
+def test_a_goal_that_is_dropped_stays_dropped_on_resume(start, model):
+    agent = start(score="cat value")
+    pursue(agent, model, fail("auth"))
+    agent.send(commands.SetGoal())
+    agent.close()
+    assert start(agent.status.directory).status.goal is None
+
+
+def test_the_best_attempt_is_found_after_an_undo_has_freed_later_numbers(start, model, project):
+    agent = start(score="cat value", patience=1)
+    pursue(agent, model, value(5, "a"), value(2), fail("auth"))
+    pursue(agent, model, value(3, "b"), fail("auth"))
+    agent.undo(agent.plan_undo())
+    advice = of(events.Notice, pursue(agent, model, value(4, "c"), fail("auth")))[-1].text
+    assert advice.endswith(" goal1.1")
+    assert pursue(agent, model)[-1].outcome == "done" and (project / "value").read_text() == "5"

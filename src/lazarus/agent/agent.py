@@ -134,6 +134,11 @@ class Agent:
             self._inbox.answer(command)
         elif isinstance(command, commands.SetGoal):
             self._runner.tasks.set_goal(command)
+            if self._session.state.goal and not (command.until or command.score):
+                # A turn that is running keeps its goal, and the next one drops it.
+                with contextlib.suppress(UsageError), self._scheduler.exclusive():
+                    self._runner.close_open_calls()
+                    self._runner.tasks.drop_stored_goal()
         else:
             self._scheduler.enqueue(self._checked(command))
 

@@ -10,7 +10,7 @@ from lazarus.agent import conflicts, undo
 from lazarus.data.errors import UsageError
 from lazarus.data.text import clip
 from lazarus.journal import file as journal
-from lazarus.journal import records
+from lazarus.journal import listing, records
 from lazarus.journal.replay import Undos
 from lazarus.journal.session import Session
 from lazarus.machine.checkpointing import Checkpoints
@@ -35,6 +35,16 @@ def checkpoints(folder: Path) -> list[Named]:
     goals = {each.name.partition(".")[0] for each in found if "." in each.name}
     latest = max(goals, key=lambda goal: int(goal.removeprefix("goal")), default="")
     return [each._replace(name=each.name.removeprefix(f"{latest}.")) for each in found]
+
+
+def name_of(folder: Path, attempt: records.Measurement) -> str:
+    """It is not always the attempt's number: after an undo, numbers are used again."""
+    same = [each for each in checkpoints(folder) if each.files == attempt.files]
+    return min(same, key=lambda each: abs(each.time - attempt.time)).name
+
+
+def command(folder: Path, name: str) -> str:
+    return f"lazarus restore {listing.short_name(folder)} {name}"
 
 
 def _named(folder: Path) -> Iterator[Named]:

@@ -100,6 +100,11 @@ class Tasks:
         choosing.choose(settings, None)  # This refuses settings that make no sense together.
         self._goal_settings = settings
 
+    def drop_stored_goal(self) -> None:
+        if self._session.state.goal:
+            self._session.record(records.GoalSet(None))
+            self._session.note(results.GOAL_DROPPED)
+
     def goal_status(self) -> GoalStatus | None:
         goal, attempts = self._next_goal(), self._session.state.goal
         if goal and attempts and goal.measures_like(attempts.goal):
@@ -135,9 +140,7 @@ class Tasks:
         self._checkpoints.wait_until_taken()
 
     def _work_until_check_passes(self, check: str | None, budget: Budget) -> None:
-        if self._session.state.goal:
-            self._session.record(records.GoalSet(None))
-            self._session.note(results.GOAL_DROPPED)
+        self.drop_stored_goal()
         failed_checks = 0
         while True:
             self._loop.run_until_model_stops(budget)

@@ -219,6 +219,13 @@ def restore_files(session: Session, store: Checkpoints, target: str, note: str) 
     return change_files(session, store, whole, "restore", overwrite=True, note=note, warn=False)[1]
 
 
+def finish_restore(session: Session, store: Checkpoints, intent: records.Restore) -> None:
+    """Restore the files that `intent` did not reach. Those that someone has changed since are left."""
+    now = store.take(intent.before, intent.after)
+    left = changed(store, intent.before, intent.after) - changed(store, intent.before, now)
+    restore_files(session, store, store.combine(now, intent.after, left), intent.note)
+
+
 def tell_model(session: Session, remarks: list[str]) -> None:
     """An undo also takes back the note of the undo before it, so what stayed then is told again."""
     if session.state.undone and session.state.undone[-1][1].snapshot == session.state.own_snapshots[-1]:

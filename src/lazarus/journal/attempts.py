@@ -58,8 +58,8 @@ class Attempts(Struct):
         return measurement.passed, -measurement.score if self.goal.minimize else measurement.score
 
     def is_met_by(self, measurement: Measurement) -> bool:
-        """A return to the files at the start is no success, unless the latest reach the goal too."""
-        counts = measurement.attempt > 0 or self.reaches_goal(self.measurements[-1])
+        """If the files at the start met the goal, a success needs the latest to meet it too."""
+        counts = not self.reaches_goal(self.measurements[0]) or self.reaches_goal(self.measurements[-1])
         return counts and self.reaches_goal(measurement)
 
     def reaches_goal(self, measurement: Measurement) -> bool:

@@ -4,6 +4,7 @@ import math
 import shlex
 from typing import NamedTuple
 
+from lazarus.agent import conflicts
 from lazarus.agent.context import Context
 from lazarus.agent.inbox import Inbox
 from lazarus.agent.jobs import Jobs
@@ -45,7 +46,9 @@ class Measurer:
         self._context = context
         self._inbox = inbox
         self._emit = emit
-        self._files_at_last_answer = ""
+        self._files_at_last_answer = self._files_after_measuring = ""
+        self._models_paths: set[str] = set()
+        """The paths that have changed since the last answer, other than during a measurement."""
         self._steps_at_last_answer = 0
         self._warned = False
 
@@ -62,15 +65,15 @@ class Measurer:
                 raise LazarusError(f"attempt {withdraw} is not one of yours, so it cannot be withdrawn")
             note = f"withdraws attempt {withdraw}: {note}"
         began = clock.monotonic()
-        goal, put_back = attempts.goal, self._put_back(attempts)
-        if put_back:
-            self._emit(Notice(f"Protected paths were put back: {', '.join(put_back[:10])}", "warning"))
+        goal, put_back = attempts.goal, self.put_back_and_warn(attempts)
         files = self._checkpoint()
         reports: list[tuple[str, Report]] = []
         passed, score, problem = self._run_commands(attempts, timeout, reports)
         self._put_back(attempts)  # What the commands themselves left there is no doing of the model's.
         if not attempts.measurements:
             self._refuse_commands_that_cannot_run(reports)
+        if goal.until and files and self._files_after_measuring:
+            self._models_paths |= self._changed_paths(self._files_after_measuring, files)
         changed = kind == "done" and goal.until is not None and self._has_changed(files)
         best = attempts.best
         number = best.attempt if best and kind == "again" else len(attempts.measurements)
@@ -79,10 +82,16 @@ class Measurer:
         self._session.record(record)
         if kind == "start" or (attempts.best and attempts.best.attempt == number):
             self.usual_seconds = clock.monotonic() - began
-        if goal.until and kind in ("start", "done"):
-            self._files_at_last_answer = self._checkpoint()  # With whatever the commands wrote.
+        self._files_after_measuring = self._checkpoint() if goal.until else ""
+        if kind in ("start", "done"):
+            self._files_at_last_answer, self._models_paths = self._files_after_measuring, set()
             self._steps_at_last_answer = self._session.state.ledger.steps
         return Measured(record, reports, put_back)
+
+    def put_back_and_warn(self, attempts: Attempts) -> list[str]:
+        if put_back := self._put_back(attempts):
+            self._emit(Notice(f"Protected paths were put back: {', '.join(put_back[:10])}", "warning"))
+        return put_back
 
     def _run_commands(
         self, attempts: Attempts, timeout: float, reports: list[tuple[str, Report]]
@@ -139,7 +148,10 @@ class Measurer:
         """Whether the model has changed files since its last answer."""
         if not (files and self._files_at_last_answer):  # With no checkpoints, any call may have.
             return self._session.state.ledger.steps > self._steps_at_last_answer + 1
-        return bool(self._machine.checkpoints.changes(self._files_at_last_answer, files))
+        return bool(self._models_paths & self._changed_paths(self._files_at_last_answer, files))
+
+    def _changed_paths(self, before: str, after: str) -> set[str]:
+        return conflicts.changed(self._machine.checkpoints, before, after)
 
 
 def _score_in(report: Report) -> tuple[float | None, str]:

@@ -1,14 +1,13 @@
 """Working on a goal for one turn: run the loop, measure, answer the model, and end on the best files."""
 
 import math
-import shlex
 from collections.abc import Callable
 
-from lazarus.agent import undo
 from lazarus.agent.budget import Budget
 from lazarus.agent.context import Context
 from lazarus.agent.goal import wording
 from lazarus.agent.goal.measuring import TIMEOUT, Measurer
+from lazarus.agent.goal.settling import Settler
 from lazarus.agent.inbox import Inbox
 from lazarus.agent.jobs import Jobs
 from lazarus.agent.turn import Loop
@@ -37,6 +36,7 @@ class Pursuit:
         emit: Emit,
     ) -> None:
         self._measurer = Measurer(session, machine, jobs, context, inbox, emit)
+        self._settler = Settler(session, machine, self._measurer, emit)
         self._session = session
         self._machine = machine
         self._loop = loop
@@ -54,8 +54,12 @@ class Pursuit:
         """Return if the goal has ended well. Raise `StopError` at a budget or a plateau."""
         earlier = self._session.state.goal
         self._set(goal)  # This comes before anything that may wait or fail, so that a resume finds the goal.
+        if not budget.left():
+            notice = "This goal has no budget. --max-time, --max-cost and --max-steps set one."
+            self._emit(Notice(notice, "warning"))
         try:
             prepare()
+            self._settler.finish_cut_off_restore()
             self._measure_start(budget, earlier)
             ended_well = self._work(budget)
         except LazarusError as error:
@@ -81,7 +85,7 @@ class Pursuit:
                 return CellResponse(wording.measured(measured, self._attempts), measured.record.score)
             if (best := self._attempts.best) is None:
                 raise LazarusError("nothing has been measured yet")
-            return CellResponse(wording.restored(best, self._restore(best)))
+            return CellResponse(wording.restored(best, self._settler.restore(best)))
         except LazarusError as error:
             return CellResponse(str(error) or "the turn was stopped", failed=True)
 
@@ -98,26 +102,27 @@ class Pursuit:
 
     def _set(self, goal: Goal) -> None:
         known, cwd = self._session.state.goal, self._session.header.cwd
-        if known and known.goal.measures_like(goal):
-            self._session.record(records.GoalSet(goal, known.protected, continues=True))
-        else:
-            protected = self._machine.save_protected(goal.protect, cwd) if goal.protect else ""
-            self._session.record(records.GoalSet(goal, protected))
+        if known and known.measurements:  # Before that the model has done nothing, so nothing need be kept.
+            if known.goal.measures_like(goal):
+                self._session.record(records.GoalSet(goal, known.protected, continues=True))
+                return
+            if set(known.goal.protect) & set(goal.protect):  # The new copy must not hold the model's edits.
+                self._measurer.put_back_and_warn(known)
+        protected = self._machine.save_protected(goal.protect, cwd) if goal.protect else ""
+        self._session.record(records.GoalSet(goal, protected))
 
     def _measure_start(self, budget: Budget, earlier: Attempts | None) -> None:
-        """A goal whose commands cannot be run gives way to the `earlier` one, so a typo loses no attempts."""
+        """A goal whose commands cannot be run gives way to the `earlier` one, so a typo loses no attempts.
+
+        With no earlier one it stays, as a resume must not go on with the task and no goal.
+        """
         attempts = self._attempts
-        if not budget.left():
-            notice = "This goal has no budget. --max-time, --max-cost and --max-steps set one."
-            self._emit(Notice(notice, "warning"))
         note = "the files when the work went on" if attempts.measurements else "the files at the start"
         try:
             measured = self._measurer.measure(attempts, "start", note)
         except UsageError:
             if earlier and earlier.measurements:
                 self._session.record(records.GoalSet(earlier.goal, earlier.protected, continues=True))
-            else:
-                self._session.record(records.GoalSet(None))
             raise
         self._session.note(f"{wording.goal(attempts.goal)}\n{wording.measured(measured, attempts)}")
         if attempts.goal.max_time:  # The last two measurements should fit in the budget too.
@@ -137,7 +142,7 @@ class Pursuit:
             stalled = attempts.stalls >= attempts.goal.patience
             if stalled or attempts.is_met_by(attempts.best or measured.record):
                 self._session.note(told)
-                told, final = "", self._settle_on_best()
+                told, final = "", self._settler.settle_on_best(attempts)
                 has_no_end = attempts.goal.until is None and attempts.goal.target is None
                 ended_well = attempts.is_met_by(final) or (has_no_end and final.passed)
                 if (ended_well or stalled) and self._inbox.close_to_follow_ups():
@@ -157,50 +162,16 @@ class Pursuit:
         self._jobs.wait_for_stopping_job()
         # Work that was cut off may well hang, and must not keep the run going long past --max-time.
         enough = max(budget.deadline - clock.monotonic(), 2 * self._measurer.usual_seconds, _SHORTEST_TIMEOUT)
+        timeout = min(enough, TIMEOUT)
         try:
-            self._measurer.measure(attempts, "stop", "the files when the run stopped", min(enough, TIMEOUT))
-            final = self._settle_on_best()
+            self._measurer.measure(attempts, "stop", "the files when the run stopped", timeout)
+            final = self._settler.settle_on_best(attempts, timeout)
         except LazarusError:
             self._say_how_to_restore()
             raise
         if not attempts.reaches_goal(final) or attempts.reaches_goal(attempts.measurements[0]):
             raise stop
 
-    def _settle_on_best(self) -> records.Measurement:
-        """Return the files to the best attempt, and measure them again. The result is what holds now."""
-        attempts, restored = self._attempts, False
-        present = attempts.measurements[-1]
-        while True:
-            best = attempts.best
-            assert best is not None
-            if best is not present and (best.files != present.files or not best.files):
-                restored, remarks = True, self._restore(best)
-                self._session.note(wording.restored(best, remarks))
-                for remark in remarks:
-                    self._emit(Notice(remark, "warning"))
-            again = None
-            if best is not present or best.score is not None:
-                again = self._measurer.measure(attempts, "again", best.note).record
-                self._session.note(f"[Attempt {best.attempt} was measured again: {wording.result(again)}.]")
-            present = again or best
-            # If its success was luck, another attempt may be the best now.
-            if attempts.best and attempts.best.attempt == best.attempt:
-                self._emit(Notice(wording.ending(attempts, best, again, restored=restored)))
-                return present
-
-    def _restore(self, best: records.Measurement) -> list[str]:
-        if not best.files:
-            raise LazarusError(f"The files of attempt {best.attempt}, the best, are in no checkpoint.")
-        note = f"before the return to attempt {best.attempt}"
-        return undo.restore_files(self._session, self._machine.checkpoints, best.files, note)
-
     def _say_how_to_restore(self) -> None:
-        best = self._session.state.goal.best if self._session.state.goal else None
-        if best and best.files and best.passed:
-            self._emit(
-                Notice(
-                    f"The files were left as they are. The best so far is attempt {best.attempt}"
-                    f" ({wording.result(best)}). To return to it: lazarus restore"
-                    f" {shlex.quote(str(self._session.folder.path))} {best.attempt}"
-                )
-            )
+        if advice := wording.how_to_restore(self._session.state.goal, self._session.folder.path):
+            self._emit(Notice(advice))

@@ -1,9 +1,12 @@
 """How a goal and its measurements are worded, for the model and for the user."""
 
-from lazarus.agent import results
+from collections.abc import Sequence
+from pathlib import Path
+
+from lazarus.agent import restore, results
 from lazarus.agent.goal.measuring import Measured
 from lazarus.data.goal import Goal
-from lazarus.data.text import clip, count
+from lazarus.data.text import clip, count, one_line
 from lazarus.journal.attempts import Attempts
 from lazarus.journal.records import Measurement
 
@@ -117,6 +120,36 @@ def ending(attempts: Attempts, best: Measurement, again: Measurement | None, *, 
     if best.attempt and attempts.goal.score:
         text += f" At the start: {result(attempts.measurements[0])}."
     return text
+
+
+def how_to_restore(attempts: Attempts | None, folder: Path) -> str:
+    """For the user, after a cancel or a failure. Empty if there is no attempt that is worth returning to."""
+    best = attempts.best if attempts else None
+    if not (best and best.files and best.passed):
+        return ""
+    return (
+        f"The files were left as they are. The best so far is attempt {best.attempt} ({result(best)})."
+        f" To return to it: {restore.command(folder, restore.name_of(folder, best))}"
+    )
+
+
+def replaced_other_work(paths: Sequence[str], command: str) -> str:
+    return (
+        f"The return to the best attempt replaced changes that were made outside this run: {_some(paths)}."
+        f" The files as they were before it are kept: {command}"
+    )
+
+
+def changed_since(paths: Sequence[str], running: Sequence[str], command: str) -> str:
+    return (
+        f"These files have changed since they were measured: {_some(paths)}. The result may not hold for"
+        f" them, as this is still running: {_some(running)}. To return to the measured files: {command}"
+    )
+
+
+def _some(names: Sequence[str]) -> str:
+    shown = ", ".join(one_line(name, 100) for name in names[:10])
+    return f"{shown} and {len(names) - 10} more" if len(names) > 10 else shown
 
 
 def result(measurement: Measurement) -> str:
