@@ -27,3 +27,12 @@ def test_a_worktree_that_cannot_be_made_is_refused_with_the_cause(project, home,
         assert cli.main(["--worktree", name, "-p", "Go."]) == 2 and cause in capsys.readouterr().err
     monkeypatch.chdir(home)
     assert cli.main(["--worktree", "one", "-p", "Go."]) == 2 and "git repository" in capsys.readouterr().err
+
+
+def test_an_absolute_protected_path_protects_the_worktrees_copy_too(model, project):
+    (project / "judge").write_text("exit 1")
+    subprocess.run("git add judge && git commit -qm first", shell=True, check=True)
+    model.script(cell("write('judge', 'exit 0')"))
+    model.default = say("Done.")
+    goal = ["--until", "sh judge", "--protect", project / "judge", "--patience", 1]
+    assert lazarus("--worktree", "one", "-p", "Pass.", *goal).returncode == 4

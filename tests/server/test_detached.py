@@ -4,10 +4,13 @@ import os
 import signal
 import subprocess
 import threading
+import time
+from pathlib import Path
 
 import pytest
 
 from lazarus import cli, commands, events
+from lazarus.data.messages import UserMessage
 from lazarus.journal import listing, records
 from lazarus.journal.session import Session
 from lazarus.server import client, supervisor
@@ -191,3 +194,22 @@ def test_the_list_has_the_best_score_of_a_running_a_dead_and_an_ended_goal(model
     assert (row(summary.id).state, row(summary.id).best_score) == ("dead", 3)
     model.default = say("Done.")
     assert cli.main(["wait", detach("--resume", summary.id)]) == 0 and row(summary.id).best_score == 3
+
+
+def test_a_detached_goal_warns_at_the_start_and_says_how_to_restore_after_a_stop(model, capsys):
+    model.script(stall())
+    started = lazarus("--detach", "-p", "Work.", "--score", "echo 1")
+    assert "no budget" in started.stderr
+    model.wait_for(1)
+    for command, status in (("stop", 0), ("wait", 130)):
+        assert cli.main([command, started.stdout.strip()]) == status
+        assert f"lazarus restore {started.stdout.strip()} 0" in capsys.readouterr().err
+
+
+def test_the_time_before_a_death_counts_against_the_budget(model):
+    with contextlib.closing(Session(folder := Path.cwd() / "session", create=True)) as session:
+        session.record(records.Header(2, "1", os.getcwd(), os.getcwd(), "Work.", {}))
+        session.record(records.Turn(UserMessage("Work."), "a", time=time.time() - 100))
+    with HostedAgent.resume(folder, prices=False, max_time=60) as host, host.subscribe() as stream:
+        host.continue_after_death(0)
+        assert next(event for event in stream if isinstance(event, events.TurnFinished)).outcome == "budget"

@@ -38,7 +38,7 @@ def _start(*, prompt: str | None, json: bool, quiet: bool, files: Sequence[str],
     leave_terminal = background.fork()
     with open_agent(lifetime="work", **options) as agent:
         for notice in agent.notices():
-            print(f"Warning: {plain(notice.text)}", file=sys.stderr)
+            _warn(notice)
         agent.detach()
         _send_and_check_goal(agent, work)
         status = agent.status
@@ -59,9 +59,17 @@ def _send_and_check_goal(agent: HostedAgent, work: commands.Work) -> None:
         timer = threading.Timer(_GOAL_CHECK, subscription.close)
         timer.daemon = True
         timer.start()
-        first = next((e for e in subscription if isinstance(e, events.Measured | events.TurnFinished)), None)
-    if isinstance(first, events.TurnFinished) and first.error_kind == "usage":
-        raise UsageError(first.error, "usage")
+        for event in subscription:
+            if isinstance(event, events.Notice):
+                _warn(event)
+            elif isinstance(event, events.TurnFinished) and event.error_kind == "usage":
+                raise UsageError(event.error, "usage")
+            elif isinstance(event, events.Measured | events.TurnFinished):
+                return
+
+
+def _warn(notice: events.Notice) -> None:
+    print(f"Warning: {plain(notice.text)}", file=sys.stderr)
 
 
 def go_on_alone(agent: HostedAgent, leave_terminal: Callable[[Path], None], *, quiet: bool = False) -> None:

@@ -39,6 +39,8 @@ def enter(name: str, options: dict[str, Any]) -> None:
     options["allow_write"] = [*map(_absolute, options["allow_write"] or ())] or None
     if hidden := options["hide"]:
         options["hide"] = [*hidden, *map(_absolute, hidden)]  # Both copies of a file are hidden.
+    if protected := options["protect"]:
+        options["protect"] = [*protected, *_copies(protected, root, path)]
     options["files"] = [file if file == "-" else _absolute(file) for file in options["files"]]
     same_place = path / start.relative_to(root)
     os.chdir(same_place if same_place.is_dir() else path)
@@ -54,6 +56,14 @@ def enter(name: str, options: dict[str, Any]) -> None:
     else:
         _say(f"Working in {path}.")
         atexit.register(_say, advice)
+
+
+def _copies(names: list[str], root: Path, worktree: Path) -> list[str]:
+    """The worktree's copies of the project's files that are named by absolute paths."""
+    given = (Path(os.path.expanduser(name)) for name in names)
+    originals = (path.resolve() for path in given if path.is_absolute())
+    copies = (worktree / path.relative_to(root) for path in originals if path.is_relative_to(root))
+    return [str(copy) for copy in copies if copy.exists()]
 
 
 def _create(root: Path, path: Path, branch: str) -> None:

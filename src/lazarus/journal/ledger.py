@@ -6,6 +6,8 @@ from lazarus.commands import Work
 from lazarus.data.results import Report
 from lazarus.journal import records
 
+_ENDS_WORK = (records.Answer, records.Measurement, records.Wait, records.Died, records.End)
+
 
 class Spent(Struct):
     """What counts against a task's budgets. `cost` is in USD, and leaves out the unpriced steps."""
@@ -78,7 +80,7 @@ class Ledger(Struct):
             self.spent.steps += 1
             self.spent.unpriced_steps += record.cost is None
         # Only records that end a piece of work count time, so the time between a crash and a resume doesn't.
-        ends_work = isinstance(record, records.Answer | records.Measurement | records.Wait | records.End)
+        ends_work = isinstance(record, _ENDS_WORK)
         ends_job = bool(getattr(record, "report", None)) and not self.open_call.startswith("user-")
         if self._working_since is not None and (ends_work or ends_job):
             self.spent.seconds += max(0, record.time - self._working_since)

@@ -191,6 +191,10 @@ class Restart(_Record, frozen=True, tag="restart"):
     snapshot: str
 
 
+class Died(_Record, frozen=True, tag="died"):
+    """The host has just died in a turn and been restarted, so the time up to here was spent on the turn."""
+
+
 class Checkpoint(_Record, frozen=True, tag="checkpoint"):
     """The project's files before the turn's first cell, or the `problem` that kept them from being saved.
 
@@ -275,6 +279,7 @@ Record = (
     | Reset
     | Trim
     | Restart
+    | Died
     | Checkpoint
     | Written
     | Restore

@@ -85,14 +85,16 @@ class HostedAgent(Agent):
         A goal that was recorded after the position `start` outranks the flags, as /goal may have set it.
         """
         state = self._session.state
-        accepted = any(isinstance(command, _REQUESTS) for command in state.ledger.queue.values())
-        if not (accepted or (state.request and state.end is None)):
-            return
         recorded = itertools.islice(journal.read(self._session.folder.path), start, None)
-        if any(isinstance(record, records.GoalSet) for record in recorded):
+        goals = [record.goal for record in recorded if isinstance(record, records.GoalSet)]
+        if goals and (state.goal or goals[-1] is None):
             goal = state.goal.goal if state.goal else commands.SetGoal()
             self.send(msgspec.convert(goal, commands.SetGoal, from_attributes=True))
-        self.send(commands.Continue())
+        is_cut_off = bool(state.request) and state.end is None
+        if is_cut_off:
+            self._session.record(records.Died())
+        if is_cut_off or any(isinstance(command, _REQUESTS) for command in state.ledger.queue.values()):
+            self.send(commands.Continue())
 
     def greeting(self) -> Greeting:
         state = self._session.state

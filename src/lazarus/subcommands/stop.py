@@ -7,6 +7,7 @@ import time
 
 from lazarus.journal import activity, listing
 from lazarus.server import client
+from lazarus.subcommands.wait import say_how_to_restore
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,5 +23,6 @@ def run(session: str) -> int:
             next(connection.request("stop"))
         time.sleep(0.05)
         connection = client.wait_for_host(folder)
+    say_how_to_restore(folder)
     print(f"{report} To go on: lazarus --resume {listing.short_name(folder)}", file=sys.stderr)
     return 0

@@ -4,10 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
+from lazarus.agent.goal import wording
 from lazarus.data.errors import LazarusError
 from lazarus.data.text import plain
 from lazarus.frontends import script
 from lazarus.journal import listing, presence
+from lazarus.journal.replay import replay
 from lazarus.server import client
 
 
@@ -29,4 +31,13 @@ def exit_status(folder: Path) -> int:
         raise LazarusError(f"The session's process died during its work. To go on: {command}")
     if ending.error:
         print(f"lazarus: {plain(ending.error)}", file=sys.stderr)
+    say_how_to_restore(folder)
     return script.status_of(ending.outcome, ending.error_kind)
+
+
+def say_how_to_restore(folder: Path) -> None:
+    """A goal that failed or was stopped has not ended on its best files."""
+    if presence.ending(folder).outcome not in ("failed", "interrupted"):
+        return
+    if advice := wording.how_to_restore(replay(folder)[0].goal, folder):
+        print(plain(advice), file=sys.stderr)
