@@ -1,5 +1,6 @@
 import codecs
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -254,3 +255,34 @@ def test_a_refused_write_leaves_the_file(file, text, error):
     with pytest.raises(error):
         write(file, text)
     assert file.read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.md", "# Output encoding: latin-1 or UTF-8\nold\n"),
+        ("a.yaml", "# Legacy encoding: cp1252\nkey: old\n"),
+        ("a.html", '<!-- <meta charset="iso-8859-1"> -->\n<meta charset="utf-8">old'),
+        ("a.py", "# coding: latin-1\nold = 'ü'\n"),
+    ],
+)
+def test_what_only_looks_like_a_declaration_does_not_change_the_encoding(tmp_path, name, text):
+    (file := tmp_path / name).write_text(text)
+    edit(file, "old", "é")
+    write(file, f"{file.read_text()}\n")
+    assert file.read_text() == text.replace("old", "é") + "\n"
+
+
+def test_an_attempt_to_convert_line_ends_is_not_reported_as_done(file, capsys):
+    file.write_bytes(b"a\r\nb\r\n")
+    with pytest.raises(EditError, match="write_bytes"):
+        edit(file, "\r\n", "\n", all=True)
+    write(file, "a\nb\n")
+    assert "nothing changed" in capsys.readouterr().out
+
+
+def test_edits_from_several_threads_all_arrive(file):
+    file.write_text("".join(f"old{n};" for n in range(8)))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: edit(file, f"old{n}", "new"), range(8)))
+    assert file.read_text() == "new;" * 8

@@ -1,10 +1,14 @@
 """`edit` and `write`: change a file, tell the model one line about it, and give the user the diff."""
 
 import difflib
+import functools
 import itertools
 import os
 import re
+import threading
 from collections import Counter
+from collections.abc import Callable
+from typing import ParamSpec
 
 from .. import report
 from . import mismatches, syntax, textfiles
@@ -12,8 +16,23 @@ from .textfiles import BOM, NEWLINE, EditError, PathLike, TextFile, split_lines
 
 _DIFF_LINES = 200
 _CONTEXT = 2
+_KEEPS_LINE_ENDS = "edit() and write() keep a file's line ends. To convert them, use Path.write_bytes()"
+_changing = threading.RLock()
+_Arguments = ParamSpec("_Arguments")
 
 
+def _one_at_a_time(change: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
+    """Otherwise two threads that edit one file would each save it without the other's edit."""
+
+    @functools.wraps(change)
+    def locked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> None:
+        with _changing:
+            change(*arguments, **keywords)
+
+    return locked
+
+
+@_one_at_a_time
 def edit(path: PathLike, old: str, new: str, *, all: bool = False, encoding: str | None = None) -> None:
     """Replace the one occurrence of `old` in the file with `new`. `all=True` replaces every one.
 
@@ -39,9 +58,11 @@ def edit(path: PathLike, old: str, new: str, *, all: bool = False, encoding: str
         return NEWLINE.sub("\r\n" if end > 0 and file.text[end - 1] == "\r" else "\n", new)
 
     after, count = pattern.subn(replacement if "\n" in new else lambda _: new, file.text)
+    if after == file.text:
+        raise EditError(f"nothing changed in {path}: {_KEEPS_LINE_ENDS}")
     name = file.encoding
-    if encoding is None and textfiles.declared_encoding(file.text) == name:
-        name = textfiles.declared_encoding(after) or name  # The bytes follow a changed declaration.
+    if encoding is None and textfiles.declared_encoding(path, file.text) == name:
+        name = textfiles.declared_encoding(path, after) or name  # The bytes follow a changed declaration.
     if name != file.encoding:
         remark = f"; converted from {file.encoding} to {name}"
     _encode(path, new, name)
@@ -49,6 +70,7 @@ def edit(path: PathLike, old: str, new: str, *, all: bool = False, encoding: str
     _tell("edited", path, file.text, after, (f"; {count} matches" if count > 1 else "") + remark)
 
 
+@_one_at_a_time
 def write(path: PathLike, text: str, *, encoding: str | None = None) -> None:
     """Make `text` the whole of the file, atomically, and make its folders.
 
@@ -60,15 +82,19 @@ def write(path: PathLike, text: str, *, encoding: str | None = None) -> None:
         file, twin = textfiles.load(path), ""
     except FileNotFoundError:
         file, twin = TextFile("", "utf-8"), mismatches.similar_name(path)
+    given = text
     if line_ends := file.text.count("\n"):
         text = file.as_loaded(text)
         text = NEWLINE.sub("\r\n" if 2 * file.text.count("\r\n") > line_ends else "\n", text)
+    declared = textfiles.declared_encoding(path, text)
     if encoding is None and file.text.startswith(BOM):
         text = BOM + text.removeprefix(BOM)
-    elif declared := textfiles.declared_encoding(text):
+    elif declared and declared != textfiles.declared_encoding(path, file.text):
         file = file._replace(encoding=declared)
     textfiles.save(path, _encode(path, file.as_saved(text), encoding or file.encoding))
     remark = ("" if encoding else file.remark()) + (twin and f"; {twin}")
+    if text == file.text and text.removeprefix(BOM) != given.removeprefix(BOM):
+        remark += f"; nothing changed: {_KEEPS_LINE_ENDS}"
     _tell("wrote", path, file.text, text, remark)
 
 

@@ -18,10 +18,13 @@ LARGEST = 64 << 20
 _SAMPLE = 32 << 10
 _DECLARATION = re.compile(
     rb"""<\?xml\s[^>]*encoding\s*=\s*["']([\w.-]+)"""
-    rb"""|(?:[ \t]*(?:\#.*)?\r?\n)?[ \t]*\#.*?coding[:=][ \t]*([\w.-]+)"""
     rb"""|@charset\s"([\w.-]+)"""
     rb"""|(?is:\s*<.*?<meta\s[^>]*charset\s*=\s*["']?([\w.-]+))"""
 )
+
+
+_CODING_COMMENT = re.compile(rb"(?:[ \t]*(?:#.*)?\r?\n)?[ \t]*#.*?coding[:=][ \t]*([\w.-]+)")
+_SCRIPTS = (".py", ".pyi", ".pyw", ".pyx", ".rb")
 
 
 class EditError(ValueError):
@@ -59,7 +62,7 @@ def load(path: PathLike, encoding: str | None = None, *, holding: str = "") -> T
         raise EditError(f"{path} is not a regular file of at most {LARGEST >> 20} MiB")
     with open(path, "rb") as file:
         data = file.read()
-    name = encoding or _encoding(data, holding)
+    name = encoding or _encoding(path, data, holding)
     with contextlib.suppress(UnicodeError):
         if (text := data.decode(name, "surrogateescape")).encode(name, "surrogateescape") == data:
             return TextFile.of(text, name)
@@ -69,7 +72,7 @@ def load(path: PathLike, encoding: str | None = None, *, holding: str = "") -> T
     return TextFile.of(data.decode("ascii", "surrogateescape"), "ascii")
 
 
-def _encoding(data: bytes, holding: str) -> str:
+def _encoding(path: str, data: bytes, holding: str) -> str:
     if data.startswith(codecs.BOM_UTF8):
         return "utf-8"
     if 0 in data[:1024] or data.startswith((codecs.BOM_LE, codecs.BOM_BE)):
@@ -79,13 +82,13 @@ def _encoding(data: bytes, holding: str) -> str:
         if guess.startswith(("utf-16", "utf-32")) and not is_narrow:
             return guess
     if data.isascii():
-        return declared_encoding(data) or "utf-8"
+        return declared_encoding(path, data) or "utf-8"
     with contextlib.suppress(UnicodeError):
         data.decode()
         return "utf-8"
     # Source code is mostly ASCII, which says nothing about its encoding.
     telling = (line for line in data.replace(b"\0", b"").split(b"\n") if not line.isascii())
-    return declared_encoding(data) or _guess(b"\n".join(itertools.islice(telling, 1000))[:_SAMPLE])
+    return declared_encoding(path, data) or _guess(b"\n".join(itertools.islice(telling, 1000))[:_SAMPLE])
 
 
 def _guess(sample: bytes) -> str:
@@ -95,10 +98,13 @@ def _guess(sample: bytes) -> str:
         return "ascii"
 
 
-def declared_encoding(content: str | bytes) -> str | None:
+def declared_encoding(path: PathLike, content: str | bytes) -> str | None:
     """The encoding that the start of XML, HTML, CSS or a script names, if ASCII is a part of it."""
-    start = content[:1024]
-    if match := _DECLARATION.match(start.encode(errors="replace") if isinstance(start, str) else start):
+    start = content[:1024].encode(errors="replace") if isinstance(content, str) else content[:1024]
+    # In other files, a line such as "# Encoding: latin-1" is only a comment or a heading.
+    is_script = os.fspath(path).endswith(_SCRIPTS) or start.startswith(b"#!") or b"-*-" in start
+    match = _DECLARATION.match(re.sub(rb"(?s)<!--.*?(-->|\Z)", b"", start))
+    if match := match or (is_script and _CODING_COMMENT.match(start)):
         with contextlib.suppress(LookupError, UnicodeError):
             name = codecs.lookup(next(filter(None, match.groups())).decode()).name
             return name if "<a>".encode(name) == b"<a>" else None
