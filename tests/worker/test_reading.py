@@ -53,6 +53,10 @@ BLOCKS = {
         "#[test]\nfn target<'a, T>(x: &'a T)\nwhere\n    T: A,\n{\n    f('}');\n}",
         "fn b() {}",
     ),
+    "b.rs": ("use a;", '#[serde(rename = "x")]\nstruct target {\n    a: u8,\n}', "fn b() {}"),
+    "a.cs": ("class A {", "  [Fact]\n  void target() {\n  }", "}"),
+    "a.cpp": ("int x;", "template <class T>\nT target(T a) {\n  return a;\n}", "int y;"),
+    "a.tsx": ("const A = () => <p>Don't</p>;", "function target() {\n  return <p>It's</p>;\n}", "let z;"),
     "A.java": ("class A {", "  @Override\n  void target() {\n    f();\n  }", "  void b() {}\n}"),
     "a.rb": ("x = 1", "def target\n  f\nrescue E\n  g\nend", "def b\nend"),
     "a.sh": ("x=1", "target() {\n  cat <<EOF\nleft\nEOF\n}", "y=2"),
@@ -123,3 +127,12 @@ def test_a_glob_reads_the_projects_own_text_files(run, project):
 def test_a_range_can_be_read_from_a_file_that_is_too_large_to_load(shown, monkeypatch):
     monkeypatch.setattr("lazarus.worker.helpers.textfiles.LARGEST", 10)
     assert shown("log", "one\ntwo\r\nthree\nfour\n", 2, 3) == ["[log 2-3]", "two", "three"]
+
+
+def test_brackets_in_a_match_or_a_glob_may_be_meant_literally(shown, tmp_path, capsys):
+    assert shown("a.py", "def load(items): pass", match="def load(items)")[1:] == ["def load(items): pass"]
+    for name in ("[id]", "d"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "page.tsx").write_text(name)
+    read("[id]/*.tsx")
+    assert capsys.readouterr().out == "[[id]/page.tsx 1-1 of 1]\n[id]\n"

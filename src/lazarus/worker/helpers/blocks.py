@@ -13,6 +13,7 @@ _NEIGHBOURS = 3
 _SHORT_BLOCK = 16
 _CLOSES = re.compile(r"[)\]}]|</|/?>|(end\w*|fi|done|esac)\b(?!\s*[=(.:])")
 _GOES_ON = re.compile(r"\{$|(else|elif|elsif|elseif|except|finally|catch|rescue|ensure|when|where|then|do)\b")
+_DECORATOR = re.compile(r"(\s*)(@|#\[|\[[A-Z].*\]$|template ?<)")
 _LABEL = re.compile(r"(\w+|case .*):$")
 _NAMED = re.compile(
     r"([\w()]+ +)*?(def|defp|class|function\*?|fn|func|fun|sub|struct|enum|union|trait|impl|interface|module"
@@ -49,7 +50,8 @@ class Blocks:
             code, other = self._code[above], self._indents[above]
             if indent is None or not self._lines[above].strip():
                 break
-            if (other is None and above == start - 1) or (other == indent and code.startswith("@")):
+            decorator = _DECORATOR.match(self._lines[above].expandtabs())
+            if (other is None and above == start - 1) or (decorator and len(decorator[1]) == indent):
                 start = above
             elif other is not None and other <= indent and not _CLOSES.match(code):
                 break
@@ -139,6 +141,8 @@ def _without_comments_and_strings(path: str, lines: list[str]) -> list[str]:
     from pygments import lexers, token, util  # IPython depends on it, so every worker has it.
 
     text = "\n".join(lines).replace("\r", " ") + "\n"
+    if path.endswith((".js", ".jsx", ".tsx")):  # In JSX, the apostrophe of "don't" opens no string.
+        text = re.sub(r"(?<=\w)'(?=\w)", " ", text)
     with contextlib.suppress(util.ClassNotFound):
         lexer: Any = lexers.get_lexer_for_filename(os.path.basename(path), stripnl=False)
         parts: list[str] = []

@@ -42,11 +42,7 @@ def read(
         for file in files:
             file.print_range(start, end)
         return
-    try:
-        pattern = re.compile(match)
-    except re.error:  # Code such as "def parse(" can only be meant literally.
-        pattern = re.compile(re.escape(str(match)))
-    printed = listed = 0
+    pattern, printed, listed = _pattern(match), 0, 0
     for file in files:
         for first, last, remark in file.matches(pattern, start, end):
             if printed < _MOST_MATCHED_LINES:
@@ -58,7 +54,17 @@ def read(
                 print("[and more: narrow the match]")
                 return
     if not printed:
-        print(f"[no line of {path} matches {pattern.pattern!r}]")
+        print(f"[no line of {path} matches {match!r}]")
+
+
+def _pattern(match: str | re.Pattern[str]) -> re.Pattern[str]:
+    """Code such as "def parse(" or "items[0]" may be meant literally, so a line that has it matches too."""
+    if not isinstance(match, str):
+        return match
+    try:
+        return re.compile(f"{re.compile(match).pattern}|{re.escape(match)}")
+    except re.error:
+        return re.compile(re.escape(match))
 
 
 def _is_huge(path: PathLike) -> bool:
@@ -80,10 +86,11 @@ def _files(path: str, encoding: str | None) -> Iterator["_File"]:
     if os.path.lexists(expanded) or not re.search(r"[*?[]", path):
         yield _File(path, encoding)
         return
-    names = sorted(glob.glob(expanded, recursive=True))
+    # Brackets may be a part of a name, as in app/[id]/*.tsx.
+    names = glob.glob(expanded.replace("[", "[[]"), recursive=True) or glob.glob(expanded, recursive=True)
     names = [
         name
-        for name in names
+        for name in sorted(names)
         if not any(d in name and d not in path for d in ("node_modules", "site-packages"))
     ]
     if not names:
