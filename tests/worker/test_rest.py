@@ -31,3 +31,14 @@ def test_a_failed_mend_or_a_second_failure_loses_nothing(run):
 
 def test_an_old_rest_is_dropped_at_the_next_failure(run):
     assert "no failed cell" in run("1 / 0\nprint('stale')", *"123", "2 / 0", "run_rest()")[-1]
+
+
+def test_a_failed_retry_with_a_statement_of_its_own_keeps_the_earlier_rest(run):
+    _, retry, rest = run(f"1 / 0\n{LONG}", "1 / 0\nprint(len(text) > 0)", "run_rest()")
+    assert "earlier cell" in retry and rest == "True"
+
+
+def test_an_undo_discards_the_rest(agent, run):
+    run(f"1 / 0\n{LONG}")
+    agent.undo(agent.plan_undo())
+    assert "no failed cell" in run("run_rest()")[0]

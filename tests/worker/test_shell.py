@@ -31,10 +31,10 @@ def test_the_shell_is_bash_and_gets_its_text_verbatim(run, home):
     assert run(
         "f = 'x'",
         "!for f in a b; do echo $f; done",
-        "!echo {f} $HOME",
+        "!echo {g} $HOME",
         "![[ 1 ]] && echo bash",
         "sh('echo ' + 'x' * 200_000 + ' | wc -c')",
-    )[1:] == ["a\nb", f"{{f}} {home}", "bash", "200001"]
+    )[1:] == ["a\nb", f"{{g}} {home}", "bash", "200001"]
 
 
 def test_nothing_waits_for_a_person(run):
@@ -168,3 +168,9 @@ def test_a_line_that_the_terminal_would_cut_is_refused(run):
 def test_an_error_of_a_helper_shows_only_the_cells_own_frames(run):
     [told] = run("sh('true', cwd='absent')")
     assert told.count('File "') == 1 and "FileNotFoundError" in told
+
+
+def test_braces_around_a_python_variable_get_a_warning(run):
+    warned, plain = run("out = 'a'\n!echo {out}", "!echo a | awk '{print}'")
+    assert "{out} is not the Python variable" in warned and warned.endswith("\n{out}")
+    assert plain == "a"

@@ -171,6 +171,9 @@ class Cells(InteractiveShell):
                 if slash:
                     raise UsageError(advice)
                 print(f"[{advice}]")
+        for name in dict.fromkeys(re.findall(r"(?<![$\w{])\{([A-Za-z_]\w*)\}", command)):
+            if name in self.namespace:
+                print(f"[{{{name}}} is not the Python variable, and stays as it is written. Use sh(f'...')]")
 
     def showtraceback(self, *_: object, **__: object) -> None:
         if (error := sys.exc_info()[1]) is not None:

@@ -118,6 +118,7 @@ class JobRunner:
         elif job["action"] == "save":
             self._memory.save_now()
         elif job["action"] == "rewind":
+            self._cells.rest.forget()
             self._memory.rewind()
         return True
 
