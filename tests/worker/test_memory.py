@@ -234,3 +234,17 @@ def test_every_module_name_that_a_stored_snapshot_may_hold_still_loads(across_a_
     load = f"import pickle; [pickle.loads(data).__name__ for data in {pickles}] == "
     load += repr([name.rpartition(".")[2] for name in names])
     assert across_a_resume(["x = 1"], "revive()", load)[-1] == "True"
+
+
+def test_an_exception_whose_class_takes_other_arguments_comes_back(across_a_resume):
+    before = """
+class Failed(Exception):
+    def __init__(self, url, status):
+        super().__init__(f"{url} gave {status}")
+        self.status = status
+errors = [Failed("/a", 404)]
+"""
+    assert (
+        across_a_resume([before], "revive();", "str(errors[0]), errors[0].status")[2]
+        == "('/a gave 404', 404)"
+    )

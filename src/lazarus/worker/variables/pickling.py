@@ -59,6 +59,11 @@ def cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def new_exception(kind: type[BaseException], arguments: tuple[object, ...]) -> BaseException:
+    """Snapshots refer to this function by name."""
+    return kind.__new__(kind, *arguments)
+
+
 def fill_cell(cell: types.CellType, contents: tuple[object]) -> None:
     """Snapshots refer to this function by name."""
     cell.cell_contents = contents[0]
@@ -94,6 +99,8 @@ class Pickler(cloudpickle.Pickler):
             return import_with, (obj.__name__, public)
         if kind is CACHED_FUNCTION and obj.__module__ == "__main__":  # It would be saved as a mere name.
             return cached, (obj.__wrapped__, obj.cache_parameters())
+        if _is_exception_with_own_init(kind):  # Pickle would call it with `args`, which it may not take.
+            return new_exception, (kind, obj.args), obj.__dict__
         if kind is types.CellType:
             return _reduce_cell(obj)
         if kind is TypeVar and obj.__module__ == "__main__":
@@ -114,6 +121,10 @@ class Pickler(cloudpickle.Pickler):
             scope = _Call(vars, _Call(importlib.import_module, "__main__"))
             slots |= {"__globals__": {}, "_cloudpickle_submodules": []}
         return make, (code, scope, name, defaults, function.__closure__), (attributes, slots), *others
+
+
+def _is_exception_with_own_init(kind: Any) -> bool:
+    return kind.__reduce__ is BaseException.__reduce__ and type(kind.__init__) is types.FunctionType
 
 
 def _has_identity(obj: Any) -> bool:
