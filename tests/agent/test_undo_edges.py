@@ -200,7 +200,8 @@ def test_a_file_whose_folder_became_ignored_comes_back(agent, model, removal):
     play(agent, model, f"!{removal}; echo dist/ >> .gitignore; touch dist/x")
     after = sh("grep -r '' dist .gitignore")
     assert "dist/app.js" in agent.diff()
-    assert undo(agent) == "" and sh("cat dist/app.js") == "old\n"
+    assert undo(agent) == "Git's index stays as it is, with staged changes to: dist/app.js."
+    assert sh("cat dist/app.js") == "old\n"
     assert undo(agent, redo=True) == "" and sh("grep -r '' dist .gitignore") == after
 
 
@@ -295,3 +296,24 @@ def test_the_plan_names_the_variables_that_cannot_go_back_even_when_closed(start
         remark = agent.plan_undo().remark
     assert "cannot go back: rows (" in remark and "idle" not in remark and "plain" not in remark
     assert remark in lazarus("undo", agent.status.directory).stdout
+
+
+def test_changes_that_no_checkpoint_holds_are_named(agent, model, home):
+    sh("mkdir build; echo a | tee .env untouched build/x; printf '.env\\nuntouched\\nbuild' > .gitignore")
+    wait_for_the_clock(home)
+    play(
+        agent, model, f"!echo b >> .env\nedit('build/x', 'a', 'b')\nwrite('{home}/rc', '')\nwrite('kept', '')"
+    )
+    assert f"no checkpoint holds them: .env; {home}/rc; build/x." in undo(agent)
+
+
+def test_an_ignored_file_that_was_renamed_is_not_deleted(agent, model):
+    sh("echo secret > .env; touch -t 202001010000 .env; echo .env > .gitignore")
+    play(agent, model, "!mv .env .env.bak; touch new")
+    assert ".env.bak was left" in undo(agent) and names() == [".env.bak", ".gitignore"]
+
+
+def test_work_that_stays_staged_is_named_unless_it_was_staged_before(agent, model):
+    sh("touch a mine; git add -A; git commit -qm first; echo 1 > mine; git add mine")
+    play(agent, model, "!echo 2 | tee a mine new; git add a new")
+    assert undo(agent) == "Git's index stays as it is, with staged changes to: a; new."

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.results import FileChange
 from lazarus.data.text import scrub
 from lazarus.journal.activity import Activity, Period, activities
 from lazarus.journal.folder import SessionFolder
@@ -18,6 +19,7 @@ _Times = Mapping[str, Sequence[float]]
 CHANGED_SINCE = "Some files have been changed since."
 _CUT_OFF = "The turn was cut off, so its last changes cannot be told from later ones."
 _MOVED_IN = "Some files are older than the turn, and came in a folder that was moved."
+_RENAMED = "Some files are older than the turn, and may be ignored files that it renamed."
 _WHILE_IDLE = "Some files changed while no cell was running: by your hand, or by a background process."
 # A file's time comes from a coarse clock, which lags, and a record's time is rounded.
 _CLOCK_LAG = 0.02
@@ -47,6 +49,13 @@ def of_turn(
         reason = f"Session {session_id} was at work here too, and may have written some."
         found.setdefault(reason, set()).update(_written_by(store, other, now, times))
     return found
+
+
+def renamed_from_ignored(store: Checkpoints, turn: Activity, files: Sequence[FileChange]) -> Conflicts:
+    """When an ignored file has gone, a new file whose content is older than the turn may be its only copy."""
+    times = store.modified_times([change.path for change in files if change.kind == "deleted"])
+    old = {path for path, moment in times.items() if moment < turn.start - _CLOCK_LAG}
+    return {_RENAMED: old & store.new_contents(turn.before, turn.after) if turn.after else old}
 
 
 def _written_by(store: Checkpoints, other: Activity, now: str, times: _Times) -> set[str]:

@@ -7,6 +7,7 @@ is made as if no file had been touched.
 # The private fields of `UndoPlan` are hidden from the API's users, not from this module.
 # pyright: reportPrivateUsage=false
 
+import os
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
@@ -14,12 +15,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lazarus.agent import results
-from lazarus.agent.conflicts import CHANGED_SINCE, Conflicts, changed, of_turn
+from lazarus.agent.conflicts import CHANGED_SINCE, Conflicts, changed, of_turn, renamed_from_ignored
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.results import FileChange
 from lazarus.data.text import one_line, scrub, visible
 from lazarus.journal import records
-from lazarus.journal.activity import activities
+from lazarus.journal.activity import Activity, activities
 from lazarus.journal.folder import new_id
 from lazarus.journal.replay import Undos, replay
 from lazarus.journal.session import Session
@@ -98,12 +99,27 @@ def _undo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Un
     if turn.after:
         ours = changed(store, turn.before, turn.after) | store.left_out(turn.after, _paths(files))
         files = [change for change in files if change.path in ours]
+    found = of_turn(store, turn, _paths(files), now, session.state.active_until)
     if lost := store.lost(turn.before, turn.after or now):
         draft = _staying(
-            draft, f"These are gone and cannot come back, as they were ignored: {_listed(lost)}."
+            draft,
+            f"These were deleted or moved, and cannot come back, as they were ignored: {_listed(lost)}.",
         )
-    found = of_turn(store, turn, _paths(files), now, session.state.active_until)
+        found |= renamed_from_ignored(store, turn, files)
+    if written := _written_without_a_copy(store, turn, session.header.root).difference(_paths(files)):
+        names = _listed(sorted(written))
+        draft = _staying(draft, f"These changed in the turn and stay, as no checkpoint holds them: {names}.")
     return with_files(draft, store, files, found, now=now, target=turn.before, agreed=agreed)
+
+
+def _written_without_a_copy(store: Checkpoints, turn: Activity, root: str) -> set[str]:
+    """Ignored files that changed, and what `edit` or `write` changed beyond a checkpoint's reach."""
+    times = store.modified_times(store.ignored_files(turn.before))
+    written = {path for path, moment in times.items() if turn.start < moment < turn.last_seen}
+    edited = {os.path.relpath(os.path.realpath(path), root) for path in turn.edited if os.path.exists(path)}
+    outside = {path for path in edited if path.startswith("../")}
+    ignored = store.left_out(turn.after or turn.before, edited - outside)
+    return written | ignored | {os.path.normpath(os.path.join(root, path)) for path in outside}
 
 
 def _redo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Undos) -> UndoPlan:
@@ -150,6 +166,8 @@ def with_files(
     git = store.git_changes(target, now)
     if git.moves:
         draft = _staying(draft, f"Git's own state stays as it is: {_listed(git.moves)}.")
+    if draft.action != "redo" and (staged := store.staged(_paths(files), target)):
+        draft = _staying(draft, f"Git's index stays as it is, with staged changes to: {_listed(staged)}.")
     if git.switched_from:
         mixed = f"Restoring files would mix two branches. Check out {visible(git.switched_from)} first."
         conflicts = {mixed: set(_paths(files))}

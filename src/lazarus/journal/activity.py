@@ -33,6 +33,8 @@ class Activity(Struct):
     idle: list[Period] = []
     """When the turn was waiting for the model, with no cell running."""
     written: dict[str, list[float]] = {}
+    edited: set[str] = set()
+    """The absolute paths that `edit` and `write` changed."""
 
 
 def activities(folder: Path) -> list[Activity]:
@@ -59,6 +61,8 @@ def activities(folder: Path) -> list[Activity]:
                 cell = None
             case records.Note() | records.Result() if record.job:
                 running.discard(record.job)
+                if turn and record.report:
+                    turn.edited.update(edit.path for edit in record.report.edits)
                 if record.state == "running":
                     running.add(record.job)
                 if turn and isinstance(record, records.Result):

@@ -51,6 +51,18 @@ class Checkpoints(Protocol):
         """The files and folders that `before` ignored, and that were gone by `after`."""
         ...
 
+    def ignored_files(self, checkpoint: str) -> list[str]:
+        """The files that it ignored, without those in ignored folders."""
+        ...
+
+    def modified_times(self, paths: Collection[str]) -> dict[str, float]:
+        """When the content of each path that exists was last written. Moving a file does not change that."""
+        ...
+
+    def staged(self, paths: Collection[str], target: str) -> list[str]:
+        """Those of `paths` for which git's index has a change that the checkpoint `target` does not have."""
+        ...
+
     def diff(self, before: str, after: str) -> str:
         """`changes` as a unified diff of bounded size."""
         ...

@@ -4,6 +4,7 @@ We ask the user's repository only for its list of files. We read and write the f
 attribute, filter or hook can change their bytes.
 """
 
+import contextlib
 import os
 import threading
 from collections.abc import Collection
@@ -67,6 +68,26 @@ class Checkpoints:
     def lost(self, before: str, after: str) -> list[str]:
         with as_checkpoint_error():
             return comparing.lost(Store(self._root), before, after)
+
+    def ignored_files(self, checkpoint: str) -> list[str]:
+        with as_checkpoint_error():
+            return comparing.ignored_files(Store(self._root).metadata(checkpoint))
+
+    def modified_times(self, paths: Collection[str]) -> dict[str, float]:
+        times: dict[str, float] = {}
+        for path in paths:
+            with contextlib.suppress(OSError):
+                times[path] = os.lstat(self._root / path).st_mtime
+        return times
+
+    def staged(self, paths: Collection[str], target: str) -> list[str]:
+        with as_checkpoint_error():
+            store, wanted = Store(self._root), set(map(os.fsencode, paths))
+            if not (index := {p: blob for p, blob in branches.staged(store.root).items() if p in wanted}):
+                return []
+            saved = restoring.versions(store, target, store.metadata(target), set(index))
+        blobs = {path: version.blob for path, version in saved.items()}
+        return [os.fsdecode(path) for path, blob in index.items() if blob != blobs.get(path, b"")]
 
     def diff(self, before: str, after: str) -> str:
         with as_checkpoint_error():

@@ -28,6 +28,17 @@ def read(root: bytes, stop: threading.Event | None) -> Branches:
     return Branches(current, head, commits, next(begun, ""))
 
 
+def staged(root: bytes) -> dict[bytes, bytes]:
+    """The blob that the next commit would get for each staged path. It is empty for a deletion."""
+    command = ("-C", root, "--git-dir=.git", "-c", "core.fsmonitor=", "diff-index", "--cached", "-z", "HEAD")
+    try:
+        fields = git.run(command, project=root, stop=None, user_config=True).split(b"\0")[:-1]
+    except GitError:  # There is no repository, or no commit yet.
+        return {}
+    rows = [line.split() for line in fields[::2]]  # Each has two modes, two blobs and a status.
+    return {path: b"" if row[4] == b"D" else row[3] for row, path in zip(rows, fields[1::2], strict=True)}
+
+
 def compare(root: bytes, old: Metadata, new: Metadata) -> GitChanges:
     if not (old.branches and new.branches):  # Version 1 did not record them.
         return GitChanges()
