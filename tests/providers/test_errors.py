@@ -37,6 +37,7 @@ MEANINGS = {
         ("Alibaba", 400, "Range of input length should be [1, 30720]"),
         ("xAI", 400, "This model's maximum prompt length is 131072 but the request contains 537812 tokens."),
         ("Groq", 400, "Please reduce the length of the messages or completion."),
+        ("TGI", 422, "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8192."),
         ("a proxy", 413, ""),
     ],
     "quota": [
@@ -47,6 +48,10 @@ MEANINGS = {
         ("Kimi", 429, "Your account is suspended.", {"type": "exceeded_current_quota_error"}),
         ("DeepSeek", 402, "Insufficient Balance"),
         ("OpenRouter", 402, "Insufficient credits"),
+        ("OpenRouter", 403, "Key limit exceeded"),
+        ("LiteLLM", 429, "Budget has been exceeded! Current cost: 5.0, Max budget: 1.0"),
+        ("xAI", 429, "Your team has either used all available credits or reached its monthly spending limit"),
+        ("One API", 403, "user quota is not enough", {"code": "insufficient_user_quota"}),
     ],
     "quota that renews": [
         ("Kimi Code", 403, "You've reached your usage limit for this billing cycle."),
@@ -54,6 +59,7 @@ MEANINGS = {
         ("ChatGPT", 429, "The usage limit has been reached", {"type": "usage_limit_reached"}),
         ("Anthropic", 400, "You have reached your specified API usage limits."),
         ("GLM", 429, "", {"code": "1308"}),
+        ("Cerebras", 429, "Tokens per day limit exceeded"),
         ("OpenRouter", 429, "Rate limit exceeded: free-models-per-day. Add 10 credits"),
         ("Gemini", 429, "You exceeded your current quota", {"details": [{"quotaId": "RequestsPerDay"}]}),
     ],
@@ -92,6 +98,7 @@ MEANINGS = {
         ("Kimi Code", 403, "Kimi For Coding is currently only available for Coding Agents"),
     ],
     "unavailable": [
+        ("llama.cpp", 500, "tools param requires --jinja flag"),
         ("LM Studio", 200, "Unexpected endpoint or method. (POST /chat/completions). Returning 200 anyway"),
         ("OpenAI", 200, "", {"code": "data_residency_mismatch"}),
         ("OpenAI", 404, "The model `m` does not exist.", {"code": "model_not_found"}),
@@ -144,6 +151,7 @@ def test_the_window_is_read_from_the_errors_that_name_it():
         ("vLLM", 8192),
         ("vLLM", 8192),
         ("xAI", 131072),
+        ("TGI", 8192),
     ]
 
 

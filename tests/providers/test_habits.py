@@ -37,6 +37,14 @@ def end_of(agent, task="Go."):
         '<|channel|>commentary to=functions.python <|message|>{"code": "1"}',
         '```json\n{"name": "python", "parameters": {"code": "1"}}\n```',
         '<invoke name="python"><parameter name="code">1</parameter></invoke>',
+        '<tool_call>\n{"name": "read", "arguments": {"path": "a.txt"}}\n</tool_call>',
+        '{"arguments": {"code": "1"}, "name": "python"}',
+        'python[ARGS]{"code": "1"}',
+        'python{"code": "1"}',
+        '<|START_ACTION|>[{"tool_name": "python", "parameters": {"code": "1"}}]<|END_ACTION|>',
+        "<|channel|>analysis to=python code<|message|>print(1)<|call|>",
+        "<start_function_call>call:python{code:<escape>1<escape>}<end_function_call>",
+        'Action: python\nAction Input: {"code": "1"}',
     ],
 )
 def test_a_call_that_arrives_as_text_is_known_for_one(model, open_chat, text):
@@ -50,6 +58,9 @@ def test_a_call_that_arrives_as_text_is_known_for_one(model, open_chat, text):
         "The parser now handles `<tool_call><function=python>` too.",
         'It accepts:\n```\n<tool_call>{"name": "python", "arguments": {}}\n```\nAll tests pass.',
         "Run it with python, and the job will end.",
+        "Retries are now typed as Array<Function>, and each job gets its own list.",
+        "It shows <function main at 0x7f3a2c> because it was never called. Run python app.py again.",
+        '{"code": "E501", "line": 3}',
     ],
 )
 def test_a_report_that_quotes_a_call_is_an_answer(model, open_chat, text):
@@ -66,10 +77,13 @@ def test_a_call_as_text_is_asked_for_again_and_never_reported_as_done(model, pro
     assert "arrived as plain text" in model.requests[1].news and "lazarus doctor" in done.stderr
 
 
-@pytest.mark.parametrize("content", ["<think>Let me see.</think>\n\nHi.", "Let me see.\n</think>\n\nHi."])
-def test_thinking_inside_the_text_is_thinking(model, open_chat, content):
-    model.script(say(content))
-    reply = open_chat("openai-legacy").ask()
+@pytest.mark.parametrize("provider", ["openai-legacy", "openai", "anthropic"])
+@pytest.mark.parametrize(
+    "thought", ["<think>Let me see.</think>", "Let me see.</think>", "<seed:think>Let me see.</seed:think>"]
+)
+def test_thinking_inside_the_text_is_thinking(model, open_chat, provider, thought):
+    model.script(say(f"{thought}\n\nHi."))
+    reply = open_chat(provider).ask()
     assert (reply.thinking.strip(), reply.text, reply.flaw) == ("Let me see.", "Hi.", None)
 
 
@@ -88,6 +102,7 @@ def test_an_empty_reply_gets_a_note_and_is_never_the_answer(model, agent, conten
         json.dumps('{"code": "1"}'),
         '[{"code": "1"}]',
         '{"name": "python", "arguments": {"code": "1"}}',
+        '{"name": "python", "parameters": {"code": "1"}}',
         '```json\n{"code": "1"}\n```',
         '{"code": "1"}}<|call|>',
     ],
@@ -96,6 +111,41 @@ def test_mangled_arguments_that_have_one_reading_are_accepted(model, open_chat, 
     model.script(say(raw_call("functions.python", arguments)))
     [made] = open_chat("openai-legacy").ask().calls
     assert (made.name, json.loads(made.arguments)) == ("python", {"code": "1"})
+
+
+def test_arguments_that_are_repeated_as_they_grow_are_read_once(model, open_chat):
+    def chunk(arguments, reason=None):
+        piece = {"index": 0, "id": "a", "function": {"name": "default_api.python", "arguments": arguments}}
+        return event({"choices": [{"delta": {"tool_calls": [piece]}, "finish_reason": reason}]})
+
+    model.script(Raw([chunk('{"co'), chunk('{"code": "1'), chunk('{"code": "1"}', "tool_calls")]))
+    [made] = open_chat("openai-legacy").ask().calls
+    assert (made.name, made.arguments) == ("python", '{"code": "1"}')
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        b'error: {"message": "insufficient balance"}\n\ndata: [DONE]\n\n',
+        b'event: error\ndata: {"message": "insufficient balance"}\n\n',
+        b'data: {"object": "error", "message": "insufficient balance"}\n\n',
+        b'data: {"base_resp": {"status_code": 1008, "status_msg": "insufficient balance"}}\n\n',
+    ],
+)
+def test_an_error_in_a_stream_is_read_in_any_of_its_forms(model, agent, stream):
+    model.default = Raw([stream])
+    assert (end_of(agent).error_kind, len(model.requests)) == ("quota", 1)
+
+
+def test_a_server_that_needs_content_beside_a_call_gets_it(model, agent):
+    def strict(seen):
+        if all("content" in message for message in seen.body["messages"]):
+            return say("Done.")
+        return refusal("Invalid value for 'content': expected a string, got null.")
+
+    model.script(LOOK)
+    model.default = strict
+    assert end_of(agent).text == "Done."
 
 
 def test_arguments_that_have_two_readings_are_not_run(model, agent):
@@ -115,6 +165,15 @@ def test_an_unknown_refusal_of_a_long_history_keeps_a_reset_only_if_that_works(m
     stream = list(agent.run("Go on."))
     assert model.requests[before].messages[0].text.startswith("The first task.")
     assert (stream[-1].outcome, len(of(events.ContextReset, stream))) == ("done", 1)
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_a_long_task_that_is_refused_in_unknown_words_does_not_block_the_next(model, agent, has_begun):
+    model.default = lambda seen: say("Hi.") if len(json.dumps(seen.body)) < 30_000 else refusal("Bad input.")
+    if has_begun:
+        end_of(agent)
+    assert end_of(agent, "line of a log\n" * 4000).error_kind == "rejected"
+    assert end_of(agent, "Never mind. Say hi.").text == "Hi."
 
 
 def test_a_strict_server_is_adapted_to_once_for_the_whole_session(model, start):

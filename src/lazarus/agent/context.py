@@ -126,10 +126,12 @@ class Context:
     def shorter_history(self) -> Fallback | None:
         """A reset to try when a long history is rejected, since not every wording of an overflow is known."""
         state = self._session.state
-        if state.tokens <= _SURELY_FITS or not self.has_steps():
+        if state.tokens <= _SURELY_FITS or not (self.has_steps() or state.cut_short):
             return None
-        body = handoff.from_host(state, min(_DIGEST, state.tokens // 2))
-        message = UserMessage(self._reset_text(body))
+        body = handoff.from_host(state, min(_DIGEST, state.tokens // 2) if self.has_steps() else 0)
+        # Earlier requests stay whole, unless they are most of what the provider has refused.
+        earlier = sum(len(message.text) for request in state.cut_short for message in request)
+        message = UserMessage(self._reset_text(body, smallest=earlier // 4 > state.tokens // 2))
         return Fallback(
             "with a shorter history", [message], lambda: self._reset("overflow", body, text=message.text)
         )

@@ -98,13 +98,15 @@ _RULES = (
         "quota",
         r"usage_limit_(exceeded|reached)(?<!organization_usage_limit_exceeded)|usage limit (reached|exceeded)"
         r"|(reached|hit) your \w* ?usage limit|specified (workspace )?api usage limits|limit exhausted"
-        r'|"code": "?13(08|10)\b|"quotaid": "[^"]*perday|\b[tr]pd\b|free-models-per-day',
+        r'|"code": "?13(08|10)\b|"quotaid": "[^"]*perday|\b[tr]pd\b|free-models-per-day'
+        r"|tokens per day limit",
         transient=True,
     ),
     _Rule(
         "quota",
         r"insufficient_quota|exceeded_current_quota|credit.balance|spend_limit|billing_error|spending cap"
-        r'|insufficient balance|credits are depleted|organization_usage_limit|"code": "?1(113|309)\b',
+        r'|insufficient balance|credits are depleted|organization_usage_limit|"code": "?1(113|309)\b'
+        r"|budget has been exceeded|used all available credits|key limit exceeded|insufficient_user_quota",
         (402,),
     ),
     _Rule("unavailable", r"rate.limit|too many requests|throttl", (429,), transient=True),
@@ -116,7 +118,7 @@ _RULES = (
         r"|maximum prompt length|reduce the length of the messages|greater than the context length"
         r"|context length is only|longer than the (maximum model|model's context) length"
         r'|prompt exceeds max length|"code": "?1261\b|context window exceeds|maximum allowed input length'
-        r"|context size has been exceeded|range of input length",
+        r"|context size has been exceeded|range of input length|tokens \+ `max_new_tokens` must be",
     ),
     _Rule(
         "refusal",
@@ -134,7 +136,8 @@ _RULES = (
     _Rule(
         "auth",
         r"authentication_error|permission_error|invalid_api_key|api_key_invalid|_user_not_eligible"
-        r"|_route_not_supported|sharing_invalid_user|_scope_not_authorized|_invalid_authorization_context",
+        r"|_route_not_supported|sharing_invalid_user|_scope_not_authorized|_invalid_authorization_context"
+        r"|(incorrect|invalid) api key",
         (401, 403),
     ),
     _Rule(
@@ -142,7 +145,10 @@ _RULES = (
         r"use (the )?/?v1/responses",
         advice='Use --provider openai, or api = "responses" for a named endpoint.',
     ),
-    _Rule("unavailable", r"data_residency_mismatch|unexpected endpoint|model_not_found|unknown_url"),
+    _Rule(
+        "unavailable",
+        r"data_residency_mismatch|unexpected endpoint|model_not_found|unknown_url|requires --jinja flag",
+    ),
     # The model wrote a call that the server could not read. It may do better next time.
     _Rule("unavailable", r"tool_use_failed|pars(e|ing) tool call", costly=True),
     # Local servers give a 500 for what their chat template refuses, and OpenRouter a 404 for an image.
@@ -158,7 +164,7 @@ _INVALID_LABEL = r"invalid_|image_|_image|request_too_large"
 _WINDOW = (
     r'(?:"n_ctx": |context length is (?:only )?|(?:prompt length is|model length of|input length of) '
     r"|tokens > |token limit:? |tokens allowed \(?|context size \("
-    r"|\(tpm\): limit |exceeds the limit of )(\d{3,9})\b"
+    r"|\(tpm\): limit |exceeds the limit of |_tokens` must be <= )(\d{3,9})\b"
 )
 _TOO_MANY_BYTES = r"(request|entity).(is )?too.large|payload size exceeds|total message size \d+ exceeds"
 

@@ -9,13 +9,14 @@ class EventReader:
     """Turns chunks that are cut anywhere into the data of each event.
 
     Bare JSON outside any `data:` field counts as an event too: Gemini reports errors that way.
+    An event that only its framing marks as an error is wrapped, so that its data says so too.
     """
 
     def __init__(self) -> None:
         self._unfinished = bytearray()
         self._lines: list[bytes] = []
         self._size = 0
-        self._bare = False
+        self._bare = self._is_error = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         *lines, rest = chunk.split(b"\n")
@@ -36,10 +37,13 @@ class EventReader:
         line = line.removesuffix(b"\r").removeprefix(b"\xef\xbb\xbf")
         if not line:
             event = b"\n".join(self._lines)
-            self._lines, self._size, self._bare = [], 0, False
+            if self._is_error and event and b'"error"' not in event:
+                event = b'{"error": %b}' % event
+            self._lines, self._size, self._bare, self._is_error = [], 0, False, False
             return event
-        if line.startswith(b"data:"):
-            self._keep(line[5:].removeprefix(b" "))
+        self._is_error |= line.startswith(b"error:") or line in (b"event: error", b"event:error")
+        if line.startswith((b"data:", b"error:")):
+            self._keep(line.partition(b":")[2].removeprefix(b" "))
         elif self._bare or (line.startswith(b"{") and not self._lines):
             self._bare = True
             self._keep(line)

@@ -9,14 +9,23 @@ from lazarus.data.messages import ToolCall
 from lazarus.data.text import scrub
 from lazarus.providers.lenient_json import Json
 
-_TOOL = r"(?:functions\.)?(?:python|job|start_new_loop)\b"
+_PREFIX = r"(?:functions|default_api)\."
+_TOOL = rf"(?:{_PREFIX})?(?:python|job|start_new_loop)\b"
+_ARGUMENTS = r'"(?:arguments|parameters|input|args)"'
 # How each family of models writes a call, which is what arrives when the server does not parse it.
 _CALL_AS_TEXT = (
-    r"(?is)(?:<[|\uff5c]?(?:\w+:)?(?:tool.call|tool_use|function|invoke\b|dsml)|\[tool_(?:calls|request)\]"
-    rf"|\bto=(?=functions\.)|```tool_(?:code|call)).{{0,200}}?(?<![a-z]){_TOOL}"
-    r"|<\|python_tag\|>|<tool_call>\s*\Z"
-    rf'|\{{\s*(?:"type":\s*"function",\s*)?"(?:name|tool|function)":\s*"{_TOOL}",\s*"(?:arguments|parameters|input|args)"'
-    rf"|(?:\A|\n)\[?{_TOOL}\(\s*(?:code\s*=|\{{\s*\"code\")"
+    # Markup, with a tool's name soon after it.
+    r"(?is)(?:<[|\uff5c]?(?:\w+:)?(?:tool.call|tool_use|function(?:=|_call)|invoke name=|dsml)"
+    r"|<\|?start_(?:action|function_call)|\[tool_(?:calls|request)\]|\bto=(?=functions\.)"
+    rf"|```tool_(?:code|call)).{{0,200}}?(?<![a-z]){_TOOL}"
+    # Markup that can only be a call, even if the model has made up the tool.
+    r"|<\|python_tag\|>|<\|channel\|>\w+ to=|<tool_call>\s*(?:\Z|\{|<function=)"
+    # JSON, with the name before the arguments or after them.
+    rf'|\{{\s*(?:"type":\s*"function",\s*)?"(?:name|tool|function)":\s*"{_TOOL}",\s*{_ARGUMENTS}'
+    rf'|\{{\s*{_ARGUMENTS}:\s*\{{\s*"code":\s*"'
+    # A line that starts with the tool's name, and goes on with its arguments.
+    rf"|(?:\A|\n)(?:\[|Action: )?{_TOOL}"
+    r'(?:\(\s*code\s*=|(?:\(|\[ARGS\]|\nAction Input: )?\s*\{\s*"code")'
 )
 # A report may quote such markup. But some models fence their calls, so a block that ends the reply counts.
 _QUOTED = r"(?s)(```+).*?\1(?P<last>\s*\Z)?|`[^`\n]+`"
@@ -49,7 +58,7 @@ class CodeReader:
 
 def mended(call: ToolCall) -> ToolCall:
     """The call without what a gateway has added, if only one call can have been meant."""
-    name = scrub(call.name).removeprefix("functions.").partition("<|")[0].strip()
+    name = re.sub(f"^{_PREFIX}", "", scrub(call.name)).partition("<|")[0].strip()
     arguments = scrub(call.arguments).strip() or "{}"
     found = _objects_in(arguments)
     meant = [each for each in found if each] or found
@@ -68,8 +77,8 @@ def _objects_in(text: str, depth: int = 0) -> list[dict[str, Any]]:
             value = Json(raw)
             if len(value.items) == 1:
                 value = value.first
-            elif value["arguments"] and value.fields.keys() <= {"name", "arguments"}:
-                value = value["arguments"]
+            elif value.fields.keys() - {"name"} in ({"arguments"}, {"parameters"}):
+                value = value["arguments"] or value["parameters"]
             inner = _objects_in(value.text, depth + 1) if value.text else [value.fields]
             if not inner or (value and not (value.text or value.fields)):
                 return []

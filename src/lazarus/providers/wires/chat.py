@@ -23,7 +23,8 @@ class ChatWire(Wire):
     needs_done = False
     quirk_signs: ClassVar = {
         "reasoning is required": r"(?s)(?=.*reasoning_content).*(missing|must be)",
-        "content is required": r"\bcontent\b.{0,80}(required|missing)|(required|missing).{0,80}\bcontent\b",
+        "content is required": r"\bcontent\b.{0,80}(required|missing|null|must be a string)"
+        r"|(required|missing|no attribute).{0,80}\bcontent\b",
         "roles alternate": r"unexpected role .?user|roles must alternate|expected last role",
         "short ids": r"length of 9|\b9 (alphanumeric|letters|characters)|\{9\}",
         "use max_completion_tokens": r"max_completion_tokens.? instead",

@@ -1,24 +1,16 @@
 """Reading a Chat Completions stream, in the many forms that servers give it."""
 
-import re
+from itertools import pairwise
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from lazarus.data.messages import Reply, ToolCall
 from lazarus.providers.base import Emit
 from lazarus.providers.errors import AttemptError, ServerError
 from lazarus.providers.lenient_json import Json
+from lazarus.providers.wires import thinking
 from lazarus.providers.wires.base import Object
 from lazarus.providers.wires.draft import Draft, split_usage
-
-# A server with no parser for reasoning leaves it at the start of the text, between these.
-_THINKING_TAGS = {
-    "<think>": "</think>",
-    "<thinking>": "</thinking>",
-    "<thought>": "</thought>",
-    "[THINK]": "[/THINK]",
-}
 
 
 class FinishReasons(Struct):
@@ -33,6 +25,11 @@ class _Call(Struct):
     extra: Object
     id: str = ""
     name: str = ""
+
+    def whole(self) -> ToolCall:
+        """Some servers send all the arguments so far in each piece, and not just what is new."""
+        repeats = all(later.startswith(earlier) for earlier, later in pairwise(self.arguments))
+        return ToolCall(self.id, self.name, "".join(self.arguments[-1:] if repeats else self.arguments))
 
 
 class ChatDraft(Draft):
@@ -49,7 +46,7 @@ class ChatDraft(Draft):
         self._chunk: Object = {}
         self._calls: list[_Call] = []
         self._open: dict[int, _Call] = {}
-        self._held = ""
+        self._held: str = ""
         self._tags: list[str] = []
         self._awaited: str | None = None
         """The tag that ends the thinking in the text. It is None until the text has shown how it starts."""
@@ -62,6 +59,8 @@ class ChatDraft(Draft):
             self._take_usage(usage)
         if choice["error"]:
             raise ServerError(choice)
+        if event["base_resp"]["status_code"].count:  # This is MiniMax's form.
+            raise ServerError(Json({"message": event["base_resp"]["status_msg"].text}))
         reason = choice["finish_reason"].text
         if reason not in ("", "null") and self.stop in (None, "end"):
             self._reasons.given += 1
@@ -83,15 +82,7 @@ class ChatDraft(Draft):
         if self._needs_done and not self.ended:
             self.stop = None
         (self.think if self._awaited else self.say)(self._held)
-        reply = super().reply()
-        # A template may open the thinking itself, so that only its end is in the text.
-        parts = re.split(r"(?m)^</think>$", reply.text, maxsplit=1)
-        if len(parts) == 1 or reply.thinking or "<think>" in parts[0] or parts[0].count("```") % 2:
-            return reply
-        is_empty = reply.stop == "end" and not (reply.calls or parts[1].strip())
-        return replace(
-            reply, thinking=parts[0], text=parts[1].lstrip(), flaw="empty" if is_empty else reply.flaw
-        )
+        return super().reply()
 
     def _take_usage(self, usage: Json) -> None:
         details = usage["prompt_tokens_details"]
@@ -133,11 +124,11 @@ class ChatDraft(Draft):
         text, self._held = self._held + text, ""
         if self._awaited is None:
             start = text.lstrip()
-            opening = next((tag for tag in _THINKING_TAGS if start.startswith(tag)), "")
-            if not opening and len(text) < 64 and any(tag.startswith(start) for tag in _THINKING_TAGS):
+            opening = thinking.opening_tag(start)
+            if not opening and len(text) < 64 and any(tag.startswith(start) for tag in thinking.TAGS):
                 self._held = text
                 return
-            self._awaited = _THINKING_TAGS.get(opening, "")
+            self._awaited = thinking.TAGS.get(opening, "")
             if opening:
                 text, self._tags = start.removeprefix(opening), [opening, self._awaited]
         if self._awaited:
@@ -181,7 +172,7 @@ class ChatDraft(Draft):
             call.extra = {"extra_content": extra.value}
 
     def calls(self) -> list[ToolCall]:
-        return [ToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls]
+        return [call.whole() for call in self._calls]
 
     def native(self) -> Object | None:
         extras = {str(index): call.extra for index, call in enumerate(self._calls) if call.extra}

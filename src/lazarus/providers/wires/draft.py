@@ -13,6 +13,7 @@ from lazarus.providers.base import Emit
 from lazarus.providers.errors import AttemptError, ServerError
 from lazarus.providers.lenient_json import Json, storable
 from lazarus.providers.wires.calls import CodeReader, holds_a_call, mended, unique_id
+from lazarus.providers.wires.thinking import separated
 
 Stop = Literal["end", "length", "refusal"]
 
@@ -71,7 +72,7 @@ class Draft(ABC):
                 self.done()
                 continue
             event = Json.parse(data)
-            if event["error"] or event["type"].text == "error":
+            if event["error"] or "error" in (event["type"].text, event["object"].text):
                 raise ServerError(event)
             if event.value is None and data.strip():
                 # Skipping it could take a piece out of a call's code.
@@ -125,7 +126,7 @@ class Draft(ABC):
     def reply(self) -> Reply:
         if self.stop is None:
             raise AttemptError("the stream ended before the reply did", transient=True)
-        text, thinking = self._text.finish(), self._thinking.finish()
+        thinking, text = separated(self._thinking.finish(), self._text.finish())
         calls: list[ToolCall] = []
         flaw, native = self.flaw, None
         if self.stop == "end":
