@@ -89,3 +89,16 @@ def test_the_shells_are_given_subcommands_and_flags():
     ask = 'COMP_WORDS=(lazarus sess) COMP_CWORD=1; _shtab_lazarus; echo "${COMPREPLY[@]}"'
     bash = subprocess.run(["bash", "-c", f"{scripts['bash']}\n{ask}"], capture_output=True, text=True)
     assert bash.stdout.split() == ["sessions"]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("a.png", "Look at this (@{path})."),
+        ("Screenshot\u202fAM.png", "{path} shows it."),
+        ("my shot.png", "Look:\n{path}\n"),
+    ],
+)
+def test_an_image_is_found_however_its_path_arrives(tmp_path, name, message):
+    (path := tmp_path / name).touch()
+    assert attachments.images_in(message.format(path=path)) == [str(path)]

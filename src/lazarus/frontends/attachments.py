@@ -20,7 +20,8 @@ _TEXT_LIMIT = 512 << 10
 _IMAGE_LIMIT = 20 << 20
 _IMAGE_START = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
-_WORD = re.compile(r"""(?<!\S)(@?)(?:"([^"\n]{1,4096})"|'([^'\n]{1,4096})'|((?:\\ |\S)+))""")
+# Only ASCII spaces end a word, as macOS puts a narrow one in the name of each screenshot.
+_WORD = re.compile(r"""(?a)(?<!\S)\(?(@?)(?:"([^"\n]{1,4096})"|'([^'\n]{1,4096})'|((?:\\ |\S)+))""")
 _ATTACHED = re.compile(r'(?<=\n)\n<attached from="([^\n]*)">\n(.*?)\n</attached>', re.DOTALL)
 
 
@@ -61,12 +62,15 @@ def folded(message: str) -> str:
 def images_in(message: str) -> list[str]:
     """The images that are named after an @, or by a whole path, as when one is dropped on the window."""
     found: list[str] = []
-    for at, *forms in _WORD.findall(message[:20_000]):
-        word = "".join(forms).rstrip(".,;:?!)")
+    words = [(at, "".join(forms)) for at, *forms in _WORD.findall(message[:20_000])]
+    # A path that is pasted on a line of its own needs no quotes for its spaces.
+    words += [("", line.strip()) for line in message[:20_000].splitlines() if " " in line.strip()]
+    for at, written in words:
+        word = written.rstrip(".,;:?!)")
         path = unquote(word[7:]) if word.startswith("file:///") else re.sub(r"\\(.)", r"\1", word)
         is_named = at or path.startswith(("/", "~/"))
         is_image = path.lower().endswith(_IMAGE_SUFFIXES) and os.path.isfile(os.path.expanduser(path))
-        if is_named and is_image:
+        if is_named and is_image and path not in found:
             found.append(path)
     return found
 
