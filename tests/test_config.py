@@ -163,7 +163,8 @@ def test_a_mistake_in_the_file_is_named(file, text, message):
     ],
 )
 def test_a_mistake_in_the_environment_is_named(monkeypatch, name, message):
-    monkeypatch.setenv("LAZARUS_CI_JOB", "somebody else's")
+    for own in ("LAZARUS_CI_JOB", "LAZARUS_PROJECT", "LAZARUS_TARGETS"):
+        monkeypatch.setenv(own, "somebody else's")
     monkeypatch.setenv(name, "x")
     with pytest.raises(UsageError, match=message):
         load({})

@@ -88,6 +88,8 @@ def _dispatch(command: str, options: dict[str, object]) -> int:
 
 def _check_task(parser: argparse.ArgumentParser, parsed: argparse.Namespace) -> None:
     """A single plain word is far more likely a mistyped subcommand than a task."""
+    if parsed.task in _SUBCOMMANDS:
+        parser.error(f"put the command before its options, as in: lazarus {parsed.task} --help")
     if parsed.task is not None and re.fullmatch("[A-Za-z_-]*", parsed.task):
         import difflib
 

@@ -39,6 +39,14 @@ _TRUE_WORDS, _FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "
 _SWITCH_WORDS = dict.fromkeys(_TRUE_WORDS, True) | dict.fromkeys(_FALSE_WORDS, False)
 
 _Layer = dict[str, Any]
+# A long run of letters and digits is a sign of a key.
+_VARIABLE_NAME = r"(?a)(?!.*(?=[A-Za-z]*\d)[A-Za-z\d]{20})[A-Za-z_]\w{0,63}"
+# This list must not grow: with protect in it, a script that sets LAZARUS_PROJECT would stop working.
+_CHECKED_FOR_MISSPELLING = (
+    "provider model thinking_effort account idle_timeout allow_download loop_token_limit verbose"
+    " tool_output_limit_kib max_steps max_cost max_time check approve sandbox allow_network allow_write"
+    " hide python pass_env mcp"
+)
 
 
 def load(chosen: Mapping[str, object], stored: Mapping[str, object] = {}) -> Settings:
@@ -176,7 +184,7 @@ def _from_environment() -> _Layer:
         if key in _TYPES:
             layer[key] = _convert(key, value, _TYPES[key], name)
         # Only a near miss is refused, since scripts around Lazarus have LAZARUS_ variables of their own.
-        elif nearest := _nearest(key, _TYPES, cutoff=0.8):
+        elif nearest := _nearest(key, _CHECKED_FOR_MISSPELLING.split(), cutoff=0.8):
             raise UsageError(f"Unknown variable {name}. Did you mean LAZARUS_{nearest.upper()}?")
     return layer
 
@@ -247,7 +255,7 @@ def _endpoint(value: object, name: str, source: str) -> Endpoint:
     if endpoint.key_env and endpoint.key_command:
         raise UsageError(f"{source} has both key_env and key_command. Remove one.")
     # The value is not shown, as it is likely to be the key.
-    if endpoint.key_env and not re.fullmatch(r"[A-Za-z_]\w{0,63}", endpoint.key_env, re.ASCII):
+    if endpoint.key_env and not re.fullmatch(_VARIABLE_NAME, endpoint.key_env):
         raise UsageError(
             f"key_env in {source} must be the name of a variable, such as MY_KEY, and not a key."
         )

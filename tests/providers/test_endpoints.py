@@ -15,6 +15,7 @@ from lazarus.data import paths
 from lazarus.data.errors import NoCredentialsError, ProviderError, UsageError
 from lazarus.data.messages import Usage
 from lazarus.data.settings import Endpoint, Prices
+from lazarus.frontends.terminal import login
 from lazarus.providers import connect, keys, list_models
 from tests.support.driving import play, results
 from tests.support.model_server import KEY, fail, refusal, say
@@ -131,6 +132,37 @@ def test_an_endpoints_key_is_withheld_from_cells_and_masked(model, endpoint, sta
     endpoint(key_env="MY_KEY")
     code = "import os; print(os.environ.get('MY_KEY'), open('leak').read())"
     assert "None [masked]" in results(play(start(), model, code))[0]
+
+
+def test_the_keys_of_an_endpoint_that_is_not_in_use_are_masked_too(model, endpoint, start, monkeypatch):
+    monkeypatch.setenv("GATEWAY", "in-a-variable-0123")
+    headers = {"Authorization": "Bearer ${GATEWAY}", "X-Token": "in-a-header-0123"}
+    url = f"{model.url}/v1?version=in-plain-sight&key=in-a-query-0123"
+    config.save({"providers": {"other": {"api": "chat", "base_url": url, "headers": headers}}})
+    endpoint()
+    code = """import os
+print(os.environ.get("GATEWAY"), *(f"in-a-{place}-0123" for place in ("variable", "header", "query")))
+print("in-plain-sight")"""
+    shown = results(play(start(provider="mine"), model, code))[0]
+    assert "None [masked] [masked] [masked]\nin-plain-sight" in shown
+
+
+def test_a_key_in_place_of_its_variables_name_is_refused_and_not_shown(endpoint):
+    with pytest.raises(UsageError, match="must be the name of a variable") as refused:
+        endpoint(key_env="gsk_Abcdef1234567890ABCDEFGHIJ")
+    assert "gsk_" not in str(refused.value)
+
+
+def test_login_stores_no_key_that_a_command_would_override(endpoint):
+    endpoint(key_command="echo token")
+    with pytest.raises(UsageError, match="gets its key from key_command"):
+        login.set_up(None, "mine", {})
+
+
+def test_a_command_after_its_options_gets_advice(command, capsys):
+    with pytest.raises(SystemExit):
+        command("--provider", "mine", "doctor")
+    assert "put the command before its options" in capsys.readouterr().err
 
 
 def test_a_named_endpoint_never_borrows_another_providers_key(model, endpoint, monkeypatch):

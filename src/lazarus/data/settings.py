@@ -1,10 +1,12 @@
 """What a user can set. The names are those of the flags, the config file and `Agent.open`."""
 
+import re
 import sys
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from lazarus.data.masking import SECRET_NAME
 from lazarus.data.providers import KEY_VARIABLES
 
 Effort = Literal["off", "low", "medium", "high", "xhigh", "max"]
@@ -53,6 +55,16 @@ class Endpoint(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     context_window: Count | None = None
     max_output_tokens: Count | None = None
     prices: Prices | None = None
+
+    @property
+    def secret_headers(self) -> list[str]:
+        """The values, as written, of the headers whose names suggest a key."""
+        return [value for name, value in self.headers.items() if re.search(SECRET_NAME, name)]
+
+    @property
+    def key_variables(self) -> list[str]:
+        in_headers = re.findall(r"\$\{(\w+)\}", " ".join(self.secret_headers))
+        return [self.key_env, *in_headers] if self.key_env else in_headers
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -103,4 +115,4 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def key_variables(self) -> set[str]:
         """Every variable that may hold a provider's key. They are masked, and withheld from cells."""
-        return {*KEY_VARIABLES, *(each.key_env for each in self.providers.values() if each.key_env)}
+        return {*KEY_VARIABLES, *(name for each in self.providers.values() for name in each.key_variables)}

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from lazarus import config, providers
 from lazarus.data import masking
-from lazarus.data.errors import InterruptError, LazarusError, NoCredentialsError
+from lazarus.data.errors import InterruptError, LazarusError, NoCredentialsError, UsageError
 from lazarus.data.providers import PROVIDERS, ProviderFacts
 from lazarus.data.settings import Settings
 from lazarus.data.text import plain
@@ -49,6 +49,8 @@ def set_up(user: User, way: str, given: dict[str, Any]) -> dict[str, Any]:
         command = [sys.executable, "-P", "-m", "lazarus", "auth", "login", "--account", settings.account]
         if not user.run_program(command):
             raise LazarusError("You were not signed in.")
+    elif name in settings.providers and settings.providers[name].key_command:
+        raise UsageError(f"The provider {name} gets its key from key_command. Choose it with /model {name}.")
     elif name != "local" and (not table or user.confirm("Does it need a key?")):
         _take_key(user, facts)
     if table or not (settings.model or facts.default_model or name == "chatgpt"):
