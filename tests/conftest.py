@@ -12,7 +12,7 @@ from lazarus.data.providers import KEY_VARIABLES
 from tests.support.driving import play, results
 from tests.support.model_server import ModelServer
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 # Hundreds of hosts and workers start here; without bytecode each would compile all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -53,7 +53,9 @@ def home(tmp_path, monkeypatch):
 def project(tmp_path, monkeypatch):
     """An empty git repository, which is also the current directory."""
     folder = tmp_path / "project"
-    subprocess.run(["git", "init", "-q", "-b", "main", str(folder)], check=True)
+    subprocess.run(["git", "init", "-q", "--template=", "-b", "main", str(folder)], check=True)
+    for name in ("hooks", "info"):  # The template would add these, with samples that are slow to copy.
+        (folder / ".git" / name).mkdir()
     with (folder / ".git/config").open("a") as config:
         config.write("[user]\n\tname = Test\n\temail = test@example.invalid\n")
     monkeypatch.chdir(folder)

@@ -1,7 +1,11 @@
-"""A simulated week: real hosts and workers, a scripted model, and a clock that the test moves."""
+"""A simulated week: real hosts and workers, a scripted model, and a clock that the test moves.
+
+It takes about 550 steps, or 2,200 with LAZARUS_TEST_FULL_WEEK=1, which also shows that nothing keeps growing.
+"""
 
 import json
 import mmap
+import os
 import subprocess
 import sys
 import time
@@ -26,8 +30,13 @@ sys.exit(cli.main())
 """
 TASK = "Raise the score, and never touch the judge. " + "A long rule. " * 700
 HOUR = 3600
-STEP = 275
-KILLS, OUTAGES, PLAN_LIMIT, TAMPERING, PEAK = (130, 420, 777), (300, 1200), 1500, (222, 1333), 1800
+IS_FULL = bool(os.environ.get("LAZARUS_TEST_FULL_WEEK"))
+if IS_FULL:
+    STEP, PEAK, BEST = 275, 1800, 1751
+    KILLS, OUTAGES, PLAN_LIMIT, TAMPERING = (130, 420, 777), (300, 1200), 1500, (222, 1333)
+else:
+    STEP, PEAK, BEST = 1100, 450, 401
+    KILLS, OUTAGES, PLAN_LIMIT, TAMPERING = (33, 105, 194), (75, 300), 375, (55, 333)
 
 
 class Week:
@@ -90,8 +99,8 @@ def test_a_week_of_outages_kills_and_regressions_ends_on_the_best_files(model, p
 
     assert (week.host.returncode, last["outcome"]) == (3, "budget")
     assert 7 * 24 * HOUR - HOUR < week.ahead[0] < 7 * 24 * HOUR + HOUR
-    assert week.step >= 2000 and len(week.resets) >= 40
-    assert (project / "value").read_text() == "1751" and last["score"] == last["best_score"] == 1751
+    assert week.step > PEAK and len(week.resets) >= 10
+    assert (project / "value").read_text() == str(BEST) and last["score"] == last["best_score"] == BEST
     assert (project / "judge.sh").read_text() == "cat value" and week.tampering_told == len(TAMPERING)
     assert all(TASK in text and "sh judge.sh" in text for text in week.resets)
 
@@ -99,6 +108,8 @@ def test_a_week_of_outages_kills_and_regressions_ends_on_the_best_files(model, p
     assert sum(wait["seconds"] for wait in waits) > 11 * HOUR
     assert not any(wait["time"] + 0.01 < at < wait["until"] - 0.01 for wait in waits for at in week.asked_at)
 
-    sizes = [len(text) for text in week.resets]
-    assert max(sizes[25:]) < 1.02 * min(sizes[25:])
-    assert week.memory[1999] < week.memory[1001] + (5 << 20)
+    if IS_FULL:
+        assert week.step >= 2000 and len(week.resets) >= 40
+        sizes = [len(text) for text in week.resets]
+        assert max(sizes[25:]) < 1.02 * min(sizes[25:])
+        assert week.memory[1999] < week.memory[1001] + (5 << 20)

@@ -83,8 +83,11 @@ def test_with_no_terminal_a_resume_needs_its_id(capsys):
     assert "--resume needs an id" in capsys.readouterr().err
 
 
-def test_the_shells_are_given_subcommands_and_flags():
-    scripts = {shell: lazarus("--completion", shell).stdout for shell in ("bash", "zsh", "fish")}
+def test_the_shells_are_given_subcommands_and_flags(capsys):
+    scripts = {}
+    for shell in ("bash", "zsh", "fish"):
+        assert cli.main(["--completion", shell]) == 0
+        scripts[shell] = capsys.readouterr().out
     assert all("sessions" in script and "max-cost" in script for script in scripts.values())
     ask = 'COMP_WORDS=(lazarus sess) COMP_CWORD=1; _shtab_lazarus; echo "${COMPREPLY[@]}"'
     bash = subprocess.run(["bash", "-c", f"{scripts['bash']}\n{ask}"], capture_output=True, text=True)
