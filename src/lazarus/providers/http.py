@@ -11,6 +11,7 @@ import queue
 import re
 import socket
 import ssl
+import struct
 import threading
 import time
 from collections.abc import Generator, Iterator
@@ -130,7 +131,7 @@ class Response:
         return None
 
     def close(self) -> None:
-        self._connection.abort()
+        self._connection.abort(reset=not self._completed_at)
         self._discard_chunks()
         if self._thread_done.is_set():  # Otherwise the thread closes the connection as it ends.
             self._connection.close()
@@ -216,11 +217,16 @@ class _Connection(httpcore2.SyncBackend):
             self._duplicate = sock.dup()  # Starting TLS detaches the original socket object.
         return self._stream
 
-    def abort(self) -> None:
-        """Hang up. Unlike `close`, this is safe while the request's thread is using the socket."""
+    def abort(self, *, reset: bool) -> None:
+        """Hang up. Unlike `close`, this is safe while the request's thread is using the socket.
+
+        Without `reset`, a server that is blocked in a write may not notice for a minute.
+        """
         with self._lock, suppress(OSError):
             self.aborted = True
             if self._duplicate:
+                if reset:
+                    self._duplicate.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 self._duplicate.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
