@@ -344,7 +344,11 @@ def test_an_interrupt_ends_an_upload_that_the_server_does_not_read(open_chat, li
 def read_to_the_end(connection):
     """Counts the bytes that come before the other side hangs up, and fails if it never does."""
     connection.settimeout(60)
-    return sum(map(len, iter(lambda: connection.recv(65536), b"")))
+    size = 0
+    with contextlib.suppress(ConnectionResetError):
+        while chunk := connection.recv(65536):
+            size += len(chunk)
+    return size
 
 
 def test_a_proxy_that_refuses_the_tunnel_is_named_with_its_reason(open_chat, listener):
