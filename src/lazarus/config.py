@@ -41,7 +41,8 @@ _SWITCH_WORDS = dict.fromkeys(_TRUE_WORDS, True) | dict.fromkeys(_FALSE_WORDS, F
 _Layer = dict[str, Any]
 # A long run of letters and digits is a sign of a key.
 _VARIABLE_NAME = r"(?a)(?!.*(?=[A-Za-z]*\d)[A-Za-z\d]{20})[A-Za-z_]\w{0,63}"
-# This list must not grow: with protect in it, a script that sets LAZARUS_PROJECT would stop working.
+# These are the first release's settings. Adding one would refuse variables that scripts may already set:
+# LAZARUS_PROJECT, for example, looks like a misspelling of LAZARUS_PROTECT.
 _CHECKED_FOR_MISSPELLING = (
     "provider model thinking_effort account idle_timeout allow_download loop_token_limit verbose"
     " tool_output_limit_kib max_steps max_cost max_time check approve sandbox allow_network allow_write"

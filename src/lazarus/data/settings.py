@@ -9,6 +9,9 @@ from msgspec import Meta, Struct, field
 from lazarus.data.masking import SECRET_NAME
 from lazarus.data.providers import KEY_VARIABLES
 
+HEADER_VARIABLE = r"\$\{(\w+)\}"
+"""How the value of a provider's header names an environment variable."""
+
 Effort = Literal["off", "low", "medium", "high", "xhigh", "max"]
 SandboxMode = Literal["off", "workspace", "read-only"]
 Count = Annotated[int, Meta(gt=0)]
@@ -63,7 +66,7 @@ class Endpoint(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def key_variables(self) -> list[str]:
-        in_headers = re.findall(r"\$\{(\w+)\}", " ".join(self.secret_headers))
+        in_headers = re.findall(HEADER_VARIABLE, " ".join(self.secret_headers))
         return [self.key_env, *in_headers] if self.key_env else in_headers
 
 

@@ -1,6 +1,7 @@
 """Making text fit to show: harmless, and as short as it must be."""
 
 import re
+from collections.abc import Sequence
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SEQUENCE = re.compile(
@@ -47,3 +48,9 @@ def clip(text: str, limit: int) -> str:
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"
+
+
+def first_ten(names: Sequence[str]) -> str:
+    """Up to ten names with commas between them, and the number of any others."""
+    shown = ", ".join(names[:10])
+    return f"{shown} and {len(names) - 10} more" if len(names) > 10 else shown

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from lazarus.data.messages import UserMessage
+from lazarus.data.text import first_ten
 from lazarus.journal import file as journal
 from lazarus.journal import records
 from lazarus.journal.folder import SessionFolder
@@ -27,7 +28,7 @@ def replay(folder: Path, *then: records.Record) -> tuple[State, list[str]]:
         state.ledger, state.undone = ledger, [(turn, undo) for _, turn, undo in undos.open]
     problems = [f"The journal's last record (line {n}) was cut short." for n, torn in damaged.items() if torn]
     if lines := [str(number) for number, torn in damaged.items() if not torn]:
-        where = ", ".join(lines[:10]) + (f" and {len(lines) - 10} more" if len(lines) > 10 else "")
+        where = first_ten(lines)
         path = SessionFolder(folder).journal
         problems.append(f"{path} is damaged at line {where}. It is kept; the rest was recovered.")
         # Providers bind their reasoning to the exact history, which may now have a gap.

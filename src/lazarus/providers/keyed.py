@@ -15,7 +15,7 @@ from lazarus.data import masking
 from lazarus.data.errors import ProviderError, UsageError
 from lazarus.data.messages import Reply, Request, Usage
 from lazarus.data.providers import ProviderFacts
-from lazarus.data.settings import Endpoint, Settings
+from lazarus.data.settings import HEADER_VARIABLE, Endpoint, Settings
 from lazarus.providers import keys
 from lazarus.providers.base import Cancelled, Emit, ModelInfo
 from lazarus.providers.errors import AttemptError, ServerError
@@ -199,7 +199,7 @@ def _own_headers(facts: ProviderFacts, table: Endpoint) -> dict[str, str]:
             name.strip(): value for name, _, value in (line.partition(":") for line in lines) if value.strip()
         }
     for name, value in (headers | table.headers).items():
-        headers[name] = value = re.sub(r"\$\{(\w+)\}", _variable, value).strip()
+        headers[name] = value = re.sub(HEADER_VARIABLE, _variable, value).strip()
         if re.search(masking.SECRET_NAME, name):
             masking.register(value.rpartition(" ")[2])
     for name, value in (headers | {table.auth_header or "Authorization": ""}).items():

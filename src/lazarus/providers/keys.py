@@ -93,6 +93,11 @@ def forget(provider: str) -> bool:
     return removed is not None
 
 
+def has_command(provider: str, settings: Settings) -> bool:
+    """Whether the provider's key comes from `key_command`, which wins over any other."""
+    return provider in settings.providers and bool(settings.providers[provider].key_command)
+
+
 def variable_in_use(facts: ProviderFacts) -> str:
     """The variable that holds the provider's key, if any does. It wins over a stored key."""
     return next((name for name in facts.key_variables if os.environ.get(name, "").strip()), "")

@@ -75,7 +75,7 @@ def _store_key(name: str, settings: Settings) -> None:
     import getpass
 
     facts = providers.facts_of(name, settings)
-    if facts.api == "llama" or _has_key_command(name, settings):
+    if facts.api == "llama" or keys.has_command(name, settings):
         raise UsageError(f"The provider {name} uses no stored key.")
     try:
         is_typed = os.isatty(0)
@@ -94,13 +94,9 @@ def _piped() -> str:
     return sys.stdin.buffer.read(2**16).decode("utf-8-sig") if sys.stdin else ""
 
 
-def _has_key_command(name: str, settings: Settings) -> bool:
-    return name in settings.providers and bool(settings.providers[name].key_command)
-
-
 def _key_status(name: str, settings: Settings) -> int:
     facts, is_stored = providers.facts_of(name, settings), name in keys.stored()
-    source = "key_command" if _has_key_command(name, settings) else keys.variable_in_use(facts)
+    source = "key_command" if keys.has_command(name, settings) else keys.variable_in_use(facts)
     if source:
         _say(f"{name}: the key comes from {source}{', which wins over the stored one' if is_stored else ''}.")
     elif is_stored:

@@ -6,7 +6,7 @@ from pathlib import Path
 from lazarus.agent import restore, results
 from lazarus.agent.goal.measuring import Measured
 from lazarus.data.goal import Goal
-from lazarus.data.text import clip, count, one_line
+from lazarus.data.text import clip, count, first_ten, one_line
 from lazarus.journal.attempts import Attempts
 from lazarus.journal.records import Measurement
 
@@ -148,8 +148,7 @@ def changed_since(paths: Sequence[str], running: Sequence[str], command: str) ->
 
 
 def _some(names: Sequence[str]) -> str:
-    shown = ", ".join(one_line(name, 100) for name in names[:10])
-    return f"{shown} and {len(names) - 10} more" if len(names) > 10 else shown
+    return first_ten([one_line(name, 100) for name in names])
 
 
 def result(measurement: Measurement) -> str:

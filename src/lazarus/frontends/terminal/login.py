@@ -49,7 +49,7 @@ def set_up(user: User, way: str, given: dict[str, Any]) -> dict[str, Any]:
         command = [sys.executable, "-P", "-m", "lazarus", "auth", "login", "--account", settings.account]
         if not user.run_program(command):
             raise LazarusError("You were not signed in.")
-    elif name in settings.providers and settings.providers[name].key_command:
+    elif keys.has_command(name, settings):
         raise UsageError(f"The provider {name} gets its key from key_command. Choose it with /model {name}.")
     elif name != "local" and (not table or user.confirm("Does it need a key?")):
         _take_key(user, facts)

@@ -42,7 +42,8 @@ def read(
         for file in files:
             file.print_range(start, end)
         return
-    pattern, printed, listed = _pattern(match), 0, 0
+    pattern = _pattern(match)
+    printed = listed = 0
     for file in files:
         for first, last, remark in file.matches(pattern, start, end):
             if printed < _MOST_MATCHED_LINES:
