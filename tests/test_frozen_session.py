@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from lazarus import events
+from lazarus import commands, events
 from lazarus.journal import file as journal_file
 from tests.support import mcp_sdk_server
 from tests.support.driving import journal, lazarus, of, play, results
+from tests.support.model_server import cell, say
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -27,6 +28,16 @@ def session(tmp_path, home, project):
 def session_with_goal(tmp_path, home, project):
     """Format 2. Its project was moved, and its goal failed on attempt 4, when attempt 3 was the best."""
     return unpack("session-2.tar.gz", tmp_path, home, project)
+
+
+@pytest.fixture
+def session_in_mid_goal(tmp_path, home, project):
+    """Format 2, from a host that was killed while it worked on `--score "sh judge.sh" --patience 1`.
+
+    Its attempts scored 1, 5, 99 and 3, and the last withdrew the 99. Since then the model has set the
+    value to 2, added scratch.txt, and changed the protected cases/one.txt. judge.sh is protected too.
+    """
+    return unpack("session-2-mid-goal.tar.gz", tmp_path, home, project)
 
 
 def unpack(sample, tmp_path, home, project):
@@ -86,3 +97,35 @@ def test_a_stored_goal_goes_on_with_its_attempts_protection_and_variables(
     assert any(told.endswith("([1, 2], 'kept')") for told in results(stream))
     assert [event.score for event in of(events.Measured, stream)] == [5, 10, 10]
     assert all(text in model.requests[0].text for text in ("Raise the score.", "Keep it small.", "Five is"))
+
+
+def test_a_session_in_the_middle_of_a_goal_lists_its_attempts(session_in_mid_goal):
+    rows = {row.split()[0]: row for row in lazarus("restore", session_in_mid_goal).stdout.splitlines()}
+    assert " 5 " in rows["1"]
+    assert "Five is honest." in rows["1"]
+    assert "A shortcut." in rows["2"]
+    assert "withdraws attempt 2" in rows["3"]
+
+
+def test_a_session_in_the_middle_of_a_goal_resumes_and_ends_on_the_best_attempt_that_still_counts(
+    start, model, session_in_mid_goal, project
+):
+    agent = start(session_in_mid_goal)
+    assert (agent.status.goal.attempts, agent.status.goal.best) == (4, 5)
+    model.script(cell("revive(); tried"))
+    model.default = say("Done.")
+    stream = []
+    with agent.subscribe() as reader:
+        agent.send(commands.Continue())
+        for event in reader:
+            stream.append(event)
+            if isinstance(event, events.TurnFinished):
+                break
+    assert any("[5, 99, 3]" in told for told in results(stream))
+    assert (stream[-1].outcome, stream[-1].best_score) == ("done", 5)
+    files = {
+        str(path.relative_to(project)): path.read_text()
+        for path in project.rglob("*")
+        if path.is_file() and ".git" not in path.parts
+    }
+    assert files == {"value": "5", "notes.txt": "five", "judge.sh": "cat value\n", "cases/one.txt": "one\n"}
