@@ -10,6 +10,7 @@ from lazarus.config import load
 from lazarus.data import paths
 from lazarus.data.errors import UsageError
 from lazarus.data.settings import McpServer, Settings
+from scripts import reference
 
 SAMPLE = (Path(__file__).parent / "samples/config-v1.toml").read_text()
 EXPECTED = Settings(
@@ -183,6 +184,24 @@ def test_without_a_file_no_parser_is_imported():
     assert subprocess.check_output([sys.executable, "-c", script], text=True, env=environment) == "set()\n"
 
 
-def test_the_manual_lists_every_setting():
-    manual = (Path(__file__).parent.parent / "docs/configuration.md").read_text()
-    assert [key for key in Settings.__struct_fields__ if f"| `{key}` |" not in manual] == []
+@pytest.mark.parametrize("name", ["STORE", "SCORES", "UNIT", "MODE", "PROJECT", "TARGETS"])
+def test_a_variable_of_the_users_own_is_ignored(monkeypatch, name):
+    monkeypatch.setenv(f"LAZARUS_{name}", "x86")
+    assert load({}) == Settings()
+
+
+@pytest.mark.parametrize(("name", "value"), [("MAX_STEP", "9"), ("SANDBX", "workspace"), ("PATIENC", "2")])
+def test_a_misspelt_variable_is_refused(monkeypatch, name, value):
+    monkeypatch.setenv(f"LAZARUS_{name}", value)
+    with pytest.raises(UsageError, match=f"Unknown variable LAZARUS_{name}. Did you mean"):
+        load({})
+
+
+def test_a_goal_is_read_from_its_variables(monkeypatch):
+    monkeypatch.setenv("LAZARUS_SCORE", "make bench")
+    monkeypatch.setenv("LAZARUS_TARGET", "-1.5")
+    assert load({}) == Settings(score="make bench", target=-1.5)
+
+
+def test_the_manuals_tables_are_current():
+    assert list(reference.stale_pages()) == [], "Run .venv/bin/python scripts/reference.py"

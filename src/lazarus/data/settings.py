@@ -1,4 +1,9 @@
-"""What a user can set. The names are those of the flags, the config file and `Agent.open`."""
+"""What a user can set. The names are those of the flags, the config file and `Agent.open`.
+
+A new setting is a field of `Settings` and a flag in `frontends/flags.py`. Then `scripts/reference.py` renews
+the manual's table. It takes a setting's meaning from the flag's help, or from the field's docstring if the
+setting has no flag.
+"""
 
 import re
 import sys
@@ -14,13 +19,18 @@ HEADER_VARIABLE = r"\$\{(\w+)\}"
 
 Effort = Literal["off", "low", "medium", "high", "xhigh", "max"]
 SandboxMode = Literal["off", "workspace", "read-only"]
-Count = Annotated[int, Meta(gt=0)]
-Amount = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
-Seconds = Annotated[float, Meta(gt=0, le=sys.float_info.max, title="seconds")]
-Number = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
-SecondsOrZero = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
-Price = Annotated[float, Meta(ge=0, le=1e6)]
-Text = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
+
+# A description completes the error message "... must be".
+_LARGEST = sys.float_info.max
+_A_TIME = "a time (90s, 10m, 1h30m, 2d or seconds)"
+_DURATION = {"is_duration": True}
+Count = Annotated[int, Meta(gt=0, description="a whole number above zero")]
+Amount = Annotated[float, Meta(gt=0, le=_LARGEST, description="a number above zero")]
+Seconds = Annotated[float, Meta(gt=0, le=_LARGEST, description=f"{_A_TIME} above zero", extra=_DURATION)]
+SecondsOrZero = Annotated[float, Meta(ge=0, le=_LARGEST, description=f"{_A_TIME} or 0", extra=_DURATION)]
+Number = Annotated[float, Meta(ge=-_LARGEST, le=_LARGEST, description="a finite number")]
+Price = Annotated[float, Meta(ge=0, le=1e6, description="a price in USD per million tokens")]
+Text = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z", description="text that is not empty")]
 Texts = tuple[Text, ...]
 
 
@@ -111,9 +121,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     python: Text | None = None
     pass_env: Texts = ()
-    """Provider keys to leave in the environment of cells, from which they are otherwise removed."""
+    """Names of provider keys to leave in the environment of cells, from which they are otherwise removed."""
     mcp: dict[str, McpServer] = field(default_factory=dict[str, McpServer])
+    """One `[mcp.NAME]` table for each MCP server."""
     providers: dict[str, Endpoint] = field(default_factory=dict[str, Endpoint])
+    """One `[providers.NAME]` table for each endpoint."""
 
     @property
     def key_variables(self) -> set[str]:

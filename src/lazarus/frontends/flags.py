@@ -1,20 +1,27 @@
-"""The flags that stand for settings. Values stay text here: `config` checks them, wherever they come from."""
+"""The flags that stand for settings. Values stay text here: `config` checks them, wherever they come from.
+
+The manual's table is made from the help texts. A help text may end with "(default ...)".
+"""
 
 import argparse
 
 _PROVIDERS = (
     "kimi, chatgpt, openai, anthropic, google, openrouter, ollama, lmstudio, openai-legacy, local,"
-    " or a [providers.NAME] of the config file"
+    " or a [providers.NAME] of the config file (default the first that has credentials)"
 )
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
     add("--provider", metavar="NAME", help=_PROVIDERS)
-    add("--model", metavar="ID", help="default: the provider's own")
-    add("--thinking-effort", metavar="LEVEL", help="off, low, medium, high, xhigh or max")
-    add("--account", metavar="LABEL", help="the ChatGPT account")
-    add("--allow-download", action="store_const", const=True, help="let --provider local download its model")
+    add("--model", metavar="ID", help="the model's id (default the provider's own)")
+    add(
+        "--thinking-effort",
+        metavar="LEVEL",
+        help="off, low, medium, high, xhigh or max (default the provider's own)",
+    )
+    add("--account", metavar="LABEL", help="the label of the ChatGPT sign-in")
+    add("--allow-download", action="store_const", const=True, help="let the local provider download a model")
     add("--idle-timeout", metavar="DURATION", help="retry a stream that is silent this long (default 300s)")
     add = parser.add_argument_group("limits").add_argument
     add("--loop-token-limit", metavar="N", help="hand off at this context size (default 150000)")
@@ -27,7 +34,8 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add(
         "--wait",
         metavar="DURATION",
-        help="wait this long for an outage, a rate limit or a spent plan to pass",
+        help="wait this long for an outage, a rate limit or a spent plan to pass"
+        " (default none; with a goal or --detach, --max-time or a day)",
     )
     add("--notify", metavar="COMMAND", help="run this when a task ends, needs an answer or has to wait")
     add = parser.add_argument_group("goals").add_argument
@@ -41,7 +49,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add("--patience", metavar="N", help="stop after this many answers with no progress (default 5)")
     add("--no-goal", action="store_const", const=True, help="drop the goal of a resumed session")
     add = parser.add_argument_group("where cells run").add_argument
-    add("--sandbox", metavar="MODE", help="off (the default), workspace or read-only")
+    add("--sandbox", metavar="MODE", help="off, workspace or read-only (default off)")
     add("--allow-network", action="store_const", const=True, help="let the sandbox reach the network")
     add("--allow-write", action="append", metavar="DIR", help="let the sandbox write here too")
     add("--hide", action="append", metavar="PATH", help="hide this from the sandbox")

@@ -1,17 +1,15 @@
 """MCP servers as READMEs and other agents write them, turned into our own `[mcp.NAME]` tables."""
 
-import json
 import os
 import shlex
 from pathlib import Path
 from typing import Any, cast
 
-from lazarus.data import decoding
 from lazarus.data.errors import UsageError
 
 _Table = dict[str, Any]
-_FILE_LIMIT = 2**20
 _HEADINGS = ("mcp", "mcp_servers", "mcp-servers", "mcpServers", "servers")
+_FORM = 'It must have the form {"mcpServers": {"NAME": {"command": "..."}}}.'
 _SYNONYMS = {
     "serverUrl": "url",
     "httpUrl": "url",
@@ -23,27 +21,24 @@ _SYNONYMS = {
 _NOT_NEEDED = ("type", "enabled", "disabled", "description", "autoApprove", "startup_timeout_sec")
 
 
-def from_json(path: Path) -> _Table:
-    """The settings in an mcp.json file, which need not exist."""
-    return {"mcp": _servers(_read_json(path), path)}
+def from_json(text: str, path: Path) -> _Table:
+    """The settings in an mcp.json file. As in editors, it may have comments and trailing commas."""
+    import json5
+
+    try:
+        document: Any = json5.loads(text.rstrip() or "{}")
+    except (ValueError, RecursionError) as error:
+        problem = str(error).replace("<string>:", "line ")
+        raise UsageError(f"Cannot use {path}, as it is not JSON: {problem}. {_FORM}") from None
+    if document and not (isinstance(document, dict) and any(name in document for name in _HEADINGS)):
+        raise UsageError(f"Cannot use {path}. {_FORM}")
+    return {"mcp": _servers(cast("_Table", document or {}), path)}
 
 
 def from_toml(config: _Table, path: Path) -> _Table:
     """The settings in the config file, with all its servers under `mcp`."""
     rest = {key: value for key, value in config.items() if key not in _HEADINGS}
     return rest if rest == config else rest | {"mcp": _servers(config, path)}
-
-
-def _read_json(path: Path) -> _Table:
-    if not os.path.lexists(path):
-        return {}
-    try:
-        document = json.loads(decoding.read(path, _FILE_LIMIT).text.strip() or "{}")
-    except (decoding.UnreadableError, ValueError, RecursionError) as error:
-        raise UsageError(f"Cannot use {path}: {error}. Mend it or remove it.") from None
-    if document and not (isinstance(document, dict) and any(name in document for name in _HEADINGS)):
-        raise UsageError(f'{path} must have the form {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
-    return cast("_Table", document or {})
 
 
 def _servers(document: _Table, path: Path) -> _Table:

@@ -26,6 +26,8 @@ def servers(home):
     ("files", "expected"),
     [
         ({"json": README}, GIT),
+        ({"json": "// Mine\n" + README.replace('"uvx",', '"uvx", /* fast */').replace("]", ",],")}, GIT),
+        ({"json": '{"servers": {"s": {"url": "http://a//b"}}} // End'}, McpServer(url="http://a//b")),
         ({"json": "\ufeff" + README.replace("mcpServers", "servers").replace("\n", "\r\n")}, GIT),
         ({"json": README, "toml": '[mcp.s]\ncommand = "other"'}, McpServer("other")),
         ({"json": "", "toml": "[mcp.s]\ncommand = \"uvx mcp-server-git 'a b'\""}, GIT),
@@ -53,6 +55,8 @@ def test_a_program_with_a_space_in_its_path_is_not_split(servers, home):
     ("files", "complaint"),
     [
         ({"toml": README}, "goes in mcp.json"),
+        ({"toml": 'model = "a"\n\n"mcpServers": {}'}, r"JSON at line 3.*\[mcp.NAME\]"),
+        ({"json": '[mcp.s]\ncommand = "a"'}, "not JSON: line 1.*must have the form"),
         ({"json": README[:-1]}, "Cannot use .*mcp.json"),
         ({"json": '{"s": {"command": "a"}}'}, "must have the form"),
         ({"json": "[1]"}, "must have the form"),
