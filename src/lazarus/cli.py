@@ -55,7 +55,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     from lazarus.data.errors import LazarusError, UsageError
     from lazarus.data.masking import mask
     from lazarus.data.text import plain
+    from lazarus.worker import programs
 
+    if argv is None:
+        programs.use_in_libraries()
     try:
         return _dispatch(command, options)
     except LazarusError as error:

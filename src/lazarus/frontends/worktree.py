@@ -4,7 +4,6 @@ import atexit
 import os
 import re
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from lazarus.data.errors import UsageError
 from lazarus.data.paths import find_git, git_root, working_directory
 from lazarus.data.text import plain
+from lazarus.worker import programs
 
 WORKTREES_SUFFIX = ".worktrees"
 """They go in a folder beside the repository, where `git clean` and the project's own tools don't reach."""
@@ -80,7 +80,7 @@ def _create(root: Path, path: Path, branch: str) -> None:
 def _git(root: Path, *arguments: str) -> str:
     command = [find_git(root), *arguments]
     try:
-        done = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True)
+        done = programs.run(command, cwd=root)
     except OSError as error:
         raise UsageError(f"--worktree cannot run git: {error.strerror}.") from None
     if done.returncode:

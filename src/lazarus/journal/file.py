@@ -10,11 +10,11 @@ from pathlib import Path
 import msgspec
 
 from lazarus.data.errors import LazarusError, UsageError
-from lazarus.data.locks import wait_for_lock
 from lazarus.data.masking import masked_json
 from lazarus.journal import version1
 from lazarus.journal.folder import SessionFolder
 from lazarus.journal.records import VERSION, Record
+from lazarus.system.locks import wait_for_lock
 
 _DECODER: "msgspec.json.Decoder[Record]" = msgspec.json.Decoder(Record)
 _HEADER = re.compile(rb'"version": ?(\d{1,9})')

@@ -15,7 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 from lazarus.data.masking import mask
 from lazarus.data.settings import McpServer
 from lazarus.data.text import plain
-from lazarus.data.watchdog import Watchdog
+from lazarus.system.watchdog import Watchdog
 from lazarus.worker.protocol import MESSAGE_LIMIT
 
 # The SDK starts a server in its own process group, but reports neither its pid nor its exit status, so this

@@ -113,14 +113,13 @@ def find(facts: ProviderFacts) -> Key:
 def from_command(command: str, avoided: list[Path], cancelled: Cancelled) -> Key:
     """The first line that `command` prints. No program in the `avoided` folders is found by its name."""
     import signal
-    import subprocess
 
-    deadline, pipe = time.monotonic() + _COMMAND_TIMEOUT, subprocess.PIPE
+    from lazarus.worker import programs
+
+    deadline, pipe = time.monotonic() + _COMMAND_TIMEOUT, programs.PIPE
     environment = os.environ | {"PATH": search_path(*avoided)}
-    with subprocess.Popen(
-        command,
-        shell=True,
-        stdin=subprocess.DEVNULL,
+    with programs.start(
+        ["/bin/sh", "-c", command],
         stdout=pipe,
         stderr=pipe,
         start_new_session=True,
@@ -133,11 +132,10 @@ def from_command(command: str, avoided: list[Path], cancelled: Cancelled) -> Key
                 raise_if_cancelled(cancelled)
                 if time.monotonic() > deadline:
                     raise UsageError(f"key_command gave no key in {_COMMAND_TIMEOUT} s.", "auth")
-                with suppress(subprocess.TimeoutExpired):
+                with suppress(programs.TimeoutExpired):
                     output = process.communicate(timeout=POLL)
         except BaseException:
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
+            programs.signal_group(process.pid, signal.SIGKILL)
             raise
     printed, complaint = (stream.decode(errors="replace").strip() for stream in output)
     if process.returncode or not printed:

@@ -100,20 +100,13 @@ class Catalogue:
         return entry
 
     def _ask_child(self) -> Entry | None:
-        import subprocess
+        from lazarus.worker import programs
 
         command = [sys.executable, "-P", "-m", "lazarus.providers.prices", *self._arguments]
         try:
-            answer = subprocess.check_output(
-                command,
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                timeout=60,
-                start_new_session=True,
-            )
+            answer = programs.run(command, timeout=60, start_new_session=True).stdout
             return msgspec.json.decode(answer, type=Entry)
-        except (OSError, ValueError, subprocess.SubprocessError):
+        except (OSError, ValueError, programs.TimeoutExpired):
             return None
 
 

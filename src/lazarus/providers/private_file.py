@@ -15,9 +15,9 @@ from msgspec import Struct
 
 from lazarus.data import masking
 from lazarus.data.errors import LazarusError, UsageError
-from lazarus.data.locks import wait_for_lock
 from lazarus.data.paths import config_dir
 from lazarus.providers.base import Cancelled, raise_if_cancelled
+from lazarus.system.locks import wait_for_lock
 
 # Longer than a refresh of ChatGPT's tokens, with all its retries, can hold the lock.
 LOCK_PATIENCE = 300.0

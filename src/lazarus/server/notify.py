@@ -1,7 +1,6 @@
 """Running the user's --notify command. The run never waits for it."""
 
 import os
-import subprocess
 import sys
 import tempfile
 import threading
@@ -14,6 +13,7 @@ from lazarus.data.masking import masked_json
 from lazarus.data.paths import search_path
 from lazarus.data.settings import Settings
 from lazarus.journal.session import Session
+from lazarus.worker import programs
 
 _SECONDS = 60
 # The last notification outlives the host, so its time limit has to be kept by a process of its own.
@@ -38,12 +38,10 @@ def notify(settings: Settings, event: events.Event, session: Session, warn: even
         with tempfile.TemporaryFile() as stdin:
             stdin.write(line + b"\n")
             stdin.seek(0)
-            process = subprocess.Popen(
+            process = programs.start(
                 [sys.executable, "-I", "-S", "-c", _WITH_TIME_LIMIT, settings.notify or ""],
                 env=environment,
                 stdin=stdin,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
     except OSError as error:

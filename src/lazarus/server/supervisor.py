@@ -10,7 +10,6 @@ import faulthandler
 import os
 import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -27,6 +26,7 @@ from lazarus.journal.session import Session
 from lazarus.server.host import HostedAgent
 from lazarus.server.notify import notify
 from lazarus.server.protocol import Lifetime
+from lazarus.worker import programs
 
 MOST_DEATHS = 8
 """How many deaths in a row, with no job ending between them, stop the run."""
@@ -54,7 +54,7 @@ def start(agent: HostedAgent) -> Callable[[], None]:
     variables = {_VARIABLE: msgspec.json.encode(run).decode(), "_LAZARUS_PATH": os.pathsep.join(sys.path)}
     reader, writer = os.pipe()
     with open(reader, "rb") as stdin, presence.host_log(folder).open("ab") as log:
-        subprocess.Popen(
+        programs.start(
             ["/bin/sh", "-c", 'read _ || exec "$0" -P -m lazarus.server', sys.executable],
             env=os.environ | variables,
             stdin=stdin,

@@ -6,11 +6,12 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
+
+from . import programs
 
 BASH = shutil.which("bash") or "/bin/bash"
 TIMED_OUT = 124
@@ -114,8 +115,8 @@ def keep_copying(source: int, sink: int) -> None:
     """Start a `cat` that copies the pipe until its last writer closes it, even if we exit first."""
     os.set_blocking(source, True)
     with contextlib.suppress(OSError):
-        command = ["/bin/sh", "-c", "exec 3<&0; command -p cat <&3 &"]
-        subprocess.run(command, stdin=source, stdout=sink, stderr=sink, cwd="/", start_new_session=True)
+        command = ["/bin/sh", "-c", "cd /; exec 3<&0; command -p cat <&3 &"]
+        programs.run(command, stdin=source, stdout=sink, stderr=sink, start_new_session=True)
 
 
 def describe_exit(status: int) -> str:

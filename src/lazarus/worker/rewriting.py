@@ -3,13 +3,13 @@
 import ast
 import re
 import shutil
-import subprocess
 import textwrap
 import warnings
 from collections.abc import Callable
 
 from IPython.core.error import UsageError
 
+from . import programs
 from .environment import BASH
 
 _FENCED = re.compile(r"\s*(`{3,}) *(\w*) *\r?\n(.*)\n *\1\s*", re.DOTALL)
@@ -126,7 +126,7 @@ def _whole_command(first: str, rest: list[str], indent: str) -> list[str]:
 def _is_complete(command: str) -> bool:
     """An open here-document or quotation swallows the closing brace. With -n, bash runs nothing."""
     script = f"{{ {command}\n}}".encode(errors="replace")
-    return subprocess.run([BASH, "-n"], input=script, capture_output=True, env={}).returncode == 0
+    return programs.run([BASH, "-n"], input=script, env={}).returncode == 0
 
 
 def _syntax_error(code: str) -> str | None:

@@ -1,8 +1,6 @@
 """The ways in which an editor can get its user a model."""
 
 import asyncio
-import contextlib
-import subprocess
 import sys
 import tempfile
 
@@ -12,6 +10,7 @@ from lazarus import providers
 from lazarus.data.errors import NoCredentialsError
 from lazarus.data.providers import PROVIDERS
 from lazarus.data.settings import Settings
+from lazarus.worker import programs
 
 
 def methods(
@@ -34,11 +33,10 @@ async def in_browser(account: str) -> None:
     """Sign in to ChatGPT. A process of its own cannot read the protocol's stdin, and can be stopped."""
     command = [sys.executable, "-P", "-m", "lazarus", "auth", "login", f"--account={account}"]
     with tempfile.TemporaryFile("w+", errors="replace") as errors:  # A browser would hold a pipe open.
-        login = await asyncio.create_subprocess_exec(*command, stdin=subprocess.DEVNULL, stderr=errors)
+        login = programs.start(command, stderr=errors)
         try:
-            if await login.wait():
+            if await asyncio.to_thread(login.wait):
                 errors.seek(0)
                 raise NoCredentialsError(errors.read()[-2000:].strip())
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                login.kill()
+            login.kill()

@@ -3,7 +3,6 @@
 import heapq
 import os
 import re
-import subprocess
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,6 +17,7 @@ from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.rows import ACCENT, styled
 from lazarus.frontends.terminal.slash import COMMANDS
 from lazarus.frontends.terminal.switching import known_words
+from lazarus.worker import programs
 
 _MOST = 50
 _MENU_ROWS = 6
@@ -107,7 +107,7 @@ def _repository_files(root: Path) -> list[str]:
     git = [find_git(root), "-c", "core.fsmonitor=false"]  # A repository could name any program there.
     command = [*git, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     try:
-        listed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=5).stdout
-    except (OSError, subprocess.SubprocessError):
+        listed = programs.run(command, timeout=5).stdout
+    except (OSError, programs.TimeoutExpired):
         return []
     return os.fsdecode(listed).split("\0")

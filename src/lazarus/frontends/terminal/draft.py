@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shlex
-import subprocess
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 
 from lazarus.data.text import count
+from lazarus.worker import programs
 
 _EDITORS = ("editor", "nano", "vi")
 _SECONDS_TO_EXIT = 2
@@ -101,12 +101,12 @@ class Draft(Buffer):
 
 def run_program(command: list[str], must_end: Callable[[], bool]) -> int | None:
     """Run a program that takes over the terminal. Returns its exit status, or None if it had to be ended."""
-    program = subprocess.Popen(command)
+    program = programs.start(command, stdin=None, stdout=None, stderr=None)
     while not must_end():
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with contextlib.suppress(programs.TimeoutExpired):
             return program.wait(0.1)
     program.terminate()
-    with contextlib.suppress(subprocess.TimeoutExpired):
+    with contextlib.suppress(programs.TimeoutExpired):
         program.wait(_SECONDS_TO_EXIT)
     program.kill()
     program.wait()

@@ -1,7 +1,6 @@
 """Getting a model, for someone who has none yet. These are plain questions, asked before the prompt is up."""
 
 import getpass
-import subprocess
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from lazarus.frontends.opening import open_agent
 from lazarus.frontends.terminal import login
 from lazarus.frontends.terminal.picker import Choice, pick_alone
 from lazarus.providers import DownloadNeededError
+from lazarus.worker import programs
 
 
 def open_with_help(options: dict[str, Any], problem: NoCredentialsError | DownloadNeededError) -> Agent:
@@ -65,7 +65,7 @@ class _User:
         return self.ask(text, ", ".join(choice.label for choice in choices[:5]) or "its id")
 
     def run_program(self, command: list[str], /) -> bool:
-        return subprocess.run(command).returncode == 0
+        return programs.run(command, stdin=None, stdout=None, stderr=None).returncode == 0
 
 
 def _download(options: dict[str, Any], needed: DownloadNeededError) -> Agent:

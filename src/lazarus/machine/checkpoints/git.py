@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import threading
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager, suppress
@@ -11,11 +10,14 @@ from pathlib import Path
 from lazarus.data.errors import LazarusError
 from lazarus.data.paths import search_path
 from lazarus.data.text import plain
+from lazarus.worker import programs
 
 _POLL_SECONDS = 0.05
 _IDLE_SECONDS = 120
 """How long git may go without reading or writing."""
 
+# Git works outside any repository unless it is given one, and what it writes is private.
+_OPTIONS = ("-C", "/", "-c", "core.sharedRepository=0600")
 _ENVIRONMENT = {
     "LC_ALL": "C",
     "GIT_OPTIONAL_LOCKS": "0",
@@ -79,17 +81,15 @@ def run(
     # An activated `.venv/bin` comes first on PATH, and a sandboxed cell can put a `git` there.
     inherited["PATH"] = os.pathsep.join([search_path(Path(os.fsdecode(project))), *os.get_exec_path()])
     try:
-        process = subprocess.Popen(
-            ["git", *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+        process = programs.start(
+            ["git", *_OPTIONS, *arguments],
+            stdin=programs.PIPE,
+            stdout=programs.PIPE,
+            stderr=programs.PIPE,
             bufsize=2**16,
-            cwd="/",  # Not the project, where a relative entry of PATH could find another `git`.
             env=inherited | _ENVIRONMENT | ({} if user_config else _WITHOUT_USER_CONFIG),
             pass_fds=() if lock is None else (lock,),
             start_new_session=True,  # Ctrl-C at the terminal must reach us, and not git.
-            umask=0o077,
         )
     except FileNotFoundError:
         raise CheckpointError("git is not installed, or not on PATH") from None
@@ -99,8 +99,7 @@ def run(
             output, errors = _communicate(process, feeder, stop, limit)
         finally:
             if process.returncode is None:  # The whole group, as `git` may be a wrapper script.
-                with suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                programs.signal_group(process.pid, signal.SIGKILL)
             feeder.join()
     if process.returncode not in ok_statuses and (limit is None or len(output) <= limit):
         lines = plain(errors.decode(errors="replace")).splitlines() or [f"status {process.returncode}"]
@@ -112,7 +111,7 @@ def run(
 class _Feeder(threading.Thread):
     """Writes git's input piece by piece. `communicate` would need a whole project in memory at once."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]", feed: Iterable[bytes]) -> None:
+    def __init__(self, process: programs.Program, feed: Iterable[bytes]) -> None:
         super().__init__(name="git-input", daemon=True)
         assert process.stdin
         self._pipe, process.stdin = process.stdin, None  # Otherwise `communicate` would close it.
@@ -127,7 +126,7 @@ class _Feeder(threading.Thread):
 
 
 def _communicate(
-    process: "subprocess.Popen[bytes]", feeder: _Feeder, stop: threading.Event | None, limit: int | None
+    process: programs.Program, feeder: _Feeder, stop: threading.Event | None, limit: int | None
 ) -> tuple[bytes, bytes]:
     """Wait as `subprocess.run` does, but in short steps, so that another thread can stop the wait."""
     transferred, idle_seconds = 0, 0.0
@@ -135,7 +134,7 @@ def _communicate(
         check_stopped(stop)
         try:
             return process.communicate(timeout=_POLL_SECONDS)
-        except subprocess.TimeoutExpired as partial:
+        except programs.TimeoutExpired as partial:
             output, errors = partial.output or b"", partial.stderr or b""
         if limit is not None and len(output) > limit:
             return output, errors

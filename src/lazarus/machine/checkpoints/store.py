@@ -20,10 +20,10 @@ import msgspec
 from msgspec import Struct
 
 from lazarus.data import paths
-from lazarus.data.locks import wait_for_lock
 from lazarus.journal.folder import path_key
 from lazarus.machine.checkpoints import git
 from lazarus.machine.checkpoints.git import CheckpointError, GitError
+from lazarus.system.locks import wait_for_lock
 
 TEMPORARY = b".lazarus-restoring.tmp"
 """A restored file is written under this name first. The next restore removes one that a crash left."""

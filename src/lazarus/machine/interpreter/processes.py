@@ -1,16 +1,25 @@
 """A child process and everything that it starts, as one unit that cannot outlive the host.
 
 The unit is a POSIX session: `nohup`, `&` and new process groups stay in it, and only `setsid` leaves it.
-When the host dies, the watchdog runs this file as a script to end the session.
+When the host dies, the watchdog starts Python once more to end the session.
 """
 
 import contextlib
 import os
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+
+from lazarus.system.watchdog import Watchdog
+from lazarus.worker import programs
+
+_END_SESSION = f"""
+import sys
+sys.path[:] = sys.argv[2:]
+from {__name__} import end_session
+end_session(int(sys.argv[1]))
+"""
 
 
 class ProcessSession:
@@ -24,19 +33,17 @@ class ProcessSession:
         errors: int | None = None,
         fds: Sequence[int] = (),
     ) -> None:
-        from lazarus.data.watchdog import Watchdog  # Not at the top: the script may not find the package.
-
-        self.leader = subprocess.Popen(
+        self.leader = programs.start(
             command,
             cwd=cwd,
             env=env,
-            stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output if errors is None else errors,
             pass_fds=fds,
             start_new_session=True,
         )
-        script = [sys.executable, "-I", __file__, str(self.leader.pid)]
+        path = filter(os.path.isabs, sys.path)
+        script = [sys.executable, "-I", "-c", _END_SESSION, str(self.leader.pid), *path]
         self._watchdog = Watchdog(self.leader.pid, then=script)
 
     def members(self) -> set[int]:
@@ -95,14 +102,14 @@ class ProcessSession:
 def end_all(find: Callable[[], Collection[int]], first: Sequence[int] = ()) -> None:
     """Give each signal in `first` a quarter of a second to work, then kill until `find` finds nothing."""
     for number in first:
-        send(find(), number)
+        programs.signal_processes(find(), number)
         deadline = time.monotonic() + 0.25
         while find() and time.monotonic() < deadline:
             time.sleep(0.01)
     for _ in range(100):
         if not (pids := find()):
             return
-        send(pids, signal.SIGKILL)
+        programs.signal_processes(pids, signal.SIGKILL)
         time.sleep(0.005)
 
 
@@ -186,7 +193,3 @@ def _parents(pids: Collection[int]) -> dict[int, int]:
             if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
                 parents[pid] = process.ppid()
     return parents
-
-
-if __name__ == "__main__":
-    end_session(int(sys.argv[1]))

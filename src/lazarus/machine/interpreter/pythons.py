@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import zlib
@@ -18,6 +17,7 @@ from lazarus.data import paths
 from lazarus.data.errors import UsageError
 from lazarus.data.text import plain
 from lazarus.worker import dependencies as lending
+from lazarus.worker import programs
 
 if TYPE_CHECKING:
     from lazarus.machine.sandbox import Sandbox
@@ -152,16 +152,10 @@ class ProjectPython:
     def _run(self, command: Sequence[str], timeout: float, cwd: Path = Path("/")) -> tuple[bool, str]:
         """The default `cwd` is outside the project, whose settings could point pip at another registry."""
         try:
-            done = subprocess.run(
-                command,
-                cwd=cwd,
-                env=self._environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                timeout=timeout,
+            done = programs.run(
+                command, cwd=cwd, env=self._environment, stderr=programs.STDOUT, timeout=timeout
             )
-        except subprocess.TimeoutExpired:
+        except programs.TimeoutExpired:
             return False, f"there was no answer in {timeout} seconds"
         except OSError as error:
             return False, error.strerror or str(error)

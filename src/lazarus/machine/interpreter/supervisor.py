@@ -5,7 +5,6 @@ import math
 import os
 import signal
 import socket
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -17,6 +16,7 @@ from lazarus.machine.interpreter.jobs import Job
 from lazarus.machine.interpreter.launch import Launcher
 from lazarus.machine.interpreter.logs import Log
 from lazarus.machine.interpreter.output import excerpt
+from lazarus.worker import programs
 from lazarus.worker.environment import describe_exit
 from lazarus.worker.protocol import INTERRUPT, SAVE_IF_SAFE, Channel, ChannelClosedError, Message
 from lazarus.worker.variables.lock import wait_for_saves
@@ -191,7 +191,7 @@ class Worker:
     def _cause_of_death(self) -> str:
         try:
             cause = f"ended ({describe_exit(self._launcher.exit_status(self._processes.leader.wait(0.5)))})"
-        except subprocess.TimeoutExpired:
+        except programs.TimeoutExpired:
             cause = "cut its link to the host"
         if self._pid is None:
             self._boot_log.drain()

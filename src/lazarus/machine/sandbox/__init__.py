@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import stat
-import subprocess
 import sys
 import tempfile
 import weakref
@@ -19,6 +18,7 @@ from lazarus.journal.folder import SessionFolder
 from lazarus.machine.sandbox import syscalls
 from lazarus.machine.sandbox.mounts import Mounts, links_to, real
 from lazarus.machine.sandbox.repository import Repository, create_if_missing
+from lazarus.worker import programs
 
 _SECRETS = """
     ~/.ssh ~/.gnupg ~/.password-store ~/.pki ~/.netrc ~/.git-credentials ~/.pgpass ~/.my.cnf ~/.vault-token
@@ -103,7 +103,7 @@ class Sandbox:
             return
         if missing:
             command = [*_SYSCALLS_SCRIPT, "cover", str(pid), *(word for rule in missing for word in rule)]
-            if subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True).returncode:
+            if programs.run(command, cwd="/").returncode:
                 raise LazarusError(f"{missing[0][1]} was replaced, and only a new sandbox can protect it")
 
     def hides(self, path: Path) -> bool:
@@ -192,7 +192,7 @@ class Sandbox:
     def _check_it_works(self) -> None:
         test = 'for folder; do [ -w "$folder" ] || { echo "$folder"; exit 77; }; done'
         command = self.wrap(["/bin/sh", "-c", test, "sh", *map(str, self._writable)], self._root)
-        trial = subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
+        trial = programs.run(command, cwd="/")
         output = plain((trial.stdout + trial.stderr).decode(errors="replace")).strip()[-500:]
         if trial.returncode == 77:
             raise UsageError(

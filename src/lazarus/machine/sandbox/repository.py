@@ -3,13 +3,13 @@
 import contextlib
 import fcntl
 import os
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from lazarus.data.errors import UsageError
 from lazarus.machine.sandbox.mounts import real
+from lazarus.worker import programs
 
 _OWN_COMMONDIR = "./\n"
 """A `commondir` file with this text names its own folder, and so changes nothing."""
@@ -97,10 +97,8 @@ class Repository:
             return
         command = [self._git, f"--git-dir={folder}", "config", *source, "--list", "--show-origin", "-z"]
         try:
-            listing = subprocess.run(
-                command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=10
-            ).stdout
-        except subprocess.TimeoutExpired:
+            listing = programs.run(command, cwd="/", timeout=10).stdout
+        except programs.TimeoutExpired:
             raise UsageError(f"The sandbox cannot start: git hangs on the settings of {folder}.") from None
         words = os.fsdecode(listing).split("\0")
         for origin, setting in zip(words[::2], words[1::2], strict=False):

@@ -5,14 +5,14 @@ import os
 import re
 import shutil
 import socket
-import subprocess
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
 from lazarus.data.errors import UsageError
 from lazarus.data.text import clip, plain
-from lazarus.data.watchdog import Watchdog
+from lazarus.system.watchdog import Watchdog
+from lazarus.worker import programs
 
 # A model's full window, or the server's 8 GiB of saved prompts, can take more memory than the weights.
 # The user's own values win.
@@ -33,14 +33,8 @@ def find_program() -> str:
 def downloaded(program: str, environment: dict[str, str]) -> list[str]:
     """The models in the server's cache, each as OWNER/REPO:QUANT."""
     try:
-        listing = subprocess.check_output(
-            [program, "--cache-list"],
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env=environment,
-            timeout=30,
-        )
-    except (OSError, subprocess.SubprocessError):
+        listing = programs.run([program, "--cache-list"], env=environment, timeout=30).stdout
+    except (OSError, programs.TimeoutExpired):
         return []
     return re.findall(r"\s(\S+/\S+)$", listing.decode(errors="replace"), re.MULTILINE)
 
@@ -69,11 +63,10 @@ class LlamaServer:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
         address = ["--host", "127.0.0.1", "--port", str(self.port)]
         try:
-            self._process = subprocess.Popen(
+            self._process = programs.start(
                 [program, *arguments, *address, "--jinja"],
-                stdin=subprocess.DEVNULL,
                 stdout=self._log,
-                stderr=subprocess.STDOUT,
+                stderr=programs.STDOUT,
                 env=environment | {"LLAMA_API_KEY": self.key},
                 start_new_session=True,  # The terminal's Ctrl-C must not reach it.
             )
@@ -96,7 +89,7 @@ class LlamaServer:
 
     def stop(self) -> None:
         self._watchdog.kill_group()
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with contextlib.suppress(programs.TimeoutExpired):
             self._process.wait(5)
         self._log.close()
 

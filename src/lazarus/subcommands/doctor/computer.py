@@ -1,6 +1,5 @@
 """Checking this computer: git, the interpreter, the sandbox, the project's instructions and MCP servers."""
 
-import subprocess
 import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
@@ -21,6 +20,7 @@ from lazarus.machine.project.skills import find_skills
 from lazarus.mcp import McpServices
 from lazarus.providers.lenient_json import Json
 from lazarus.subcommands.doctor.finding import Finding
+from lazarus.worker import programs
 
 _CELL_SECONDS = 120
 
@@ -47,8 +47,10 @@ def check(settings: Settings) -> Iterator[Finding]:
 
 def _git(root: Path) -> Finding:
     try:
-        said = subprocess.check_output(["git", "--version"], env={"PATH": search_path(root)}, timeout=60)
-    except (OSError, subprocess.SubprocessError):
+        said = programs.run(["git", "--version"], env={"PATH": search_path(root)}, timeout=60).stdout
+    except (OSError, programs.TimeoutExpired):
+        said = b""
+    if not said:
         return Finding("warn", "git", "It is missing or broken, so there are no checkpoints and no undo.")
     return Finding("ok", "git", said.decode(errors="replace"))
 

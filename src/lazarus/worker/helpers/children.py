@@ -6,8 +6,6 @@ import math
 import os
 import shlex
 import signal
-import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -15,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .. import host
+from .. import host, programs
 from ..clock import AwakeClock
 from ..environment import BASH, for_commands, keep_copying
 from ..protocol import readable
@@ -42,16 +40,16 @@ class Child:
         self._clock = AwakeClock()
         with contextlib.ExitStack() as stack:
             stack.callback(os.close, output)
-            options: Any = {"process_group": 0} if sys.version_info >= (3, 11) else {"preexec_fn": os.setpgrp}
+            options: Any = {"process_group": 0}
             environment = for_commands(os.environ, host.root, cwd, command)
-            stdin = subprocess.DEVNULL
+            stdin = programs.DEVNULL
             if os.isatty(output):
                 stdin, options, environment["TERM"] = output, {"start_new_session": True}, "dumb"
             elif input is not None:  # A file, as a pipe could fill while the command waits for us to read.
                 stdin = stack.enter_context(tempfile.TemporaryFile())
                 stdin.write(input.encode(errors="surrogateescape") if isinstance(input, str) else input)
                 stdin.seek(0)
-            self.process = subprocess.Popen[bytes](
+            self.process = programs.start(
                 [BASH, "-c", _short_enough(command)],
                 stdin=stdin,
                 stdout=output,
@@ -85,9 +83,8 @@ class Child:
 
     def end(self) -> None:
         for number in (signal.SIGTERM, signal.SIGKILL):
-            with contextlib.suppress(OSError):
-                os.killpg(self.process.pid, number)
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            programs.signal_group(self.process.pid, number)
+            with contextlib.suppress(programs.TimeoutExpired):
                 self.process.wait(0.5)
 
 

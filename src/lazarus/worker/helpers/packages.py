@@ -6,13 +6,12 @@ import re
 import shlex
 import shutil
 import site
-import subprocess
 import sys
 from pathlib import Path
 
 from IPython.core.error import UsageError
 
-from .. import host
+from .. import host, programs
 from ..dependencies import pip_commands
 
 _OTHER_PLACE = re.compile(r"-t|--(target|prefix|root|user|python|system)(=.*)?")
@@ -28,9 +27,9 @@ def pip(line: str) -> None:
     if not (host.packages / "bin/python").exists():
         _create()
     installs = words[:1] == ["install"]
-    result = _run(_installer(words))
-    lines = result.stdout.splitlines()
-    if result.returncode:
+    status, output = _run(_installer(words))
+    lines = output.splitlines()
+    if status:
         raise UsageError("\n".join(["%pip failed:", *lines[-20:]]))
     make_importable()
     summary = [line for line in lines if line.startswith(("Successfully installed", " + "))]
@@ -42,15 +41,15 @@ def pip(line: str) -> None:
 def _create() -> None:
     for link in host.packages.glob("bin/python*"):  # They lead to a Python that has since been removed.
         link.unlink()
-    made = _run([sys.executable, "-I", "-m", "venv", "--without-pip", str(host.packages)])
-    if made.returncode:
-        raise UsageError(f"%pip cannot make {host.packages}: {made.stdout.strip()}")
+    status, output = _run([sys.executable, "-I", "-m", "venv", "--without-pip", str(host.packages)])
+    if status:
+        raise UsageError(f"%pip cannot make {host.packages}: {output.strip()}")
 
 
 def _installer(words: list[str]) -> list[str]:
     python = str(host.packages / "bin/python")
     for pip in pip_commands(python, os.environ.get("PATH")):
-        if _run([*pip, "--version"]).returncode == 0:
+        if _run([*pip, "--version"])[0] == 0:
             options = _OPTIONS.get(words[0], []) if words else []
             return [*pip, "--no-input", "--disable-pip-version-check", *words, *options]
     if shutil.which("uv"):
@@ -82,7 +81,7 @@ def _site_packages() -> Path:
     return host.packages / "lib" / Path(os.__file__).parent.name / "site-packages"
 
 
-def _run(words: list[str]) -> "subprocess.CompletedProcess[str]":
-    return subprocess.run(
-        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-    )
+def _run(words: list[str]) -> tuple[int, str]:
+    """The exit status and the output."""
+    done = programs.run(words, stderr=programs.STDOUT)
+    return done.returncode, done.stdout.decode(errors="replace")

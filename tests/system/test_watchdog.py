@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from lazarus.data.watchdog import Watchdog
+from lazarus.system.watchdog import Watchdog
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def child():
 def test_the_group_ends_when_the_host_is_killed(child, graceful, ended_by):
     script = f"""if True:
         import os
-        from lazarus.data.watchdog import Watchdog
+        from lazarus.system.watchdog import Watchdog
         watchdog = Watchdog({child.pid}, graceful={graceful})
         os.kill(os.getpid(), 9)
     """

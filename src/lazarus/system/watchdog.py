@@ -1,12 +1,15 @@
 """Making sure that a child's process group does not outlive this process."""
 
-import subprocess
 from collections.abc import Sequence
 
+from lazarus.worker import programs
+
 # `read` succeeds when `kill_group` sends a line, and fails when this process dies and its pipe closes.
-_KILL = 'kill -s KILL -- "-$0"; exec "$@"'
-_AT_ONCE = f"read _; {_KILL}"
-_GRACEFULLY = f'read _ || {{ kill -s TERM -- "-$0"; sleep 1; }}; {_KILL}'
+# The group is stopped before it is signalled, for the reason that `programs.signal_group` gives.
+_TERMINATE = 'for signal in STOP TERM CONT; do kill -s $signal -- "-$0"; done'
+_KILL = 'for signal in STOP KILL; do kill -s $signal -- "-$0"; done; exec "$@"'
+_AT_ONCE = f"cd /; read _; {_KILL}"
+_GRACEFULLY = f"cd /; read _ || {{ {_TERMINATE}; sleep 1; }}; {_KILL}"
 
 
 class Watchdog:
@@ -16,13 +19,10 @@ class Watchdog:
     """
 
     def __init__(self, group: int, *, graceful: bool = False, then: Sequence[str] = ()) -> None:
-        self._shell = subprocess.Popen(
+        self._shell = programs.start(
             ["/bin/sh", "-c", _GRACEFULLY if graceful else _AT_ONCE, str(group), *then],
-            cwd="/",
             env={},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stdin=programs.PIPE,
             start_new_session=True,
         )
 

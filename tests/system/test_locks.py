@@ -2,7 +2,7 @@ import fcntl
 
 import pytest
 
-from lazarus.data.locks import wait_for_lock
+from lazarus.system.locks import wait_for_lock
 
 
 def test_a_wait_ends_with_the_timeout_a_cancellation_or_the_lock(tmp_path):
