@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from lazarus import UsageError, commands, events
-from lazarus.agent.event_log import EventLog
+from lazarus.journal.event_log import EventLog
 from tests.support.driving import eventually, of, play, results
 from tests.support.model_server import call, cell, fail, say, stall
 

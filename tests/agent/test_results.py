@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from lazarus import events
-from lazarus.agent.context import Context
+from lazarus.agent import resets
 from lazarus.data import masking
 from lazarus.journal.transcript import past_events
 from tests.support.driving import of, play, results
@@ -69,7 +69,7 @@ def test_a_job_id_of_any_size_is_refused_like_any_other(run):
 def test_a_bug_ends_the_turn_with_a_result_and_the_session_goes_on(agent, model, monkeypatch):
     model.script(cell("x = 1"))
     with monkeypatch.context() as patch:
-        patch.setattr(Context, "observe", lambda *_: {}["surprise"])
+        patch.setattr(resets, "observe", lambda *_: {}["surprise"])
         last = list(agent.run("Go."))[-1]
     assert (last.outcome, last.error_kind) == ("failed", "internal") and "surprise" in last.error
     assert results(play(agent, model, "x")) == ["1"]

@@ -238,7 +238,7 @@ class World:
                 patch.setattr(restoring, "_create", limited(restoring._create))
                 patch.setattr(store.Store, "keep", limited(store.Store.keep))
                 patch.setattr(Journal, "_repair_tail", limited(Journal._repair_tail))
-                person.agent._session._journal._tail_is_whole = False
+                person.agent._context.session._journal._tail_is_whole = False
                 try:
                     return "\n".join(person.agent.undo(plan, overwrite=overwrite))
                 except LazarusError as error:

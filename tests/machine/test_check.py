@@ -2,9 +2,11 @@
 
 import pytest
 
+from lazarus.agent import jobs
 
-def check(agent, command, **options):
-    return agent._runner.jobs.run_check(command, 9999, **options)
+
+def check(agent, command, timeout=60):
+    return jobs.run_command(agent._context, command, timeout, 9999)
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,24 @@
-"""`Agent`: assembles the parts, and is all that a front end or another program talks to."""
+"""`Agent`: all that a front end or another program talks to.
+
+Commands wait in a queue, and run one at a time on a thread. The thread keeps a KeyboardInterrupt out of the
+loop, and lets the work go on with no reader.
+"""
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from msgspec import Struct, structs
 
 from lazarus import commands, config
-from lazarus.agent import opening, results, undo
+from lazarus.agent import jobs, opening, results, services, turn, undo
+from lazarus.agent.context import Context
 from lazarus.agent.diffs import Diffs
-from lazarus.agent.event_log import EventLog, Subscription
+from lazarus.agent.goal import choosing
 from lazarus.agent.inbox import Inbox
-from lazarus.agent.model import Model
-from lazarus.agent.runner import Runner
-from lazarus.agent.scheduler import Scheduler
 from lazarus.agent.undo import UndoPlan
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.goal import GoalStatus
@@ -24,7 +27,8 @@ from lazarus.data.messages import Image
 from lazarus.data.paths import working_directory
 from lazarus.events import ApprovalRequested, Event, Notice, Totals, TurnFinished
 from lazarus.journal import listing
-from lazarus.journal.transcript import past_events
+from lazarus.journal.event_log import Subscription
+from lazarus.journal.transcript import past_events, turn_finished
 
 StrPath = str | os.PathLike[str]
 _LONGEST_MESSAGE = 8 << 20
@@ -103,72 +107,84 @@ class Agent:
         return cls(opened, prices, resumed=True)
 
     def __init__(self, opened: opening.Opened, prices: bool, *, resumed: bool = False) -> None:
-        self._settings, provider, self._session, self._machine, warnings = opened
-        settings, session = self._settings, self._session
-        self._log = EventLog(session.folder.path, session.state.ledger.position)
-        emit = session.publish = self._log.publish
-        self._inbox = Inbox(session, emit, approve=settings.approve)
+        settings, provider, session, machine, warnings = opened
         priced = prices or bool(settings.max_cost or session.state.goal or settings.until or settings.score)
-        self._model = Model(provider, session, self._inbox, emit, priced=priced)
-        self._runner = Runner(settings, session, self._machine, self._model, self._inbox, emit)
-        self._runner.resume_untold = resumed
-        self._scheduler = Scheduler(self._runner, self._inbox)
-        self._diffs = Diffs(session, self._machine, self._inbox)
+        self._context = Context(
+            settings=settings,
+            session=session,
+            machine=machine,
+            provider=provider,
+            inbox=Inbox(session, approve=settings.approve),
+            services=services.SERVICES,
+            reminder=services.goal_reminder,
+            priced=priced,
+            resume_untold=resumed,
+            totals=Totals(cost=0.0 if priced else None),
+        )
+        self._diffs = Diffs(self._context)
+        self._changed = threading.Condition(self._context.inbox.lock)
+        self._busy = self._closed = False
+        self._finished = 0
+        """How many commands have finished."""
         for warning in warnings:
-            emit(Notice(warning, "warning"))
+            self._context.warn(warning)
         try:
-            self._machine.boot()
+            machine.boot()
         except BaseException:
             self.close()
             raise
 
     def send(self, command: commands.AnyCommand) -> None:
         """Give the agent a command. Once this returns, work that has to wait is safe in the journal."""
-        if isinstance(command, commands.Cancel) and command.job is not None:
-            if not any(job.job == command.job and job.state == "running" for job in self._machine.jobs()):
-                raise UsageError(f"Job {command.job} is not running.")
-            self._machine.cancel(command.job)
-        elif isinstance(command, commands.Cancel):
-            self.cancel()
-        elif isinstance(command, commands.Answer):
-            self._inbox.answer(command)
-        elif isinstance(command, commands.SetGoal):
-            self._runner.tasks.set_goal(command)
-            if self._session.state.goal and not (command.until or command.score):
-                # A turn that is running keeps its goal, and the next one drops it.
-                with contextlib.suppress(UsageError), self._scheduler.exclusive():
-                    self._runner.close_open_calls()
-                    self._runner.tasks.drop_stored_goal()
-        else:
-            self._scheduler.enqueue(self._checked(command))
+        context = self._context
+        match command:
+            case commands.Cancel(job=None):
+                self.cancel()
+            case commands.Cancel(job=int(job)):
+                if not any(each.job == job and each.state == "running" for each in context.machine.jobs()):
+                    raise UsageError(f"Job {job} is not running.")
+                context.machine.cancel(job)
+            case commands.Answer():
+                context.inbox.answer(command)
+            case commands.SetGoal():
+                choosing.set_next_goal(context, command)
+                if context.state.goal and not choosing.next_goal(context):
+                    # A turn that is running keeps its goal, and the next one drops it.
+                    with contextlib.suppress(UsageError), self._exclusive():
+                        turn.close_open_calls(context)
+                        turn.drop_stored_goal(context)
+            case _:
+                assert not isinstance(command, commands.Cancel)
+                self._enqueue(self._checked(command))
+                context.session.sync()
 
     def subscribe(self, after: int | None = None) -> Subscription:
         """The events from now on, or those after an earlier subscription's `position`. 0 gives them all."""
-        return self._log.subscribe(after)
+        return self._context.session.events.subscribe(after)
 
     def run(self, task: str, images: Sequence[Image] = ()) -> Iterator[Event]:
         """Give the agent a task: one turn. The last event is always a `TurnFinished`."""
-        return self._scheduler.start_now(self._checked(commands.Task(task, tuple(images))), self._log)
+        return self._send_and_follow(commands.Task(task, tuple(images)))
 
     def execute(self, code: str) -> Iterator[Event]:
         """Run a cell of your own in the agent's interpreter. The model sees it and its output."""
-        return self._scheduler.start_now(commands.Cell(code), self._log)
+        return self._send_and_follow(commands.Cell(code))
 
     def hand_off(self) -> Iterator[Event]:
         """Have the model write a handoff now, and reset the context."""
-        return self._scheduler.start_now(self._checked(commands.HandOff()), self._log)
+        return self._send_and_follow(commands.HandOff())
 
     def steer(self, text: str) -> bool:
         """Send a message that the model gets at its next step. False if no turn is there to take it."""
         command = self._checked(commands.Steer(text))
-        with self._inbox.lock:
-            if self._inbox.steerable:
-                self._inbox.put(command)
-            return self._inbox.steerable
+        with self._changed:
+            if steerable := self._context.inbox.steerable:
+                self.send(command)
+            return steerable
 
     def cancel(self) -> None:
         """Stop the turn, and keep the interpreter. Returns at once, and is safe in a signal handler."""
-        self._inbox.cancelled = True
+        self._context.inbox.cancel()
 
     def answer(self, allow: bool, reason: str = "", *, always: bool = False) -> None:
         """Answer an `ApprovalRequested`. The model is told the `reason` for a no."""
@@ -183,29 +199,27 @@ class Agent:
         allow_download: bool | None = None,
     ) -> None:
         """Go on with another provider, model or effort. If that is refused, nothing changes."""
-        with self._scheduler.exclusive():
-            old = self._model.provider
+        with self._exclusive() as context:
             chosen = {"provider": provider, "model": model, "thinking_effort": thinking_effort}
             settings = config.load(chosen | {"allow_download": allow_download}, self.settings)
-            self._model.provider = opening.connect(settings)
+            old, context.provider = context.provider, opening.connect(settings)
             old.close()
-            self._settings = settings
-            self._runner.context.forget_window()
-            opening.remember(self._session, settings, self._model.provider)
+            context.settings, context.window = settings, None
+            opening.remember(context.session, settings, context.provider)
 
     def variables(self) -> str:
         """A list of what the interpreter holds, and of its subprocesses."""
-        with self._scheduler.exclusive():
-            self._runner.recover()
-            self._runner.jobs.report_loss()
-            return mask(self._runner.jobs.inventory())
+        with self._exclusive() as context:
+            turn.recover(context)
+            jobs.report_loss(context)
+            return mask(jobs.inventory(context))
 
     def diff(self, *, whole_session: bool = False) -> str:
         """How the files differ from before the latest turn that ran a cell, or before the session's first."""
-        with self._scheduler.exclusive():
+        with self._exclusive() as context:
             if whole_session:
                 return self._diffs.of_session()
-            return mask(undo.diff(self._session, self._machine.checkpoints))
+            return mask(undo.diff(context.session, context.machine.checkpoints))
 
     def cell_diff(self, call_id: str) -> str | None:
         """What has changed in this turn since the last such diff. Ask after each `CallFinished`.
@@ -217,82 +231,90 @@ class Agent:
 
     def plan_undo(self, *, redo: bool = False) -> UndoPlan:
         """What undoing the latest turn would do, or with `redo`, taking back the latest undo."""
-        with self._scheduler.exclusive():
-            self._runner.refuse_if_a_job_runs()
-            self._runner.jobs.report_loss()
-            self._runner.jobs.save_variables()
-            running = self._machine.subprocesses()
-            return undo.plan(self._session, self._machine.checkpoints, redo=redo, running=running)
+        with self._exclusive() as context:
+            turn.refuse_if_a_job_runs(context)
+            jobs.report_loss(context)
+            jobs.save_variables(context)
+            running = context.machine.subprocesses()
+            return undo.plan(context.session, context.machine.checkpoints, redo=redo, running=running)
 
     def undo(self, plan: UndoPlan, *, overwrite: bool = False) -> list[str]:
         """Return files, conversation and variables as planned. The result says what was left as it is.
 
         The plan's `conflicts` are left too, unless `overwrite` is set.
         """
-        with self._scheduler.exclusive():
-            self._runner.refuse_if_a_job_runs()
-            self._runner.jobs.save_variables()
-            remarks = undo.carry_out(self._session, self._machine.checkpoints, plan, overwrite=overwrite)
-            remarks += self._runner.jobs.rewind_variables()
-            if self._runner.resume_untold:
-                self._session.note(f"[{results.RESUMED}]")
-                self._runner.resume_untold = False
-            undo.tell_model(self._session, remarks)
+        with self._exclusive() as context:
+            turn.refuse_if_a_job_runs(context)
+            jobs.save_variables(context)
+            remarks = undo.carry_out(context.session, context.machine.checkpoints, plan, overwrite=overwrite)
+            remarks += jobs.rewind_variables(context)
+            if context.resume_untold:
+                context.session.note(f"[{results.RESUMED}]")
+                context.resume_untold = False
+            undo.tell_model(context.session, remarks)
             return remarks
 
     def history(self) -> Iterator[Event]:
         """The conversation so far, read from the journal: with whole replies and no `TurnFinished`."""
-        past = past_events(self._session.folder.path)
+        past = past_events(self._context.session.folder.path)
         return (event for _, event in past if not isinstance(event, TurnFinished))
 
     def notices(self) -> list[Notice]:
         """Take the warnings that came while nobody was reading, such as those from opening and closing."""
-        return self._log.take_notices()
+        return self._context.session.events.take_notices()
 
     @property
     def settings(self) -> dict[str, Any]:
         """The settings in force, from wherever they came, as keywords for `open`."""
-        provider = self._model.provider
+        provider = self._context.provider
         now = {"provider": provider.name, "model": provider.model or None}
-        return structs.asdict(self._settings) | now
+        return structs.asdict(self._context.settings) | now
 
     @property
     def status(self) -> Status:
-        header, provider, settings = self._session.header, self._model.provider, self._settings
+        context = self._context
+        header, inbox = context.session.header, context.inbox
+        with self._changed:
+            busy = self._busy
         return Status(
             session_id=header.id,
-            directory=self._session.folder.path,
+            directory=context.session.folder.path,
             root=Path(header.root),
-            provider=provider.name,
-            model=provider.model,
-            thinking_effort=settings.thinking_effort,
-            sandbox=settings.sandbox,
-            approve=self._inbox.approve,
-            verbose=settings.verbose,
-            context=self._session.state.tokens,
-            limit=self._runner.context.limit,
-            totals=self._model.totals,
-            jobs=tuple(map(mask, results.job_list(self._machine.jobs()))),
-            busy=self._scheduler.busy,
-            steerable=self._inbox.steerable,
-            queued=tuple(self._inbox.queue.values()),
-            question=self._inbox.question,
-            goal=self._runner.tasks.goal_status(),
-            unfinished=self._session.state.unfinished,
+            provider=context.provider.name,
+            model=context.provider.model,
+            thinking_effort=context.settings.thinking_effort,
+            sandbox=context.settings.sandbox,
+            approve=inbox.approve,
+            verbose=context.settings.verbose,
+            context=context.state.tokens,
+            limit=context.token_limit,
+            totals=context.totals,
+            jobs=tuple(map(mask, results.job_list(context.machine.jobs()))),
+            busy=busy,
+            steerable=inbox.steerable,
+            queued=tuple(inbox.queue.values()),
+            question=inbox.question,
+            goal=choosing.status(context),
+            unfinished=context.state.unfinished,
         )
 
     def close(self) -> None:
         """Cancel any turn, save the variables, and end the interpreter with all that it started."""
-        if not self._scheduler.close():
+        context = self._context
+        with self._changed:
+            was_closed, self._closed = self._closed, True
+            self.cancel()
+            self._changed.wait_for(lambda: not self._busy)
+        if was_closed:
             return
         with contextlib.ExitStack() as stack:  # These run last first, whatever the others raise.
-            for part in (self._log, self._session, self._model.provider, self._machine):
+            for part in (context.session, context.provider, context.machine):
                 stack.callback(part.close)
-            if running := self._machine.running():
-                self._machine.cancel(running.job)
+            if running := context.machine.running():
+                context.machine.cancel(running.job)
             with contextlib.suppress(LazarusError):
-                self._runner.jobs.save_variables()
-            self._runner.jobs.name_what_closing_ends()
+                jobs.save_variables(context)
+            jobs.warn_about_running_processes(context)
 
     def __enter__(self) -> Self:
         return self
@@ -300,14 +322,97 @@ class Agent:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _enqueue(self, command: commands.Work) -> None:
+        with self._changed:
+            self._raise_if_closed()
+            self._context.inbox.put(command)
+            if not self._busy:
+                self._claim()
+                self._start_next()
+
+    def _send_and_follow(self, command: commands.Work) -> Iterator[Event]:
+        """Start a command, or refuse it if other work is running. Leaving its events early cancels it."""
+        context = self._context
+        with self._changed:
+            self._checked(command)
+            self._raise_unless_free()
+            try:
+                turn.close_open_calls(context)  # Their events belong to an earlier turn.
+                subscription = self.subscribe()
+                self._enqueue(command)
+            except LazarusError as error:  # The journal cannot be written.
+                return iter(
+                    [turn_finished(structs.replace(turn.ending_of(error), totals=context.totals), "")]
+                )
+            return self._follow(subscription, self._finished + 1)
+
+    def _follow(self, subscription: Subscription, number: int) -> Iterator[Event]:
+        """The events of the command that will be the `number`th to finish."""
+        try:
+            for event in subscription:
+                yield event
+                if isinstance(event, TurnFinished):
+                    return
+        finally:
+            subscription.close()
+            with self._changed:
+                if self._finished < number:
+                    self.cancel()
+                self._changed.wait_for(lambda: self._finished >= number)
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Generator[Context]:
+        """Keep commands waiting while the caller works on the session, or refuse if one is running."""
+        with self._changed:
+            self._claim()
+        try:
+            yield self._context
+        finally:
+            with self._changed:
+                self._start_next()
+
+    def _claim(self) -> None:
+        self._raise_unless_free()
+        self._busy = True
+        self._context.inbox.forget_cancel()
+
+    def _start_next(self) -> None:
+        inbox = self._context.inbox
+        if inbox.cancelled:
+            inbox.drop_queue()
+        if first := next(iter(inbox.queue.items()), None):
+            inbox.take_follow_ups(isinstance(first[1], commands.Task | commands.Steer | commands.Continue))
+            threading.Thread(target=self._work, args=first, name="agent", daemon=True).start()
+        else:
+            self._busy = False
+        self._changed.notify_all()
+
+    def _work(self, queued: str, command: commands.Work) -> None:
+        context = self._context
+        end = turn.run(context, command, queued)
+        # The lock is held so that a reader who has seen the result finds the agent free for the next task.
+        with self._changed:
+            context.inbox.take_follow_ups(False)
+            if end.outcome != "done":
+                context.inbox.drop_queue()
+            self._finished += 1
+            turn.announce(context, end)
+            self._start_next()
+
+    def _raise_unless_free(self) -> None:
+        self._raise_if_closed()
+        if self._busy:
+            raise UsageError("The agent is busy. Steer it, cancel it, or wait for the turn to end.")
+
+    def _raise_if_closed(self) -> None:
+        if self._closed:
+            raise UsageError("This agent is closed.")
+
     def _checked(self, command: commands.Work) -> commands.Work:
-        if isinstance(command, commands.Continue) and not (
-            self._session.state.unfinished or self._inbox.has_abandoned
-        ):
+        state, inbox = self._context.state, self._context.inbox
+        if isinstance(command, commands.Continue) and not (state.unfinished or inbox.has_abandoned):
             raise UsageError("There is no unfinished work to go on with. Give a task.")
-        if isinstance(command, commands.HandOff) and not (
-            self._session.state.request or self._scheduler.busy
-        ):
+        if isinstance(command, commands.HandOff) and not (state.request or self._busy):
             raise UsageError("There is nothing to hand off yet.")
         if isinstance(command, commands.Task | commands.Steer):
             if not command.text.strip():

@@ -5,11 +5,11 @@ long the job will take, so that is done until it has cost as much as losing the 
 costs more than twice what the best choice would have.
 """
 
-from collections.abc import Sequence
-
+from lazarus.agent import budget
+from lazarus.agent.context import CachedPrompt, Context
 from lazarus.data import clock
-from lazarus.data.messages import Message, Reply, Request, Usage
-from lazarus.providers.base import Cancelled, Provider
+from lazarus.data.messages import Usage
+from lazarus.journal import records
 
 _SMALLEST_CACHED = 1024
 _MARGIN = 30.0
@@ -18,39 +18,36 @@ _MARGIN = 30.0
 _REFRESHES_WITHOUT_PRICE = 9
 
 
-class CachedPrompt:
-    """A request of `tokens` input tokens, which was sent at the time `sent` and has just been answered."""
+def keep_warm(context: Context) -> None:
+    """Call this often during a long wait."""
+    cached, lifetime = context.cached_prompt, context.provider.cache_lifetime
+    if not (cached and lifetime) or clock.now() < cached.sent + lifetime - _MARGIN:
+        return
+    context.cached_prompt = None
+    has_expired = clock.now() > cached.answered + lifetime  # The computer may have slept.
+    if has_expired or not _is_still_wanted(context, cached) or not _another_refresh_pays(cached):
+        return
+    sent = clock.now()
+    reply = cached.provider.refresh_cache(
+        cached.request, lambda: context.should_stop() or clock.now() > sent + _MARGIN
+    )
+    if reply is None:
+        return
+    if reply.usage.input_cache_read:
+        refreshes = cached.refreshes + 1
+        context.cached_prompt = cached._replace(sent=sent, answered=clock.now(), refreshes=refreshes)
+    context.session.record(records.Spend(reply.usage, budget.count_reply(context, reply, steps=0)))
 
-    def __init__(self, provider: Provider, request: Request, tokens: int, sent: float) -> None:
-        self.provider = provider
-        self._request = request
-        self._tokens = tokens
-        self._sent, self._answered = sent, clock.now()
-        self._refreshes = 0
-        self._lifetime = provider.cache_lifetime if tokens >= _SMALLEST_CACHED else None
 
-    def is_due(self, history: Sequence[Message]) -> bool:
-        if self._lifetime is None or clock.now() < self._sent + self._lifetime - _MARGIN:
-            return False
-        has_expired = clock.now() > self._answered + self._lifetime  # The machine may have slept.
-        is_still_wanted = tuple(history[: len(self._request.history)]) == self._request.history
-        if has_expired or not is_still_wanted or not self._another_refresh_pays():
-            self._lifetime = None
-        return self._lifetime is not None
+def _is_still_wanted(context: Context, cached: CachedPrompt) -> bool:
+    history = cached.request.history
+    is_prefix = tuple(context.state.history[: len(history)]) == history
+    return is_prefix and cached.provider is context.provider and cached.tokens >= _SMALLEST_CACHED
 
-    def refresh(self, cancelled: Cancelled) -> Reply | None:
-        self._sent = clock.now()
-        reply = self.provider.refresh_cache(
-            self._request, lambda: cancelled() or clock.now() > self._sent + _MARGIN
-        )
-        self._answered, self._refreshes = clock.now(), self._refreshes + 1
-        if reply is None or not reply.usage.input_cache_read:
-            self._lifetime = None
-        return reply
 
-    def _another_refresh_pays(self) -> bool:
-        hit = self.provider.cost(Usage(input_cache_read=self._tokens))
-        miss = self.provider.cost(Usage(input_cache_creation=self._tokens))
-        if hit is None or miss is None:
-            return self._refreshes < _REFRESHES_WITHOUT_PRICE
-        return (self._refreshes + 1) * hit < miss - hit
+def _another_refresh_pays(cached: CachedPrompt) -> bool:
+    hit = cached.provider.cost(Usage(input_cache_read=cached.tokens))
+    miss = cached.provider.cost(Usage(input_cache_creation=cached.tokens))
+    if hit is None or miss is None:
+        return cached.refreshes < _REFRESHES_WITHOUT_PRICE
+    return (cached.refreshes + 1) * hit < miss - hit

@@ -1,83 +1,73 @@
 """The checkpoints of a turn: one before its first cell, and one at its end."""
 
+import contextlib
+import queue
 import threading
+import time
 
-from lazarus.agent.inbox import TICK, Inbox
+from msgspec.structs import replace
+
+from lazarus.agent.context import Context
+from lazarus.agent.inbox import TICK
 from lazarus.data.errors import LazarusError
 from lazarus.data.results import FileChange
-from lazarus.events import Emit, Notice, Progress
+from lazarus.events import Notice, Progress
 from lazarus.journal import records
 from lazarus.journal.activity import is_open
-from lazarus.journal.session import Session
-from lazarus.machine.interface import Machine
 
 
-class TurnCheckpoints:
-    def __init__(self, session: Session, machine: Machine, inbox: Inbox, emit: Emit) -> None:
-        self._session = session
-        self._machine = machine
-        self._inbox = inbox
-        self._emit = emit
-        self._thread: threading.Thread | None = None
-        self._taken: str | LazarusError = ""
-        self._neighbours: tuple[str, ...] = ()
-        self._told: set[Notice] = set()
+def begin(context: Context) -> None:
+    """Start the first checkpoint in the background. It is usually ready before the model answers."""
+    result = context.turn.first_checkpoint = queue.SimpleQueue[records.Checkpoint]()
+    threading.Thread(target=_take_first, args=(context, result), name="checkpoint", daemon=True).start()
 
-    def begin(self) -> None:
-        """Start the first checkpoint in the background. It is usually ready before the model answers."""
-        self._thread = threading.Thread(target=self._take, name="checkpoint", daemon=True)
-        self._thread.start()
 
-    def wait_until_taken(self) -> None:
-        """Call this before anything that could change the project's files."""
-        if self._thread is None:
-            return
-        self._thread.join(TICK)
-        while self._thread.is_alive():
-            self._inbox.raise_if_stopped()
-            self._emit(Progress("Checkpointing the project's files"))
-            self._thread.join(TICK)
-        self._thread = None
-        if isinstance(self._taken, str):
-            self._session.record(records.Checkpoint(self._taken, neighbours=self._neighbours))
-        else:
-            problem = str(self._taken).rstrip(".")
-            self._session.record(records.Checkpoint("", problem))
-            self._tell_once(Notice(f"No file checkpoints, so undo will not restore files: {problem}."))
-        for other in self._neighbours:
-            caveat = "Undo treats the files that it may have written as conflicts."
-            self._tell_once(Notice(f"Session {other} is open in this project too. {caveat}", "warning"))
+def wait_for_first(context: Context) -> None:
+    """Call this before anything that could change the project's files."""
+    if (result := context.turn.first_checkpoint) is None:
+        return
+    while True:
+        with contextlib.suppress(queue.Empty):
+            first = result.get(timeout=TICK)
+            break
+        context.raise_if_stopped()
+        context.emit(Progress("Checkpointing the project's files"))
+    context.turn.first_checkpoint = None
+    context.session.record(replace(first, time=records.now()))
+    if first.problem:
+        context.emit_once(Notice(f"No file checkpoints, so undo will not restore files: {first.problem}."))
+    for other in first.neighbours:
+        caveat = "Undo treats the files that it may have written as conflicts."
+        context.emit_once(Notice(f"Session {other} is open in this project too. {caveat}", "warning"))
 
-    def end(self) -> tuple[str, tuple[FileChange, ...]]:
-        """Take the checkpoint after the turn. Returns its id, and what the turn changed."""
-        while self._thread and self._thread.is_alive():  # No cell ran, so the first one is not needed.
-            self._machine.checkpoints.abort()
-            self._thread.join(0.01)
-        self._thread = None
-        before, after = self._session.state.checkpoint, ""
-        if not before:
-            return "", ()
-        try:
-            store = self._machine.checkpoints
-            after = store.take(before)
-            changes = tuple(store.changes(before, after))
-            if written := [change.path for change in changes if change.kind != "deleted"]:
-                self._session.record(records.Written(store.change_times(written, before)))
-            return after, changes
-        except LazarusError as error:
-            self._emit(Notice(f"The changed files cannot be listed: {error}", "warning"))
-            return after, ()
 
-    def _tell_once(self, notice: Notice) -> None:
-        if notice not in self._told:
-            self._told.add(notice)
-            self._emit(notice)
+def end(context: Context) -> tuple[str, tuple[FileChange, ...]]:
+    """Take the checkpoint after the turn. Returns its id, and what the turn changed."""
+    store, unused = context.machine.checkpoints, context.turn.first_checkpoint
+    while unused and unused.empty():  # No cell ran, so the first one is not needed.
+        store.abort()
+        time.sleep(0.01)
+    before, after = context.state.checkpoint, ""
+    if not before:
+        return "", ()
+    try:
+        after = store.take(before)
+        changes = tuple(store.changes(before, after))
+        if written := [change.path for change in changes if change.kind != "deleted"]:
+            context.session.record(records.Written(store.change_times(written, before)))
+        return after, changes
+    except LazarusError as error:
+        context.warn(f"The changed files cannot be listed: {error}")
+        return after, ()
 
-    def _take(self) -> None:
-        self._taken = LazarusError("the checkpoint failed")
-        try:
-            store = self._machine.checkpoints
-            self._neighbours = tuple(name for name, folder in store.neighbours().items() if is_open(folder))
-            self._taken = store.take()
-        except LazarusError as error:
-            self._taken = error
+
+def _take_first(context: Context, result: queue.SimpleQueue[records.Checkpoint]) -> None:
+    first = records.Checkpoint("", "the checkpoint failed")
+    try:
+        store = context.machine.checkpoints
+        neighbours = tuple(name for name, folder in store.neighbours().items() if is_open(folder))
+        first = records.Checkpoint(store.take(), neighbours=neighbours)
+    except LazarusError as error:
+        first = records.Checkpoint("", str(error).rstrip("."))
+    finally:
+        result.put(first)

@@ -7,14 +7,12 @@ import threading
 import time
 
 from lazarus.agent import undo
-from lazarus.agent.inbox import Inbox
+from lazarus.agent.context import Context
 from lazarus.data.errors import LazarusError
 from lazarus.data.masking import mask
 from lazarus.data.text import scrub
 from lazarus.journal import file as journal
 from lazarus.journal import records
-from lazarus.journal.session import Session
-from lazarus.machine.interface import Machine
 
 _SLOW = 1.0
 _SLOW_IN_A_ROW = 2
@@ -22,10 +20,8 @@ _SLOW_IN_A_ROW = 2
 
 
 class Diffs:
-    def __init__(self, session: Session, machine: Machine, inbox: Inbox) -> None:
-        self._session = session
-        self._machine = machine
-        self._inbox = inbox
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._lock = threading.Lock()
         self._turn: object = None
         self._before = ""
@@ -36,7 +32,7 @@ class Diffs:
     def after_call(self, call_id: str) -> str | None:
         """See `Agent.cell_diff`."""
         with self._lock:
-            state, began = self._session.state, time.monotonic()
+            state, began = self._context.state, time.monotonic()
             if self._latest[0] == call_id:
                 return self._latest[1]
             if not state.checkpoint or self._slow_in_a_row >= _SLOW_IN_A_ROW:
@@ -46,7 +42,7 @@ class Diffs:
             if self._is_overtaken(call_id):
                 return None
             try:
-                now = self._machine.checkpoints.take(self._before, lasting=False)
+                now = self._context.machine.checkpoints.take(self._before, lasting=False)
                 self._slow_in_a_row = self._slow_in_a_row + 1 if time.monotonic() - began > _SLOW else 0
                 if self._is_overtaken(call_id):
                     return None
@@ -58,15 +54,17 @@ class Diffs:
 
     def of_session(self) -> str:
         """From before the session's first cell to the files as they are now."""
-        store = self._machine.checkpoints
-        for record in journal.read(self._session.folder.path):
+        store = self._context.machine.checkpoints
+        for record in journal.read(self._context.session.folder.path):
             if isinstance(record, records.Checkpoint) and record.files:
                 return self._between(record.files, store.take(record.files, lasting=False))
-        return mask(undo.diff(self._session, store))  # This is empty, or says why there is no checkpoint.
+        return mask(
+            undo.diff(self._context.session, store)
+        )  # This is empty, or says why there is no checkpoint.
 
     def _is_overtaken(self, call_id: str) -> bool:
         """Whether a later call may have written files. One that waits for approval has not."""
-        return self._session.state.ledger.last_call != call_id and self._inbox.question is None
+        return self._context.state.ledger.last_call != call_id and self._context.inbox.question is None
 
     def _between(self, before: str, after: str) -> str:
-        return "" if before == after else mask(scrub(self._machine.checkpoints.diff(before, after)))
+        return "" if before == after else mask(scrub(self._context.machine.checkpoints.diff(before, after)))

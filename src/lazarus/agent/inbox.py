@@ -1,18 +1,17 @@
-"""What reaches a running turn from outside: follow-ups, answers, a cancel, and the end of its time."""
+"""What reaches a running turn from outside: follow-ups, answers and a cancel."""
 
 import contextlib
-import math
 import queue
 import threading
+from collections.abc import Callable
 
 import msgspec
 
 from lazarus import commands
-from lazarus.data import clock
-from lazarus.data.errors import InterruptError, LazarusError
+from lazarus.data.errors import LazarusError
 from lazarus.data.masking import masked_json
 from lazarus.data.messages import UserMessage
-from lazarus.events import Answered, ApprovalRequested, Emit, Unsent
+from lazarus.events import Answered, ApprovalRequested, Unsent
 from lazarus.journal import records
 from lazarus.journal.folder import new_id
 from lazarus.journal.session import Session
@@ -24,10 +23,9 @@ TICK = 0.05
 class Inbox:
     """The queue itself is in the journal, so that a command that was accepted outlasts a crash."""
 
-    def __init__(self, session: Session, emit: Emit, *, approve: bool) -> None:
+    def __init__(self, session: Session, *, approve: bool) -> None:
         self.lock = threading.RLock()
         self.cancelled = False
-        self.deadline = math.inf
         self.steerable = False
         """Whether a turn is running and will still read follow-ups."""
         self.approve = approve
@@ -35,7 +33,6 @@ class Inbox:
         self.question: ApprovalRequested | None = None
         self._answers: queue.SimpleQueue[commands.Answer] = queue.SimpleQueue()
         self._session = session
-        self._emit = emit
         self._abandoned = set(session.state.ledger.queue)
         """The ids of commands that must not start, such as those that waited when a process died."""
 
@@ -86,7 +83,7 @@ class Inbox:
     def _give_back(self, dropped: dict[str, commands.Work]) -> None:
         with contextlib.suppress(LazarusError):
             self._session.record(records.Dequeued(tuple(dropped)))
-        self._emit(Unsent(tuple(dropped.values())))
+        self._session.events.publish(Unsent(tuple(dropped.values())))
 
     def close_to_follow_ups(self) -> bool:
         """Refuse further follow-ups, unless one is waiting. It is one step, so that none can slip between."""
@@ -94,24 +91,28 @@ class Inbox:
             self.steerable = self.has_follow_ups
             return not self.steerable
 
-    def should_stop(self) -> bool:
-        return self.cancelled or clock.monotonic() >= self.deadline
+    def take_follow_ups(self, taken: bool) -> None:
+        with self.lock:
+            self.steerable = taken
 
-    def raise_if_stopped(self) -> None:
-        if self.should_stop():
-            raise InterruptError
+    def cancel(self) -> None:
+        """This takes no lock, so it is safe in a signal handler."""
+        self.cancelled = True
 
-    def ask(self, question: ApprovalRequested) -> commands.Answer:
+    def forget_cancel(self) -> None:
+        self.cancelled = False
+
+    def ask(self, question: ApprovalRequested, raise_if_stopped: Callable[[], None]) -> commands.Answer:
         """Put a question to the user, and wait for the answer."""
         self._answers = queue.SimpleQueue()
         self.question = msgspec.json.decode(masked_json(question), type=ApprovalRequested)
-        self._emit(question)
+        self._session.events.publish(question)
         try:
             answer = None
             while answer is None:
                 with contextlib.suppress(queue.Empty):
                     answer = self._answers.get(timeout=TICK)
-                self.raise_if_stopped()
+                raise_if_stopped()
             return answer
         finally:
             self.question = None
@@ -123,5 +124,5 @@ class Inbox:
             if question and answer.id in ("", question.id):
                 self.question = None
                 self.approve = not (answer.allow and answer.always)
-                self._emit(Answered(question.id, answer.allow))
+                self._session.events.publish(Answered(question.id, answer.allow))
                 self._answers.put(answer)

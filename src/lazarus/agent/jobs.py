@@ -3,21 +3,22 @@
 import math
 import threading
 import time
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from lazarus.agent import results
-from lazarus.agent.inbox import TICK, Inbox
+from lazarus.agent import caching, results
+from lazarus.agent.context import Context
+from lazarus.agent.inbox import TICK
+from lazarus.data.errors import LazarusError
 from lazarus.data.messages import UserMessage
 from lazarus.data.results import Report
 from lazarus.data.text import plain
-from lazarus.events import Emit, Notice, Output
+from lazarus.events import Notice, Output
 from lazarus.journal import records
 from lazarus.journal.folder import new_id
-from lazarus.journal.session import Session
-from lazarus.machine.interface import CellRequest, CellResponse, Machine, Snapshots, Unsaved
+from lazarus.machine.interface import CellRequest, CellResponse, Snapshots
 from lazarus.providers import mask_stored_secrets
+from lazarus.providers.base import Cancelled
 
 _LATE_OUTPUT = 2000
 _AFTER_CANCEL = 0.7
@@ -27,198 +28,245 @@ _STILL_STOPPING = (
 )
 
 
-class Jobs:
-    def __init__(self, session: Session, machine: Machine, inbox: Inbox, emit: Emit) -> None:
-        self.serve: Callable[[CellRequest], CellResponse]
-        """Answers what a cell asks of the agent."""
-        self.while_waiting: Callable[[], None] = lambda: None
-        self._session = session
-        self._machine = machine
-        self._inbox = inbox
-        self._emit = emit
-        self._told_unsaved = Unsaved({})
-        self._giving_work = threading.Lock()
-        """Held while the interpreter is given work, since another thread may ask for its `inventory`."""
+def start(context: Context, code: str, timeout: float) -> int:
+    wait_for_service(context)
+    mask_stored_secrets()  # Another process may have renewed them.
+    context.session.sync()  # A crash must never leave an effect that the journal doesn't explain.
+    with context.interpreter_lock:
+        return context.machine.start_cell(code, timeout, _snapshots(context))
 
-    def start(self, code: str, timeout: float) -> int:
-        mask_stored_secrets()  # Another process may have renewed them.
-        self._session.sync()  # A crash must never leave an effect that the journal doesn't explain.
-        with self._giving_work:
-            return self._machine.start_cell(code, timeout, self._snapshots())
 
-    def watch(self, job: int, seconds: float = math.inf, *, steerable_after: float = math.inf) -> None:
-        """Show a job's output until it ends, `seconds` pass, or the user has something to say."""
-        start = time.monotonic()
-        while True:
-            waited = time.monotonic() - start
-            if self._show_output(job, max(0, min(TICK, seconds - waited))):
-                return
-            if self._inbox.should_stop():
-                self.stop(job)
-                return
-            if waited + TICK >= seconds or (waited >= steerable_after and self._user_is_waiting()):
-                return
+def watch(
+    context: Context, job: int, seconds: float = math.inf, *, steerable_after: float = math.inf
+) -> None:
+    """Show a job's output until it ends, `seconds` pass, or the user has something to say."""
+    start = time.monotonic()
+    while True:
+        waited = time.monotonic() - start
+        if _show_output(context, job, max(0, min(TICK, seconds - waited))):
+            return
+        if context.should_stop():
+            stop(context, job)
+            return
+        caching.keep_warm(context)
+        if waited + TICK >= seconds or (waited >= steerable_after and _user_is_waiting(context)):
+            return
 
-    def stop(self, job: int) -> None:
-        """The turn is stopping: cancel `job` and every other in the foreground. Servers are left running."""
-        servers = {report.job for report in self._machine.jobs() if report.background}
-        stopped = sorted({job, *(report.job for report in self.foreground())} - servers)
-        for each in stopped:
-            self._machine.cancel(each)
-        ended = [self._show_output(each, _AFTER_CANCEL) for each in stopped]
-        if not all(ended):
-            self._emit(Notice(_STILL_STOPPING, "warning"))
 
-    def foreground(self) -> list[Report]:
-        """The running cell, and the commands that go on as their cells' jobs."""
-        return [job for job in self._machine.jobs() if job.state == "running" and not job.background]
+def stop(context: Context, job: int) -> None:
+    """The turn is stopping: cancel `job` and every other in the foreground. Servers are left running."""
+    servers = {report.job for report in context.machine.jobs() if report.background}
+    stopped = sorted({job, *(report.job for report in foreground(context))} - servers)
+    for each in stopped:
+        context.machine.cancel(each)
+    ended = [_show_output(context, each, _AFTER_CANCEL) for each in stopped]
+    if not all(ended):
+        context.warn(_STILL_STOPPING)
 
-    def name_what_closing_ends(self) -> None:
-        if commands := self._machine.subprocesses():
-            names = "".join(f"\n  {plain(command)}" for command in commands[:20])
-            self._emit(Notice(f"Stopping what was still running:{names}"))
 
-    def wait_for_stopping_job(self) -> Report | None:
-        """Let a job that is being stopped end. Returns a job that still runs in the foreground, if any."""
-        while (running := self._machine.running()) and running.stopping:
-            self._machine.wait(running.job, TICK)
-        return running
+def foreground(context: Context) -> list[Report]:
+    """The running cell, and the commands that go on as their cells' jobs."""
+    return [job for job in context.machine.jobs() if job.state == "running" and not job.background]
 
-    def wait_for_stopping_cell(self) -> Report | None:
-        """The same, but only a cell that has the interpreter is returned."""
-        running = self.wait_for_stopping_job()
-        return None if running and running.released else running
 
-    def report_news(self, limit: int) -> None:
-        """Tell the model of jobs that ended unread, late output, and a worker that died between cells."""
-        for summary in self._machine.unread():
-            report = self._machine.read(
-                summary.job, _LATE_OUTPUT if summary.late or summary.background else limit
-            )
-            self._note(results.job(report), report)
-        self.report_loss()
-        self.report_unsaved()
+def warn_about_running_processes(context: Context) -> None:
+    if commands := context.machine.subprocesses():
+        names = "".join(f"\n  {plain(command)}" for command in commands[:20])
+        context.emit(Notice(f"Stopping what was still running:{names}"))
 
-    def report_unsaved(self, seconds: float = 0) -> None:
-        """Tell model and user of a save that failed or left a value out, once for as long as that lasts."""
-        told, self._told_unsaved = self._told_unsaved, self._machine.unsaved(self._snapshots(), seconds)
-        failure, names = self._told_unsaved.failure, self._told_unsaved.names
-        lines = [results.save_failed(failure)] if failure and not told.failure else []
-        if new := {name: reason for name, reason in names.items() if told.names.get(name) != reason}:
-            lines.append(results.not_saved(new))
-        for line in lines:
-            self._session.note(f"[{line}]")
-            self._emit(Notice(line, "warning"))
 
-    def unfinished(self) -> Report | None:
-        """A job in the foreground whose end the model has not seen."""
-        running = self._machine.running()  # This comes first, or a job could end between the two looks.
-        unread = (job for job in self._machine.unread() if not (job.late or job.background))
-        return next(unread, running)
+def wait_for_stopping_job(context: Context) -> Report | None:
+    """Let a job that is being stopped end. Returns a job that still runs in the foreground, if any."""
+    while (running := context.machine.running()) and running.stopping:
+        context.machine.wait(running.job, TICK)
+    return running
 
-    def wait_and_report(self, job: int, limit: int) -> None:
-        """The model has stopped while a job runs, so wait for it and hand over the result."""
-        self._session.record(records.Call("wait", arguments=f'{{"id": {job}}}'))
-        self.watch(job, steerable_after=0)
-        report = self._machine.read(job, limit)
-        self._note(results.job(report), report)
 
-    def run_users_cell(self, code: str, limit: int) -> None:
-        """The model is told of it, because they share the namespace."""
-        self._session.record(records.Note(UserMessage(results.users_cell(code)), code=code))
-        job = self.start(code, math.inf)
-        self.watch(job)
-        report = self._machine.read(job, limit)
-        self._note(results.cell(report), report)
+def wait_for_stopping_cell(context: Context) -> Report | None:
+    """The same, but only a cell that has the interpreter is returned."""
+    running = wait_for_stopping_job(context)
+    return None if running and running.released else running
 
-    def run_cells_between_steps(self, limit: int) -> None:
-        for key, cell in self._inbox.cells_between_steps.items():
-            if self._interpreter_is_free():
-                self._inbox.remove(key)
-                self.run_users_cell(cell.code, limit)
-                self.report_loss()
-                self._inbox.raise_if_stopped()
 
-    def run_check(self, command: str, limit: int, timeout: float = 3600) -> Report:
-        """Run a command that judges the work. If a cell asked for it, it is shown as part of that call."""
-        is_own_call = not self._session.state.ledger.open_call
-        if is_own_call:
-            self._session.record(records.Call("check", command))
-        self._session.sync()
-        job = self._machine.start_command(command, self._session.header.cwd, timeout)
-        self.watch(job)
-        self._machine.wait(job, 60)  # A command that was cancelled is killed within moments.
-        report = self._machine.read(job, limit)
-        if is_own_call:
-            self._session.record(records.Checked(results.job(report), report))
-        return report
-
-    def take_loss(self) -> str:
-        """If the worker has died, record that, and return what the model must know."""
-        if (death := self._machine.take_loss()) is None:
-            return ""
-        fresh = "The next cell gets a fresh one, where revive() brings back the saved variables."
-        self._emit(Notice(f"The interpreter {plain(death)}. {fresh}", "warning"))
-        return self.record_restart(results.died(death))
-
-    def report_loss(self) -> None:
-        if lost := self.take_loss():
-            self._session.note(f"[{lost}]")
-
-    def record_restart(self, why: str) -> str:
-        """Record that the interpreter is a fresh one, and return what the model must know."""
-        self._session.record(records.Restart(new_id()))
-        return results.fresh_interpreter(why, self._machine.cwd, self._machine.revivable(self._snapshots()))
-
-    def inventory(self) -> str:
-        with self._giving_work:
-            if running := self.wait_for_stopping_cell():
-                variables = f"job {running.job} is still running: {running.title}"
-            else:
-                variables = self._machine.list_variables(self._snapshots())
-        jobs = [
-            job for job in self._machine.jobs() if job.state == "running" and (job.background or job.released)
-        ]
-        return results.inventory(variables, jobs, self._machine.subprocesses())
-
-    def save_variables(self) -> None:
-        with self._giving_work:
-            if not self.wait_for_stopping_cell():
-                self._machine.save_variables(self._snapshots())
-
-    def rewind_variables(self) -> list[str]:
-        """After an undo, make the namespace match the journal. Returns what could not be taken back."""
-        for summary in self._machine.unread():
-            self._machine.read(summary.job, _LATE_OUTPUT)  # This news belongs to the turn that is gone.
-        remarks = self._machine.rewind_variables(self._snapshots(), self._session.state.cwd)
-        remarks += [f"Still running: {plain(command)}" for command in self._machine.subprocesses()]
-        return list(filter(None, [*remarks, self.take_loss()]))
-
-    def _user_is_waiting(self) -> bool:
-        has_cell = bool(self._inbox.cells_between_steps) and self._interpreter_is_free()
-        return has_cell or self._inbox.has_follow_ups
-
-    def _interpreter_is_free(self) -> bool:
-        running = self._machine.running()
-        return running is None or running.released
-
-    def _show_output(self, job: int, seconds: float) -> bool:
-        """Wait briefly, publish any new output, serve any request, and return whether the job has ended."""
-        progress = self._machine.wait(job, seconds)
-        if progress.output and (call_id := self._session.state.ledger.open_call):
-            self._emit(Output(call_id, progress.output))
-        if progress.request and not (progress.ended or self._inbox.should_stop()):
-            self._machine.respond(job, self.serve(progress.request))
-        if not progress.ended:
-            self.while_waiting()
-        return progress.ended
-
-    def _note(self, text: str, report: Report) -> None:
-        message, stored = UserMessage(text, report.images), replace(report, images=())
-        self._session.record(
-            records.Note(message, report.job, report.state, self._machine.cwd, report=stored)
+def report_news(context: Context) -> None:
+    """Tell the model of jobs that ended unread, late output, and a worker that died between cells."""
+    for summary in context.machine.unread():
+        report = context.machine.read(
+            summary.job, _LATE_OUTPUT if summary.late or summary.background else context.output_limit
         )
+        _note(context, results.job(report), report)
+    report_loss(context)
+    report_unsaved(context)
 
-    def _snapshots(self) -> Snapshots:
-        state = self._session.state
-        return Snapshots(state.earlier_snapshots, state.own_snapshots)
+
+def report_unsaved(context: Context, seconds: float = 0) -> None:
+    """Tell model and user of a save that failed or left a value out, once for as long as that lasts."""
+    told, context.told_unsaved = context.told_unsaved, context.machine.unsaved(_snapshots(context), seconds)
+    failure, names = context.told_unsaved.failure, context.told_unsaved.names
+    lines = [results.save_failed(failure)] if failure and not told.failure else []
+    if new := {name: reason for name, reason in names.items() if told.names.get(name) != reason}:
+        lines.append(results.not_saved(new))
+    for line in lines:
+        context.session.note(f"[{line}]")
+        context.warn(line)
+
+
+def unfinished(context: Context) -> Report | None:
+    """A job in the foreground whose end the model has not seen."""
+    running = context.machine.running()  # This comes first, or a job could end between the two looks.
+    unread = (job for job in context.machine.unread() if not (job.late or job.background))
+    return next(unread, running)
+
+
+def wait_and_report(context: Context, job: int) -> None:
+    """The model has stopped while a job runs, so wait for it and hand over the result."""
+    context.session.record(records.Call("wait", arguments=f'{{"id": {job}}}'))
+    watch(context, job, steerable_after=0)
+    report = context.machine.read(job, context.output_limit)
+    _note(context, results.job(report), report)
+
+
+def run_users_cell(context: Context, code: str) -> None:
+    """The model is told of it, because they share the namespace."""
+    context.session.record(records.Note(UserMessage(results.users_cell(code)), code=code))
+    job = start(context, code, math.inf)
+    watch(context, job)
+    report = context.machine.read(job, context.output_limit)
+    _note(context, results.cell(report), report)
+
+
+def run_cells_between_steps(context: Context) -> None:
+    for key, cell in context.inbox.cells_between_steps.items():
+        if _interpreter_is_free(context):
+            context.inbox.remove(key)
+            run_users_cell(context, cell.code)
+            report_loss(context)
+            context.raise_if_stopped()
+
+
+def run_command(
+    context: Context, command: str, timeout: float, limit: int, cancelled: Cancelled | None = None
+) -> Report:
+    """Run a command that judges the work, and wait for it.
+
+    With `cancelled`, the caller is answering a cell's request, so the command is part of that cell's call.
+    """
+    if cancelled is None:
+        context.session.record(records.Call("check", command))
+    context.session.sync()
+    job = context.machine.start_command(command, context.session.header.cwd, timeout)
+    while not _show_output(context, job, TICK):
+        if (cancelled or context.should_stop)():
+            context.machine.cancel(job)
+        elif cancelled is None:
+            caching.keep_warm(context)
+    report = context.machine.read(job, limit)
+    if cancelled is None:
+        context.session.record(records.Checked(results.job(report), report))
+    return report
+
+
+def is_serving(context: Context) -> bool:
+    return context.serving is not None and context.serving.is_alive()
+
+
+def wait_for_service(context: Context) -> None:
+    """A request of a cell that was stopped may still be putting files back, so let it finish."""
+    if context.serving:
+        context.serving.join()
+
+
+def pop_worker_crash(context: Context) -> str:
+    """If the worker has died, record that, and return what the model must know."""
+    if (death := context.machine.take_loss()) is None:
+        return ""
+    fresh = "The next cell gets a fresh one, where revive() brings back the saved variables."
+    context.warn(f"The interpreter {plain(death)}. {fresh}")
+    return record_restart(context, results.died(death))
+
+
+def report_loss(context: Context) -> None:
+    if lost := pop_worker_crash(context):
+        context.session.note(f"[{lost}]")
+
+
+def record_restart(context: Context, why: str) -> str:
+    """Record that the interpreter is a fresh one, and return what the model must know."""
+    context.session.record(records.Restart(new_id()))
+    return results.fresh_interpreter(why, context.machine.cwd, context.machine.revivable(_snapshots(context)))
+
+
+def inventory(context: Context) -> str:
+    with context.interpreter_lock:
+        if running := wait_for_stopping_cell(context):
+            variables = f"job {running.job} is still running: {running.title}"
+        else:
+            variables = context.machine.list_variables(_snapshots(context))
+    jobs = [
+        job for job in context.machine.jobs() if job.state == "running" and (job.background or job.released)
+    ]
+    return results.inventory(variables, jobs, context.machine.subprocesses())
+
+
+def save_variables(context: Context) -> None:
+    with context.interpreter_lock:
+        if not wait_for_stopping_cell(context):
+            context.machine.save_variables(_snapshots(context))
+
+
+def rewind_variables(context: Context) -> list[str]:
+    """After an undo, make the namespace match the journal. Returns what could not be taken back."""
+    for summary in context.machine.unread():
+        context.machine.read(summary.job, _LATE_OUTPUT)  # This news belongs to the turn that is gone.
+    remarks = context.machine.rewind_variables(_snapshots(context), context.state.cwd)
+    remarks += [f"Still running: {plain(command)}" for command in context.machine.subprocesses()]
+    return list(filter(None, [*remarks, pop_worker_crash(context)]))
+
+
+def _user_is_waiting(context: Context) -> bool:
+    has_cell = bool(context.inbox.cells_between_steps) and _interpreter_is_free(context)
+    return has_cell or context.inbox.has_follow_ups
+
+
+def _interpreter_is_free(context: Context) -> bool:
+    running = context.machine.running()
+    return running is None or running.released
+
+
+def _show_output(context: Context, job: int, seconds: float) -> bool:
+    """Wait briefly, publish any new output, serve any request, and return whether the job has ended."""
+    progress = context.machine.wait(job, seconds)
+    if progress.output and (call_id := context.state.ledger.open_call):
+        context.emit(Output(call_id, progress.output))
+    if progress.request and not (progress.ended or is_serving(context) or context.should_stop()):
+        # The request gets a thread, so that its cell can still yield, and be read and cancelled.
+        arguments = (context, job, progress.request)
+        context.serving = threading.Thread(target=_serve, args=arguments, name="service", daemon=True)
+        context.serving.start()
+    return progress.ended
+
+
+def _serve(context: Context, job: int, request: CellRequest) -> None:
+    def cancelled() -> bool:
+        is_waiting = any(each.job == job and not each.stopping for each in foreground(context))
+        return context.should_stop() or not is_waiting
+
+    response = CellResponse(f"{request.name}() hit a bug in Lazarus", failed=True)
+    try:
+        response = context.services[request.name](context, request, cancelled)
+    except LazarusError as error:
+        response = CellResponse(str(error) or "it was cancelled", failed=True)
+    finally:
+        context.machine.respond(job, response)
+
+
+def _note(context: Context, text: str, report: Report) -> None:
+    message, stored = UserMessage(text, report.images), replace(report, images=())
+    context.session.record(
+        records.Note(message, report.job, report.state, context.machine.cwd, report=stored)
+    )
+
+
+def _snapshots(context: Context) -> Snapshots:
+    state = context.state
+    return Snapshots(state.earlier_snapshots, state.own_snapshots)

@@ -1,131 +1,226 @@
-"""The loop: ask the model and run its calls, until it has nothing more to do."""
+"""Carrying out one command, and giving it a result however it ends.
 
-from lazarus.agent import results
-from lazarus.agent.budget import Budget
-from lazarus.agent.context import Context
-from lazarus.agent.inbox import Inbox
-from lazarus.agent.jobs import Jobs
-from lazarus.agent.model import Model
-from lazarus.agent.tools import Tools
-from lazarus.agent.waiting import Waiter
-from lazarus.data.errors import ErrorKind, LazarusError, ProviderError
-from lazarus.data.messages import Reply
-from lazarus.events import Emit, Notice
-from lazarus.journal.session import Session
+For a task that means a turn: its record in the journal, its checkpoints and its budgets, around the work that
+`goal/run.py` judges.
+"""
 
-_MOST_FLAWED_REPLIES = 3
-# What the user is told of a reply that is neither an answer nor a step: each time, and when it goes on.
-_FLAWS = {
-    "length": (
-        "The reply was cut off at the model's output limit.",
-        "The model's replies keep being cut off at its output limit.",
-    ),
-    "empty": ("The model's reply was empty.", "The model's replies keep being empty. Try another model."),
-    "call_as_text": (
-        "The model's call arrived as text, so nothing ran.",
-        "The model's calls keep arriving as text, so nothing runs. Switch on tool calls in the server"
-        " (llama.cpp: --jinja; vLLM: --tool-call-parser), or change model. `lazarus doctor` tests it.",
-    ),
-    "paused": ("", "The model keeps stopping before it has finished. Try another model."),
-    "recitation": (
-        "The provider stopped the reply for reciting published text.",
-        "The provider keeps stopping the replies for reciting published text. Reword the request.",
-    ),
-}
+import contextlib
+import traceback
+
+from msgspec.structs import replace
+
+from lazarus import commands
+from lazarus.agent import budget, checkpoints, jobs, loop, model, prompt, results
+from lazarus.agent.context import Context, TurnState
+from lazarus.agent.goal import choosing
+from lazarus.data import clock
+from lazarus.data.errors import InterruptError, LazarusError, ProviderError, StopError, UsageError
+from lazarus.data.goal import Goal
+from lazarus.data.messages import ToolResult, UserMessage
+from lazarus.journal import records, transcript
+from lazarus.journal.folder import new_id
+from lazarus.journal.state import UNKNOWN_OUTCOME
+
+_CHECK_RETRIES = 3
+_DAY = 86400
 
 
-class Loop:
-    def __init__(
-        self,
-        session: Session,
-        model: Model,
-        tools: Tools,
-        jobs: Jobs,
-        context: Context,
-        inbox: Inbox,
-        emit: Emit,
-    ) -> None:
-        self.waiter = Waiter(session, inbox, meanwhile=self._run_users_cells)
-        self._session = session
-        self._model = model
-        self._tools = tools
-        self._jobs = jobs
-        self._context = context
-        self._inbox = inbox
-        self._emit = emit
+def run(context: Context, command: commands.Work, queued: str) -> records.End:
+    """Do the work, and whatever is raised, leave the session ready to go on. Then call `announce`."""
+    started = clock.monotonic()
+    context.turn = TurnState(steps_before=context.state.ledger.steps)
+    try:
+        recover(context)
+        _perform(context, command, queued)
+        end = records.End("done")
+    except BaseException as error:
+        end = ending_of(error)
+    try:
+        end = _clean_up(context, end) if context.turn.on_record else end
+        context.session.sync()
+    except BaseException as error:
+        end = _after_failure(end, ending_of(error))
+    seconds = round(clock.monotonic() - started, 3)
+    cost = context.state.ledger.cost or None
+    return replace(end, totals=context.totals, seconds=seconds, session_cost=cost, time=records.now())
 
-    def run_until_model_stops(self, budget: Budget) -> None:
-        """Return when the model has made no call, and there is no job or follow-up for it to see."""
-        flawed: list[Reply] = []
-        while True:
-            self._inbox.raise_if_stopped()
-            budget.raise_if_spent()
-            self._jobs.report_news(self._context.output_limit)
-            self._run_users_cells()
-            self._inbox.deliver_follow_ups()
-            self._context.reset_if_full()
-            budget.remind_model(fresh_context=not self._context.has_steps())
 
-            reply = self._step()
-
-            flawed = [*flawed, reply] if reply.flaw or reply.stop != "end" else []
-            waits_for_job = reply.flaw in ("empty", "paused") and self._jobs.unfinished()
-            if flawed and not waits_for_job:
-                self._ask_again(flawed)
-            elif reply.calls:
-                continue
-            elif unfinished := self._jobs.unfinished():
-                flawed = []
-                self._jobs.wait_and_report(unfinished.job, self._context.output_limit)
-            elif not self._inbox.has_follow_ups:
-                return
-
-    def run_until_reset(self) -> None:
-        """Have the model hand off, because the user asked for it."""
-        while self._context.handoff_wanted:
-            self._inbox.raise_if_stopped()
-            if unfinished := self._jobs.unfinished():
-                self._jobs.wait_and_report(unfinished.job, self._context.output_limit)
-            self._context.reset_if_full()
-            if self._context.handoff_wanted:
-                self._step()
-
-    def _run_users_cells(self) -> None:
-        self._jobs.run_cells_between_steps(self._context.output_limit)
-
-    def _step(self) -> Reply:
-        """One model call, and the calls in its reply."""
-        reply = self._ask()
-        # These are the calls as the model wrote them. The journal's copies have secrets masked.
-        finished = [self._tools.run(call, self._context.output_limit) for call in reply.calls]
-        self._context.observe(finished)
-        return reply
-
-    def _ask(self) -> Reply:
-        while True:
-            try:
-                return self.waiter.call(lambda: self._model.ask(self._context.shorter_history))
-            except ProviderError as error:
-                if error.kind != "overflow":
-                    raise
-                self._context.shrink(error)
-
-    def _ask_again(self, flawed: list[Reply]) -> None:
-        """Tell the model what was wrong with the last of these replies in a row, or give up."""
-        reply = flawed[-1]
-        if reply.stop == "refusal" and not reply.flaw:
-            reason = f" ({reply.explanation})" if reply.explanation else ""
-            raise LazarusError(
-                f"The model refused to go on{reason}. Reword the request, or change model.", "refusal"
-            )
-        if reply.stop == "length" and self._context.shrink_if_window_ended(flawed):
-            flawed.clear()
+def announce(context: Context, end: records.End) -> None:
+    """Publish the command's `TurnFinished`, even if the journal cannot be written."""
+    turn, context.turn = context.turn, TurnState()
+    if turn.on_record:
+        try:
+            context.session.record(end)
             return
-        flaw = reply.flaw if reply.flaw in _FLAWS else "length"
-        warning, failure = _FLAWS[flaw]
-        if len(flawed) > _MOST_FLAWED_REPLIES:
-            kind: ErrorKind = "no_progress" if reply.stop == "end" else reply.stop
-            raise LazarusError(failure, kind)
-        if warning:
-            self._emit(Notice(warning, "warning"))
-        self._session.note(results.ASK_AGAIN[flaw])
+        except LazarusError as error:
+            end = _after_failure(end, ending_of(error))
+    text = context.state.last_text if context.state.ledger.steps > turn.steps_before else ""
+    context.emit(transcript.turn_finished(end, text))
+
+
+def recover(context: Context) -> None:
+    """Close the calls that a crash left open, and tell the model about the restart.
+
+    This waits for the first command, so that opening a session only to look at it changes nothing.
+    """
+    close_open_calls(context)
+    context.inbox.deliver_abandoned()
+    if context.resume_untold:
+        told = f"[{jobs.record_restart(context, results.RESUMED)}]"
+        now = prompt.surroundings(context.settings, context.machine.limits())
+        context.session.note(told if now in context.session.header.system else f"{told}\n{now}")
+        context.resume_untold = False
+
+
+def close_open_calls(context: Context) -> None:
+    """Give a result to the calls that a crash or a full disk left open. They are never run again."""
+    for call in list(context.state.pending):
+        context.session.record(records.Result(ToolResult(call.id, UNKNOWN_OUTCOME, is_error=True)))
+
+
+def refuse_if_a_job_runs(context: Context, *, only_cells: bool = False) -> None:
+    running = jobs.wait_for_stopping_cell(context) if only_cells else jobs.wait_for_stopping_job(context)
+    if running:
+        raise UsageError(f"Job {running.job} is still running. Ask the agent to wait for it or cancel it.")
+
+
+def drop_stored_goal(context: Context) -> None:
+    if context.state.goal:
+        context.session.record(records.GoalSet(None))
+        context.session.note(results.GOAL_DROPPED)
+
+
+def ending_of(error: BaseException) -> records.End:
+    match error:
+        case InterruptError():
+            return records.End("interrupted", error="Interrupted.")
+        case StopError():
+            kind = None if error.kind == "other" else error.kind
+            return records.End(error.outcome, error=str(error), error_kind=kind)
+        case ProviderError():
+            return records.End("failed", error=str(error), error_kind=error.kind, retry_at=error.retry_at)
+        case LazarusError():
+            return records.End("failed", error=str(error), error_kind=error.kind)
+        case _:
+            trace = "".join(traceback.format_exception(error, limit=-3)).strip()
+            message = f"Lazarus hit a bug of its own. The session can go on. Please report this:\n{trace}"
+            return records.End("failed", error=message, error_kind="internal")
+
+
+def _perform(context: Context, command: commands.Work, queued: str) -> None:
+    match command:
+        case commands.Task() | commands.Steer():
+            _run_task(context, UserMessage(command.text, command.images), queued)
+        case commands.Continue():
+            _run_task(context, UserMessage(results.CONTINUE), queued, goes_on=True)
+        case commands.Cell():
+            context.inbox.remove(queued)
+            refuse_if_a_job_runs(context, only_cells=True)
+            jobs.report_news(context)
+            jobs.run_users_cell(context, command.code)
+            jobs.report_news(context)
+            context.raise_if_stopped()
+        case commands.HandOff():
+            context.inbox.remove(queued)
+            model.prepare(context)
+            loop.run_until_reset(context)
+
+
+def _run_task(context: Context, task: UserMessage, queued: str, *, goes_on: bool = False) -> None:
+    """Return when the task is done. With `goes_on`, it keeps the limits of the request before it."""
+    set_goal, goal = context.next_goal, choosing.next_goal(context)
+    limits = goal or choosing.limits(context.settings, context.state.limits if goes_on else Goal())
+    same_budget = _has_same_budget(context, goal, goes_on=goes_on)
+    _begin(context, records.Turn(task, new_id(), queued, Goal() if goal else limits, same_budget))
+    budget.begin(context, limits)
+    usual_wait = (limits.max_time or _DAY) if goal or context.unattended else 0
+    context.turn.longest_outage = usual_wait if limits.wait is None else limits.wait
+    try:
+        if goal:
+            from lazarus.agent.goal.pursuit import Pursuit
+
+            Pursuit(context).run(replace(goal, task=goal.task or task.text))
+        else:
+            model.prepare(context)
+            _work_until_check_passes(context, limits.check)
+    except InterruptError:
+        if context.inbox.cancelled:
+            raise
+        raise budget.out_of_time(context) from None
+    if goal and context.next_goal is set_goal:
+        context.next_goal = None
+
+
+def _has_same_budget(context: Context, goal: Goal | None, *, goes_on: bool) -> bool:
+    """Spending carries over a crash. A goal's also carries over a failure or a cancel."""
+    end, stored = context.state.end, context.state.goal
+    if goal and stored and goal.measures_like(stored.goal):
+        return end is None or end.outcome != "budget"
+    return goes_on and end is None
+
+
+def _begin(context: Context, turn: records.Turn) -> None:
+    if not context.provider.model:  # An account's default, which the turn's first event should name.
+        with contextlib.suppress(LazarusError):  # It is tried again once the turn is on record.
+            model.prepare(context)
+    context.session.record(turn)
+    context.turn.on_record = True
+    context.provider.load()  # This comes first, or the checkpoint's thread would slow it.
+    checkpoints.begin(context)
+
+
+def _work_until_check_passes(context: Context, check: str | None) -> None:
+    drop_stored_goal(context)
+    failed_checks = 0
+    while True:
+        loop.run_until_model_stops(context)
+        passed = not check or _run_check(context, check, may_go_on=failed_checks < _CHECK_RETRIES)
+        failed_checks += not passed
+        if failed_checks > _CHECK_RETRIES:
+            raise StopError("check_failed", f"The check still fails: {check}")
+        if passed and context.inbox.close_to_follow_ups():
+            return
+
+
+def _run_check(context: Context, command: str, *, may_go_on: bool) -> bool:
+    checkpoints.wait_for_first(context)
+    report = jobs.run_command(context, command, 3600, context.output_limit)
+    context.raise_if_stopped()
+    if report.is_error:
+        context.session.note(results.check_failed(command, report, may_go_on=may_go_on))
+    return not report.is_error
+
+
+def _clean_up(context: Context, end: records.End) -> records.End:
+    """Stop what must not outlast the turn, and add the files' state to its ending."""
+    context.inbox.take_follow_ups(False)
+    running = context.machine.running()
+    if (
+        running
+        and not running.stopping
+        and (end.outcome in ("interrupted", "budget") or jobs.is_serving(context))
+    ):
+        jobs.stop(context, running.job)
+    jobs.wait_for_service(context)
+    settled = context.machine.running() is None  # A job that still runs may write more files.
+    files, changes = checkpoints.end(context)
+    close_open_calls(context)
+    if end.outcome == "done":  # The last cell's save may have ended only after the model was asked.
+        jobs.report_unsaved(context, 1)
+    if end.outcome == "interrupted":
+        context.session.note(results.INTERRUPTED)
+    if end.outcome != "done":
+        context.inbox.deliver_follow_ups()
+    if attempts := context.state.goal:
+        end = replace(end, score=attempts.latest_score, best_score=attempts.best_score)
+    return replace(end, files=files if settled else "", changes=changes)
+
+
+def _after_failure(end: records.End, failure: records.End) -> records.End:
+    """The work's ending, once a later step has failed too. The first error is the one that explains most."""
+    return replace(
+        end,
+        outcome="failed",
+        error=end.error or failure.error,
+        error_kind=end.error_kind or failure.error_kind,
+    )

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from lazarus.agent.inbox import Inbox
+from lazarus.agent import jobs
+from lazarus.agent.context import Context
 from lazarus.data import clock
 from lazarus.data.errors import ProviderError, StopError
 from lazarus.journal import records
-from lazarus.journal.session import Session
 
 T = TypeVar("T")
 
@@ -17,42 +17,36 @@ _LONGEST_DELAY = 600.0
 _NAP = 0.2
 
 
-class Waiter:
-    def __init__(self, session: Session, inbox: Inbox, *, meanwhile: Callable[[], None]) -> None:
-        self.allowance = 0.0
-        """How many seconds one outage may last."""
-        self._session = session
-        self._inbox = inbox
-        self._meanwhile = meanwhile
+def wait_out_outages(context: Context, request: Callable[[], T]) -> T:
+    """Make a request of the provider, and again after a wait for as long as its failure may pass."""
+    give_up_at, backoff = None, _FIRST_DELAY
+    while True:
+        try:
+            return request()
+        except ProviderError as error:
+            if not (error.transient and context.turn.longest_outage):
+                raise
+            give_up_at = give_up_at or clock.now() + context.turn.longest_outage
+            _wait(context, error, _delay(context, error, backoff, give_up_at - clock.now()))
+        backoff = min(2 * backoff, _LONGEST_DELAY)
 
-    def call(self, request: Callable[[], T]) -> T:
-        """Make a request of the provider, and again after a wait for as long as its failure may pass."""
-        give_up_at, backoff = None, _FIRST_DELAY
-        while True:
-            try:
-                return request()
-            except ProviderError as error:
-                if not (error.transient and self.allowance):
-                    raise
-                give_up_at = give_up_at or clock.now() + self.allowance
-                self._wait(error, self._delay(error, backoff, give_up_at - clock.now()))
-            backoff = min(2 * backoff, _LONGEST_DELAY)
 
-    def _delay(self, error: ProviderError, backoff: float, patience: float) -> float:
-        """How long to wait. Raises if no wait within the limits can help."""
-        advised = max(0, error.retry_at - time.time()) if error.retry_at else 0
-        if advised > self._inbox.deadline - clock.monotonic():
-            raise StopError("budget", f"Stopped, as the wait would outlast --max-time. {error}", error.kind)
-        if patience <= 0 or advised > patience:
-            error.args = (f"{error} The limit of --wait is {clock.duration(self.allowance)}.",)
-            raise error
-        # A server may advise one second each time, for a limit that lasts an hour.
-        return min(max(advised, backoff), patience)
+def _delay(context: Context, error: ProviderError, backoff: float, patience: float) -> float:
+    """How long to wait. Raises if no wait within the limits can help."""
+    advised = max(0, error.retry_at - time.time()) if error.retry_at else 0
+    if advised > context.turn.deadline - clock.monotonic():
+        raise StopError("budget", f"Stopped, as the wait would outlast --max-time. {error}", error.kind)
+    if patience <= 0 or advised > patience:
+        error.args = (f"{error} The limit of --wait is {clock.duration(context.turn.longest_outage)}.",)
+        raise error
+    # A server may advise one second each time, for a limit that lasts an hour.
+    return min(max(advised, backoff), patience)
 
-    def _wait(self, error: ProviderError, seconds: float) -> None:
-        until = clock.now() + seconds  # By the wall clock, which goes on while a laptop sleeps.
-        self._session.record(records.Wait(str(error), error.kind, round(seconds, 3), round(until, 3)))
-        while (left := until - clock.now()) > 0:
-            self._inbox.raise_if_stopped()
-            self._meanwhile()
-            clock.sleep(min(left, _NAP))
+
+def _wait(context: Context, error: ProviderError, seconds: float) -> None:
+    until = clock.now() + seconds  # By the wall clock, which goes on while a laptop sleeps.
+    context.session.record(records.Wait(str(error), error.kind, round(seconds, 3), round(until, 3)))
+    while (left := until - clock.now()) > 0:
+        context.raise_if_stopped()
+        jobs.run_cells_between_steps(context)
+        clock.sleep(min(left, _NAP))

@@ -1,21 +1,20 @@
-"""One session, held open: its journal, and the state that the journal implies."""
+"""One session, held open: its journal, the state that the journal implies, and its events."""
 
 import contextlib
 import threading
-from collections.abc import Callable
 from pathlib import Path
 
 from lazarus.data.errors import UsageError
 from lazarus.data.messages import UserMessage
-from lazarus.events import Event
 from lazarus.journal import records, transcript
+from lazarus.journal.event_log import EventLog
 from lazarus.journal.file import Journal
 from lazarus.journal.folder import SessionFolder
 from lazarus.journal.replay import replay
 from lazarus.journal.state import State
 
 # Whoever learns of one of these records relies on it, so it reaches the disk first.
-_SYNCED = (records.Queued, records.End, records.Undo, records.Redo)
+_SYNCED = (records.End, records.Undo, records.Redo)
 
 
 class Session:
@@ -23,8 +22,6 @@ class Session:
         self.folder = SessionFolder(path)
         self.state = State()
         self.problems: list[str] = []
-        self.publish: Callable[[Event, int], None] = lambda event, position: None
-        """Gets the events of each new record, with that record's number."""
         self._lock = threading.RLock()
         self._made_folder = create and not path.exists()
         self._unused = create
@@ -42,6 +39,7 @@ class Session:
         except BaseException:
             self._journal.close()
             raise
+        self.events = EventLog(path, self.state.ledger.position)
 
     @property
     def header(self) -> records.Header:
@@ -59,7 +57,7 @@ class Session:
             if isinstance(stored, records.Undo | records.Redo):
                 self.state = replay(self.folder.path)[0]
             for event in found:
-                self.publish(event, self.state.ledger.position)
+                self.events.publish(event, self.state.ledger.position)
 
     def note(self, text: str) -> None:
         """Tell the model something."""
@@ -78,3 +76,4 @@ class Session:
                     self.folder.path.rmdir()
         self._unused = False
         self._journal.close()
+        self.events.close()

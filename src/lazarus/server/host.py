@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from lazarus import commands, events
+from lazarus.agent import jobs
 from lazarus.agent.agent import Agent
 from lazarus.data.errors import UsageError
 from lazarus.data.masking import mask
@@ -41,14 +42,14 @@ class HostedAgent(Agent):
         self._longest_wait = 0.0
         """In seconds, of the present outage. It is 0 when there is none."""
         super().__init__(*arguments, **options)
-        self.opened_at = self._session.state.ledger.position
-        self._log.observer = self._observe
+        self.opened_at = self._context.state.ledger.position
+        self._context.session.events.observe(self._observe)
 
     def listen(self, inherited: socket.socket | None = None) -> None:
         """Serve the control socket until the agent is closed. Raises `OSError`."""
-        folder = self._session.folder.path
+        folder = self._context.session.folder.path
         self.listener = inherited or protocol.listen(folder)
-        presence.link(folder, self._session.header.id)
+        presence.link(folder, self._context.session.header.id)
         self._closed_reader, self._closed_writer = os.pipe()
         threading.Thread(target=self._accept_clients, args=(self.listener,), daemon=True).start()
 
@@ -62,7 +63,7 @@ class HostedAgent(Agent):
             self._cancel_restart = cancel_restart or supervisor.start(self)
         except OSError as error:
             raise UsageError(f"Cannot detach: {error}.") from None
-        self._detached = self._runner.tasks.waits_by_default = True
+        self._detached = self._context.unattended = True
 
     def work_until_ended(self) -> None:
         """The main thread of a process that has no terminal. A signal to end is a deliberate stop."""
@@ -74,7 +75,7 @@ class HostedAgent(Agent):
             signal.signal(number, on_signal)
         while not (self._stopped or self._ending):
             with self._gate:
-                if not (self._scheduler.busy or self._stays_when_idle):
+                if not (self._busy or self._stays_when_idle):
                     self._ending = True
                     return
             time.sleep(_TICK)
@@ -84,39 +85,39 @@ class HostedAgent(Agent):
 
         A goal that was recorded after the position `start` outranks the flags, as /goal may have set it.
         """
-        state = self._session.state
-        recorded = itertools.islice(journal.read(self._session.folder.path), start, None)
+        state = self._context.state
+        recorded = itertools.islice(journal.read(self._context.session.folder.path), start, None)
         goals = [record.goal for record in recorded if isinstance(record, records.GoalSet)]
         if goals and (state.goal or goals[-1] is None):
             goal = state.goal.goal if state.goal else commands.SetGoal()
             self.send(msgspec.convert(goal, commands.SetGoal, from_attributes=True))
         is_cut_off = bool(state.request) and state.end is None
         if is_cut_off:
-            self._session.record(records.Died())
+            self._context.session.record(records.Died())
         if is_cut_off or any(isinstance(command, _REQUESTS) for command in state.ledger.queue.values()):
             self.send(commands.Continue())
 
     def greeting(self) -> Greeting:
-        state = self._session.state
+        state = self._context.state
         best = state.goal.best_score if state.goal else state.end and state.end.best_score
         position, cost = state.ledger.position, state.ledger.cost or None
         return Greeting(VERSION, os.getpid(), self._state(), self.lifetime, position, cost, best)
 
     def variables(self) -> str:
         """Someone who looks in on a long run gets this during its turn too."""
-        return mask(self._runner.jobs.inventory()) if self._inbox.steerable else super().variables()
+        return mask(jobs.inventory(self._context)) if self._context.inbox.steerable else super().variables()
 
     def current_settings(self) -> dict[str, Any]:
         return self.settings
 
     def accept(self, command: commands.AnyCommand) -> None:
         """Take a command from another process, unless this one would end without carrying it out."""
-        with self._gate, self._inbox.lock:
+        with self._gate, self._context.inbox.lock:
             if self._ending:
                 raise UsageError("The session is ending, and did not take that. Resume it to go on.")
             steers = isinstance(command, commands.Work) and commands.joins_the_turn(command)
             at_once = isinstance(command, commands.Cancel | commands.Answer)
-            if self.lifetime == "script" and not (at_once or (steers and self._inbox.steerable)):
+            if self.lifetime == "script" and not (at_once or (steers and self._context.inbox.steerable)):
                 raise UsageError("A script runs this session, so it takes only follow-ups to a running turn.")
             self.send(command)
 
@@ -146,7 +147,7 @@ class HostedAgent(Agent):
             listener, self.listener = self.listener, None
             self._cancel_restart()
         if listener:
-            presence.unpublish(self._session.folder.path, keep_link=self._detached)
+            presence.unpublish(self._context.session.folder.path, keep_link=self._detached)
             os.close(self._closed_writer)
         super().close()
         deadline = time.monotonic() + 1  # Clients get their last replies, unless they have stopped reading.
@@ -158,9 +159,9 @@ class HostedAgent(Agent):
         return self.lifetime == "user" or (self.lifetime == "work" and self._terminals > 0)
 
     def _state(self) -> LiveState:
-        if self._inbox.question:
+        if self._context.inbox.question:
             return "asking"
-        if self._stays_when_idle and not self._scheduler.busy:
+        if self._stays_when_idle and not self._busy:
             return "idle"
         return "waiting" if self._longest_wait else "running"
 
@@ -189,7 +190,7 @@ class HostedAgent(Agent):
                 worth_telling, self._longest_wait = False, 0
             case _:
                 worth_telling = isinstance(event, events.ApprovalRequested)
-        if worth_telling and self._settings.notify:
+        if worth_telling and self._context.settings.notify:
             from lazarus.server.notify import notify
 
-            notify(self._settings, event, self._session, warn=self._log.publish)
+            notify(self._context.settings, event, self._context.session, warn=self._context.emit)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from lazarus import commands, config
+from lazarus.agent.context import Context
 from lazarus.data.errors import UsageError
-from lazarus.data.goal import Goal
+from lazarus.data.goal import Goal, GoalStatus
 from lazarus.data.settings import Settings
 
 _LIMITS = ("check", "max_steps", "max_cost", "max_time", "wait")
@@ -19,14 +21,35 @@ def limits(settings: Settings, earlier: Goal) -> Goal:
     return replace(Goal(), **_given(earlier, _LIMITS) | _given(settings, _LIMITS))
 
 
+def next_goal(context: Context) -> Goal | None:
+    """The goal that the next task would have."""
+    settings, stored = context.settings, context.state.goal
+    if context.next_goal:
+        settings = _with_goal(settings, context.next_goal)
+    return choose(settings, stored.goal if stored else None)
+
+
+def set_next_goal(context: Context, command: commands.SetGoal) -> None:
+    config.load(asdict(command))  # This refuses a wrong value, as it would in a flag.
+    choose(_with_goal(context.settings, command), None)  # This refuses values that make no sense together.
+    context.next_goal = command
+
+
+def status(context: Context) -> GoalStatus | None:
+    goal, attempts = next_goal(context), context.state.goal
+    if goal and attempts and goal.measures_like(attempts.goal):
+        return GoalStatus(goal, len(attempts.measurements), attempts.latest_score, attempts.best_score)
+    return goal and GoalStatus(goal)
+
+
 def choose(settings: Settings, stored: Goal | None) -> Goal | None:
     """Settings that are given change the stored goal. If they name other commands, they replace it."""
     given = _given(settings, [name for name in Goal.__struct_fields__ if name != "task"])
-    commands = [name for name in ("until", "score") if name in given]
+    named = [name for name in ("until", "score") if name in given]
     if (
         stored is None
-        or (settings.no_goal and not commands)
-        or any(given[name] != getattr(stored, name) for name in commands)
+        or (settings.no_goal and not named)
+        or any(given[name] != getattr(stored, name) for name in named)
     ):
         stored = Goal()
     goal = replace(stored, **given)
@@ -37,6 +60,10 @@ def choose(settings: Settings, stored: Goal | None) -> Goal | None:
     if goal.protect or settings.patience:
         raise UsageError("--protect and --patience are about a goal. Add --until COMMAND or --score COMMAND.")
     return None
+
+
+def _with_goal(settings: Settings, command: commands.SetGoal) -> Settings:
+    return replace(settings, **asdict(command), no_goal=True)
 
 
 def _given(source: Settings | Goal, names: Iterable[str]) -> dict[str, object]:

@@ -4,19 +4,16 @@ import math
 import shlex
 from typing import NamedTuple
 
-from lazarus.agent import conflicts
+from lazarus.agent import conflicts, jobs
 from lazarus.agent.context import Context
-from lazarus.agent.inbox import Inbox
-from lazarus.agent.jobs import Jobs
 from lazarus.data import clock
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.results import Report
 from lazarus.data.text import one_line
-from lazarus.events import Emit, Notice
+from lazarus.events import Notice
 from lazarus.journal import records
 from lazarus.journal.attempts import Attempts
-from lazarus.journal.session import Session
-from lazarus.machine.interface import Machine
+from lazarus.providers.base import Cancelled
 
 TIMEOUT = 3600.0
 """Seconds that each of a goal's commands may take."""
@@ -35,17 +32,11 @@ class Measured(NamedTuple):
 
 
 class Measurer:
-    def __init__(
-        self, session: Session, machine: Machine, jobs: Jobs, context: Context, inbox: Inbox, emit: Emit
-    ) -> None:
+    def __init__(self, context: Context) -> None:
+        self._cancelled: Cancelled | None = None
         self.usual_seconds = 0.0
         """How long it took to measure the best files, or those at the start."""
-        self._session = session
-        self._machine = machine
-        self._jobs = jobs
         self._context = context
-        self._inbox = inbox
-        self._emit = emit
         self._files_at_last_answer = self._files_after_measuring = ""
         self._models_paths: set[str] = set()
         """The paths that have changed since the last answer, other than during a measurement."""
@@ -59,7 +50,9 @@ class Measurer:
         note: str,
         timeout: float = TIMEOUT,
         withdraw: int | None = None,
+        cancelled: Cancelled | None = None,
     ) -> Measured:
+        self._cancelled = cancelled
         if withdraw is not None:
             if not 0 < withdraw < len(attempts.measurements):
                 raise LazarusError(f"attempt {withdraw} is not one of yours, so it cannot be withdrawn")
@@ -79,18 +72,20 @@ class Measurer:
         number = best.attempt if best and kind == "again" else len(attempts.measurements)
         note = one_line(note, _NOTE_WIDTH)
         record = records.Measurement(number, kind, note, files, passed, score, problem, changed, withdraw)
-        self._session.record(record)
+        self._context.session.record(record)
         if kind == "start" or (attempts.best and attempts.best.attempt == number):
             self.usual_seconds = clock.monotonic() - began
         self._files_after_measuring = self._checkpoint() if goal.until else ""
         if kind in ("start", "done"):
             self._files_at_last_answer, self._models_paths = self._files_after_measuring, set()
-            self._steps_at_last_answer = self._session.state.ledger.steps
+            self._steps_at_last_answer = self._context.session.state.ledger.steps
         return Measured(record, reports, put_back)
 
     def put_back_and_warn(self, attempts: Attempts) -> list[str]:
         if put_back := self._put_back(attempts):
-            self._emit(Notice(f"Protected paths were put back: {', '.join(put_back[:10])}", "warning"))
+            self._context.emit(
+                Notice(f"Protected paths were put back: {', '.join(put_back[:10])}", "warning")
+            )
         return put_back
 
     def _run_commands(
@@ -99,8 +94,10 @@ class Measurer:
         """Whether the check and the `until` command pass, the score, and what is wrong. Fills `reports`."""
 
         def run(command: str) -> Report:
-            report = self._jobs.run_check(command, self._context.output_limit // 4, timeout)
-            self._inbox.raise_if_stopped()
+            report = jobs.run_command(
+                self._context, command, timeout, self._context.output_limit // 4, self._cancelled
+            )
+            self._context.raise_if_stopped()
             reports.append((command, report))
             return report
 
@@ -121,7 +118,7 @@ class Measurer:
         for command, report in reports:
             status = report.commands[-1].status if report.commands else 0
             if status == 2:  # Bash gives this for a syntax error, but so do many programs that ran.
-                syntax = self._jobs.run_check(f"bash -n -c {shlex.quote(command)}", 2000)
+                syntax = jobs.run_command(self._context, f"bash -n -c {shlex.quote(command)}", TIMEOUT, 2000)
                 status = _CANNOT_RUN[0] if syntax.is_error else status
             if status in _CANNOT_RUN:
                 said = one_line(report.cut.tail[-300:] if report.cut else report.output[-300:], 300)
@@ -130,28 +127,28 @@ class Measurer:
     def _put_back(self, attempts: Attempts) -> list[str]:
         if not attempts.protected:
             return []
-        return self._machine.put_back_protected(attempts.protected, self._session.header.cwd)
+        return self._context.machine.put_back_protected(attempts.protected, self._context.session.header.cwd)
 
     def _checkpoint(self) -> str:
         try:
-            return self._machine.checkpoints.take()
+            return self._context.machine.checkpoints.take()
         except LazarusError as error:
             if not self._warned:
                 warning = (
                     f"The measured files cannot be kept, so the best of them cannot be restored: {error}"
                 )
-                self._emit(Notice(warning, "warning"))
+                self._context.emit(Notice(warning, "warning"))
             self._warned = True
             return ""
 
     def _has_changed(self, files: str) -> bool:
         """Whether the model has changed files since its last answer."""
         if not (files and self._files_at_last_answer):  # With no checkpoints, any call may have.
-            return self._session.state.ledger.steps > self._steps_at_last_answer + 1
+            return self._context.session.state.ledger.steps > self._steps_at_last_answer + 1
         return bool(self._models_paths & self._changed_paths(self._files_at_last_answer, files))
 
     def _changed_paths(self, before: str, after: str) -> set[str]:
-        return conflicts.changed(self._machine.checkpoints, before, after)
+        return conflicts.changed(self._context.machine.checkpoints, before, after)
 
 
 def _score_in(report: Report) -> tuple[float | None, str]:

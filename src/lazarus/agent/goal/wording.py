@@ -9,6 +9,7 @@ from lazarus.data.goal import Goal
 from lazarus.data.text import clip, count, first_ten, one_line
 from lazarus.journal.attempts import Attempts
 from lazarus.journal.records import Measurement
+from lazarus.journal.state import State
 
 FRESH_START = "# No progress\nYour last answers gained nothing, so you start fresh. Try another way."
 _LISTED_ATTEMPTS = 30
@@ -38,6 +39,15 @@ def goal(goal: Goal) -> str:
         " measures it."
     )
     return "\n".join(lines)
+
+
+def reminder(state: State) -> str:
+    """The goal and the attempts, for a reset. It has the goal's task, unless the reset has that."""
+    assert state.goal is not None
+    task, parts = state.goal.goal.task, [goal(state.goal.goal), attempts(state.goal)]
+    if all(request[0].text != task for request in (*state.cut_short, state.request) if request):
+        parts.insert(0, f"# The task that the goal was set for\n{task}")
+    return "\n\n".join(parts)
 
 
 def attempts(attempts: Attempts) -> str:

@@ -6,13 +6,13 @@ reply, go only to the readers of the moment, and to those who join before the ne
 
 import contextlib
 import itertools
-import os
+import tempfile
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Self
+from typing import Self
 
 import msgspec
 
@@ -28,8 +28,7 @@ _MEMORY = 1 << 20
 
 class EventLog:
     def __init__(self, folder: Path, position: int) -> None:
-        self.observer: Callable[[Event, int], None] = lambda event, position: None
-        """Gets the arguments of `publish` before any reader does, unmasked. It must not wait or raise."""
+        self._observers: list[Callable[[Event, int], None]] = []
         self._folder = folder
         self._position = position
         self._lock = threading.Lock()
@@ -44,7 +43,8 @@ class EventLog:
 
         `position` is the number of the event's record. An event with no record shares the latest number.
         """
-        self.observer(event, position)
+        for observer in self._observers:
+            observer(event, position)
         with self._lock:
             self._position = position or self._position
             line = masked_json((self._position, event))
@@ -59,6 +59,10 @@ class EventLog:
                 self._forget_unrecorded(_MEMORY)
             elif not readers:
                 self._unseen_notices.append(msgspec.json.decode(line, type=tuple[int, Notice])[1])
+
+    def observe(self, observer: Callable[[Event, int], None]) -> None:
+        """`observer` gets the arguments of `publish` before any reader does. It must not wait or raise."""
+        self._observers.append(observer)
 
     def subscribe(self, after: int | None = None) -> "Subscription":
         """The events after the position `after`, or with None, those from now on."""
@@ -153,47 +157,31 @@ class _Backlog:
     """A queue of lines. Past a fixed amount of memory, they go to a temporary file."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._items: deque[bytes | range] = deque()
-        """Lines, and ranges of the file that hold lines."""
-        self._in_memory = 0
-        self._file: IO[bytes] | None = None
+        self._spool = tempfile.SpooledTemporaryFile(_MEMORY, dir=str(folder))  # noqa: SIM115
+        weakref.finalize(self, self._spool.close)
+        self._start = self._end = 0
+        self._overflow: deque[bytes] = deque()
+        """The lines after those in the spool. With a full disk, memory is better than a lost event."""
 
     def __bool__(self) -> bool:
-        return bool(self._items)
+        return self._start < self._end or bool(self._overflow)
 
     def append(self, line: bytes) -> None:
-        if self._in_memory > _MEMORY or (self._items and isinstance(self._items[-1], range)):
-            with contextlib.suppress(OSError):  # With a full disk, memory is better than a lost event.
-                self._append_to_file(line + b"\n")
+        if not self._overflow:
+            with contextlib.suppress(OSError):
+                self._spool.seek(self._end)
+                self._spool.write(line + b"\n")
+                self._spool.flush()
+                self._end += len(line) + 1
                 return
-        self._items.append(line)
-        self._in_memory += len(line)
+        self._overflow.append(line)
 
     def pop(self) -> bytes:
-        item = self._items.popleft()
-        if isinstance(item, bytes):
-            self._in_memory -= len(item)
-            return item
-        assert self._file is not None
-        self._file.seek(item.start)
-        line = self._file.readline()
-        if rest := item[len(line) :]:
-            self._items.appendleft(rest)
-        elif not any(isinstance(other, range) for other in self._items):
-            self._file.close()
-            self._file = None
+        if self._start == self._end:
+            return self._overflow.popleft()
+        self._spool.seek(self._start)
+        line = self._spool.readline()
+        self._start += len(line)
+        if self._start == self._end:
+            self._start = self._end = 0
         return line
-
-    def _append_to_file(self, data: bytes) -> None:
-        import tempfile
-
-        self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        start = os.fstat(self._file.fileno()).st_size
-        if os.pwrite(self._file.fileno(), data, start) < len(data):
-            raise OSError("the disk is full")
-        written = range(start, start + len(data))
-        if self._items and isinstance(last := self._items[-1], range) and last.stop == start:
-            self._items[-1] = range(last.start, written.stop)
-        else:
-            self._items.append(written)
