@@ -1,7 +1,7 @@
 import pytest
 from prompt_toolkit.document import Document
 
-from lazarus.frontends.terminal.draft import Draft, Pastes
+from lazarus.frontends.terminal.input_buffer import InputBuffer, Pastes
 
 LABEL = "[paste 1: 500 lines]"
 
@@ -16,18 +16,18 @@ def pastes():
 @pytest.mark.parametrize(
     ("at", "edit", "left"),
     [
-        (21, Draft.delete_before_cursor, "ab"),
-        (9, Draft.delete_before_cursor, "ab"),
-        (1, Draft.delete, "ab"),
+        (21, InputBuffer.delete_before_cursor, "ab"),
+        (9, InputBuffer.delete_before_cursor, "ab"),
+        (1, InputBuffer.delete, "ab"),
         (9, lambda draft: draft.delete(99), "a"),
-        (1, Draft.delete_before_cursor, f"{LABEL}b"),
-        (21, Draft.delete, f"a{LABEL}"),
+        (1, InputBuffer.delete_before_cursor, f"{LABEL}b"),
+        (21, InputBuffer.delete, f"a{LABEL}"),
         (9, lambda draft: draft.insert_text("x"), f"a{LABEL}xb"),
         (1, lambda draft: draft.insert_text("x"), f"ax{LABEL}b"),
     ],
 )
 def test_an_edit_takes_a_label_whole_or_leaves_it_whole(pastes, at, edit, left):
-    draft = Draft(pastes, lambda: False, document=Document(f"a{LABEL}b", at))
+    draft = InputBuffer(pastes, lambda: False, document=Document(f"a{LABEL}b", at))
     edit(draft)
     assert draft.text == left
 

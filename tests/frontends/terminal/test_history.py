@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from lazarus.frontends.terminal.draft import Pastes
-from lazarus.frontends.terminal.history import InputHistory
+from lazarus.frontends.terminal.input_buffer import InputHistory, Pastes
 
 SAMPLE = Path(__file__).parents[2] / "samples/history-v1.jsonl"
 

@@ -1,6 +1,6 @@
 """The interactive front end.
 
-It has three threads. On the main one the `Prompt` reads keys and draws. On the second the `Conversation`
+It has three threads. On the main one the `PromptArea` reads keys and draws. On the second the `Conversation`
 hands the agent's events to the `View`. On the third the `Dispatcher` runs the /commands that had to wait.
 """
 
@@ -31,7 +31,7 @@ def run(*, prompt: str | None = None, files: Sequence[str] = (), **options: Any)
     leave_terminal = background.fork()  # For /detach. It must come before any thread.
     first = attachments.task(prompt, [*files, *attachments.images_in(prompt)]) if prompt else None
     if options["resume"] == "":
-        from lazarus.frontends.terminal.sessions import choose_at_start
+        from lazarus.frontends.terminal.session_commands import choose_at_start
 
         options["resume"] = choose_at_start()
         if options["resume"] is None:
@@ -65,12 +65,12 @@ def converse(
     # These are imported only now, so that the interpreter boots meanwhile.
     from lazarus.frontends.terminal.conversation import Conversation
     from lazarus.frontends.terminal.dispatcher import Dispatcher
-    from lazarus.frontends.terminal.prompt import Prompt
+    from lazarus.frontends.terminal.prompt_area import PromptArea
 
     conversation = Conversation(agent, flags)
     conversation.detached = detached
     dispatcher = Dispatcher(conversation)
-    screen = Prompt(dispatcher)
+    screen = PromptArea(dispatcher)
 
     def on_signal(number: int, _: object) -> None:
         # The handler may have interrupted the holder of a lock, so it leaves from another thread.
@@ -99,6 +99,6 @@ def _open(options: dict[str, Any]) -> Agent:
     try:
         return open_agent(**options)
     except (NoCredentialsError, DownloadNeededError) as problem:
-        from lazarus.frontends.terminal.first_run import open_with_help
+        from lazarus.frontends.terminal.login import open_with_help
 
         return open_with_help(options, problem)

@@ -12,11 +12,11 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from lazarus.data.paths import find_git
-from lazarus.frontends.terminal import rows, skills
+from lazarus.frontends.terminal import rows, skill_commands
 from lazarus.frontends.terminal.conversation import Conversation
+from lazarus.frontends.terminal.login import known_words
 from lazarus.frontends.terminal.rows import ACCENT, styled
 from lazarus.frontends.terminal.slash import COMMANDS
-from lazarus.frontends.terminal.switching import known_words
 from lazarus.worker import programs
 
 _MOST = 50
@@ -55,7 +55,8 @@ class Completions(Completer):
             known = {name: command.summary for name, command in COMMANDS.items() if name != "/skill:"}
             if before.startswith("/skill"):
                 known |= {
-                    skills.command_of(s): s.description for s in skills.installed(self._conversation)[0]
+                    skill_commands.command_of(s): s.description
+                    for s in skill_commands.installed(self._conversation)[0]
                 }
             names = (name for name in known if name.lower().startswith(before.lower()))
             return [Completion(name, -len(before), display_meta=known[name]) for name in names]

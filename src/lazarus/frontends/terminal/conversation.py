@@ -13,7 +13,7 @@ from lazarus.agent.undo import UndoPlan
 from lazarus.data.errors import ErrorKind
 from lazarus.data.text import count
 from lazarus.frontends.asking import is_yes, read_answer
-from lazarus.frontends.terminal import picker, rows, status, typed
+from lazarus.frontends.terminal import picker, rows, status_rows, typed
 from lazarus.frontends.terminal.rows import styled
 from lazarus.frontends.terminal.view import View
 
@@ -127,7 +127,9 @@ class Conversation:
     def greet(self) -> None:
         now, view = self.agent.status, self.view
         view.begin(now.root)
-        title = styled("Lazarus", "bold") + styled(f" {__version__} · {status.short_path(now.root)}", "dim")
+        title = styled("Lazarus", "bold") + styled(
+            f" {__version__} · {status_rows.short_path(now.root)}", "dim"
+        )
         approval = "asks before each cell" if now.approve else "runs cells unasked"
         subtitle = styled(f"{now.provider} · sandbox {now.sandbox} · {approval} · /help", "dim")
         view.block(rows.wrap(title, view.width) + rows.wrap(subtitle, view.width))

@@ -1,20 +1,26 @@
-"""Markdown that arrives in pieces, drawn at a cost linear in its length.
+"""The model's text on the screen: Markdown that arrives in pieces, and the colours of code.
 
-Blocks are recognised a line at a time, and a row that has been given out is never drawn again. What is held
-back is bounded: the end of one line, or one page of a table.
+Drawing a reply again for each piece would take quadratic time. So blocks are recognised a line at a time, and
+a row that has been given out is never drawn again. What is held back is bounded: the end of one line, or one
+page of a table. The libraries here are slow to import, so other files import this one late.
 """
 
+import functools
 import re
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline, emphasis
+from pygments.lexer import Lexer
+from pygments.lexers import get_lexer_by_name  # pyright: ignore[reportUnknownVariableType]
+from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
+from pygments.util import ClassNotFound
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from lazarus.data.text import count
 from lazarus.frontends.terminal import rows
 from lazarus.frontends.terminal.rows import ACCENT, styled
-from lazarus.frontends.terminal.syntax import Highlighter
 
 _PROSE_HELD = 300
 _CODE_HELD = 4000
@@ -29,6 +35,25 @@ _OPERAND = r"[0-9A-Za-zÀ-ӿ)\]]"
 """This leaves out scripts that are written without spaces, where all emphasis starts inside a word."""
 _PRODUCT = re.compile(rf"(?<={_OPERAND})\*(?:\*|(?P<single>[\w(]))?")
 _STRONG = re.compile(rf"(?<!{_OPERAND})\*\*(?:.*?\*\*|(?P<open>))")
+_THINKING_ROWS = 4
+_LONGEST_LINE = 1000
+"""Some lexers take quadratic time, so a longer line stays plain."""
+_TOKEN_STYLES = (
+    (Comment, "dim"),
+    (Keyword, "magenta"),
+    (Operator.Word, "magenta"),
+    (String, "green"),
+    (Number, "cyan"),
+    (Name.Function, "blue"),
+    (Name.Class, "blue"),
+    (Name.Decorator, "blue"),
+    (Name.Tag, "blue"),
+    (Name.Builtin, "cyan"),
+    (Generic.Inserted, "green"),
+    (Generic.Deleted, "red"),
+    (Generic.Subheading, "cyan"),
+    (Generic.Heading, "bold"),
+)
 
 
 class MarkdownStream:
@@ -244,3 +269,67 @@ def _table(lines: list[str], width: int, style: str) -> list[str]:
     for row in body:
         table.add_row(*(_inline(cell, style) for cell in row))
     return rows.draw(table, width)
+
+
+class ReplyStream:
+    """A reply or its thinking. Long thinking scrolls through a few live rows, and only its start is kept."""
+
+    def __init__(self, width: int, *, thinking: bool, verbose: bool) -> None:
+        self.thinking = thinking
+        self.rows: list[str] = []
+        """All that is finished, printed or not."""
+        self._stream = MarkdownStream(width, "dim italic" if thinking else "")
+        self._short = thinking and not verbose
+
+    def live(self) -> list[str]:
+        live = (self.rows[_THINKING_ROWS:][-_THINKING_ROWS:] if self._short else []) + self._stream.tail()
+        live = live[-_THINKING_ROWS:] if self.thinking else live
+        return ["", *live] if live and not self.rows else live
+
+    def feed(self, text: str, width: int) -> list[str]:
+        """The rows to print."""
+        self._stream.width = width
+        return self._add(self._stream.feed(text))
+
+    def finish(self) -> list[str]:
+        done = self._add(self._stream.finish())
+        hidden = self.rows[_THINKING_ROWS:] if self._short else []
+        if len(hidden) > 1:
+            hidden = [rows.paint(rows.left_out(f"{count(len(hidden), 'more line')} of thinking", "Ctrl-O"))]
+        return done + hidden
+
+    def _add(self, new: list[str]) -> list[str]:
+        before = len(self.rows)
+        self.rows += filter(None, new) if self._short else new
+        shown = self.rows[before:_THINKING_ROWS] if self._short else new
+        return ["", *shown] if shown and not before else shown
+
+
+class Highlighter:
+    """To colour a string or comment of many lines, it remembers only the line that opened it."""
+
+    def __init__(self, language: str) -> None:
+        self._lexer = _lexer(language.lower())
+        self._opener = ""
+
+    def line(self, line: str, *, whole: bool = True) -> Text:
+        text = styled(line)
+        if self._lexer is None or len(text) > _LONGEST_LINE:
+            return text
+        skip, still_open = len(self._opener), False
+        for start, kind, value in self._lexer.get_tokens_unprocessed(f"{self._opener}{text.plain}\n"):
+            style = next((style for family, style in _TOKEN_STYLES if kind in family), None)
+            if style and start + len(value) > skip:
+                text.stylize(style, max(0, start - skip), start + len(value) - skip)
+            still_open = kind in String or kind in Comment.Multiline
+        if whole:
+            self._opener = (self._opener or f"{text.plain}\n") if still_open else ""
+        return text
+
+
+@functools.lru_cache(maxsize=64)
+def _lexer(language: str) -> Lexer | None:
+    try:
+        return get_lexer_by_name(language) if language else None
+    except ClassNotFound:
+        return None

@@ -1,17 +1,31 @@
 """The /commands. To add one, write its function and give it a row in `COMMANDS`."""
 
+import contextlib
+import os
 import textwrap
 from collections.abc import Callable
 from functools import partial
 from typing import Literal, NamedTuple
 
-from lazarus import commands
+from lazarus import commands, events
 from lazarus.data.errors import UsageError
-from lazarus.data.text import count
-from lazarus.frontends.terminal import diffs, goals, rows, sessions, showing, skills, status, switching, typed
+from lazarus.data.masking import mask
+from lazarus.data.text import count, plain
+from lazarus.frontends.terminal import (
+    call_rows,
+    diff_rows,
+    goals,
+    login,
+    rows,
+    session_commands,
+    skill_commands,
+    status_rows,
+    typed,
+)
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.rows import ACCENT, styled
 from lazarus.frontends.wording import plan_lines
+from lazarus.journal.folder import SessionFolder
 
 Timing = Literal["at once", "in order", "when idle"]
 """When a line runs: during a turn; behind the lines before it, in the agent's queue; or after the turn."""
@@ -31,6 +45,7 @@ _KEYS = (
     ("Ctrl-C", "stop the turn (or Esc)"),
     ("Ctrl-D", "leave"),
 )
+_LOG_BYTES = 1 << 20
 
 
 class SlashCommand(NamedTuple):
@@ -118,7 +133,7 @@ def _undo(conversation: Conversation, _: str, *, redo: bool = False) -> None:
     agent, view = conversation.agent, conversation.view
     plan = agent.plan_undo(redo=redo)
     heading, *rest = plan_lines(plan)
-    view.block(rows.wrap(styled(heading), view.width) + diffs.files(rest, view.width))
+    view.block(rows.wrap(styled(heading), view.width) + diff_rows.files(rest, view.width))
     agreed, overwrite = conversation.confirm(f"{plan.action.capitalize()}?"), False
     if agreed and plan.conflicts:
         overwrite = conversation.confirm("Overwrite the conflicts too?")
@@ -140,7 +155,7 @@ def _status(conversation: Conversation, _: str) -> None:
     now = conversation.agent.status
     usage, cost = now.totals.usage, now.totals.cost
     items = [
-        ("model", status.model_in_use(now)),
+        ("model", status_rows.model_in_use(now)),
         ("sandbox", now.sandbox),
         ("approval", "asks before each cell" if now.approve else "off"),
         ("context", f"{now.context:,} of {now.limit:,} tokens"),
@@ -148,8 +163,8 @@ def _status(conversation: Conversation, _: str) -> None:
         ("cache", f"{usage.input_cache_read:,} read, {usage.input_cache_creation:,} written"),
         ("output", f"{usage.output:,} tokens"),
         ("calls", f"{now.totals.steps:,}, with {count(now.totals.loops_started, 'reset')}"),
-        ("cost", "unknown" if cost is None else status.money(cost)),
-        ("session", status.short_path(now.directory)),
+        ("cost", "unknown" if cost is None else status_rows.money(cost)),
+        ("session", status_rows.short_path(now.directory)),
     ]
     conversation.view.table(items)
 
@@ -158,28 +173,115 @@ def _quit(conversation: Conversation, _: str) -> None:
     conversation.leave()
 
 
+def _show(conversation: Conversation, argument: str) -> None:
+    """A job's code, its log and its changes, even if it ran before a resume."""
+    view, number = conversation.view, argument.strip()
+    if not number:
+        view.open_shortened()
+        return
+    log = SessionFolder(conversation.agent.status.directory).jobs / f"{number}.log"
+    if not (number.isdecimal() and os.path.isfile(log)):
+        raise UsageError(f"There is no job {number}. /jobs lists the recent ones.")
+    started = cell = result = None
+    for event in conversation.agent.history():
+        if isinstance(event, events.CallStarted):
+            started = event
+        elif isinstance(event, events.CallFinished) and event.job == int(number):
+            cell, result = cell or started, event
+    done = call_rows.call(cell, view.width, whole=True) if cell and cell.code else []
+    done += call_rows.log(mask(_end_of(log)), view.width)
+    if result and result.report:
+        done += call_rows.verdict(result.report, view.width)
+        changed = [file for job, files in list(view.changes) if job == result.job for file in files]
+        done += diff_rows.draw(
+            changed or diff_rows.read("", result.report.edits, view.root), view.width, whole=True
+        )
+    view.block(done)
+
+
+def _diff(conversation: Conversation, argument: str) -> None:
+    if (word := argument.strip().lower()) not in ("", "all"):
+        raise UsageError("/diff shows the last turn's changes, and /diff all the whole session's.")
+    view, patch = conversation.view, conversation.agent.diff(whole_session=bool(word))
+    if not patch:
+        pointer = "The last turn changed nothing. /diff all shows the whole session's changes."
+        view.say("No changes in this session." if word else pointer)
+        return
+    lines = [line.removesuffix("\r") for line in patch.rstrip("\n").split("\n")]
+    texts = [rows.cut(diff_rows.patch_line(line), 2000) for line in lines[: rows.MOST]]
+    if len(lines) > rows.MOST:
+        texts.append(rows.more_lines(len(lines) - rows.MOST))
+    view.block([rows.paint(text) for text in texts])
+
+
+def _copy(conversation: Conversation, _: str) -> None:
+    """Some terminals ignore a request to copy, and over ssh this machine's clipboard is the wrong one."""
+    import pyperclip  # pyright: ignore[reportMissingTypeStubs]
+
+    if not (text := plain(conversation.view.last_reply).strip()):
+        raise UsageError("There is no reply to copy yet.")
+    conversation.view.to_copy = text
+    size = count(len(text), "character")
+    outcome = f"Sent the last reply ({size}) to the terminal's clipboard. Some terminals do not allow that."
+    # pyperclip runs a program from PATH, where a sandboxed cell may have put one.
+    if "SSH_CONNECTION" not in os.environ and conversation.agent.status.sandbox == "off":
+        with contextlib.suppress(pyperclip.PyperclipException, OSError):
+            pyperclip.copy(text)
+            outcome = f"Copied the last reply ({size})."
+    conversation.say(outcome)
+
+
+def _end_of(log: os.PathLike[str]) -> str:
+    try:
+        with open(log, "rb") as file:
+            start = file.seek(max(0, os.path.getsize(log) - _LOG_BYTES))
+            lines = file.read(_LOG_BYTES).decode(errors="replace").split("\n")
+    except OSError as error:
+        raise UsageError(f"Cannot read {log}: {error.strerror}.") from None
+    if start or len(lines) > rows.MOST:
+        lines = [f"… the start is only in {status_rows.short_path(log)}", *lines[1:][-rows.MOST :]]
+    return "\n".join(lines)
+
+
+def _goal(kind: str, conversation: Conversation, argument: str) -> None:
+    """`kind` is "until" or "score"."""
+    agent, advice = conversation.agent, f"/{kind} off drops it."
+    if argument.strip() == "off":
+        agent.send(commands.SetGoal())
+        conversation.say("The goal is dropped.")
+        return
+    if argument.strip():
+        agent.send(goals.read(kind, argument))
+        advice = "Now say what to do, and the model works toward it."
+    if items := goals.summary(agent.status):
+        conversation.view.table(items)
+        conversation.say(advice)
+    else:
+        conversation.say(f"There is no goal. {goals.USAGE}")
+
+
 COMMANDS = {
     "/py": SlashCommand(_py, "run Python in the agent's interpreter", "CODE", "in order"),
     "/vars": SlashCommand(_vars, "what the interpreter holds"),
     "/jobs": SlashCommand(_jobs, "recent jobs and their state", timing="at once"),
-    "/show": SlashCommand(showing.show, "a job's whole code, output and changes", "N", "at once"),
+    "/show": SlashCommand(_show, "a job's whole code, output and changes", "N", "at once"),
     "/cancel": SlashCommand(_cancel, "stop a job, and let the turn go on", "N", "at once"),
-    "/diff": SlashCommand(showing.diff, "changes in the last turn, or in all turns", "[all]"),
-    "/copy": SlashCommand(showing.copy, "copy the last reply", timing="at once"),
+    "/diff": SlashCommand(_diff, "changes in the last turn, or in all turns", "[all]"),
+    "/copy": SlashCommand(_copy, "copy the last reply", timing="at once"),
     "/undo": SlashCommand(_undo, "take back the last turn"),
     "/redo": SlashCommand(partial(_undo, redo=True), "take back an undo"),
-    "/until": SlashCommand(partial(goals.set_goal, "until"), "work until the command passes", "COMMAND"),
-    "/score": SlashCommand(partial(goals.set_goal, "score"), "raise the score that it prints", "COMMAND"),
+    "/until": SlashCommand(partial(_goal, "until"), "work until the command passes", "COMMAND"),
+    "/score": SlashCommand(partial(_goal, "score"), "raise the score that it prints", "COMMAND"),
     "/continue": SlashCommand(partial(_start, commands.Continue()), "go on with unfinished work"),
     "/handoff": SlashCommand(partial(_start, commands.HandOff()), "reset the context; keep the interpreter"),
-    "/model": SlashCommand(switching.model, "choose the provider, model or effort", "[NAME]"),
-    "/login": SlashCommand(switching.log_in, "sign in, or give a key or a server", "[NAME]"),
-    "/new": SlashCommand(sessions.new, "start a fresh session"),
-    "/resume": SlashCommand(sessions.resume, "go on with another session", "[ID]"),
-    "/skills": SlashCommand(skills.show, "the skills that are installed", timing="at once"),
-    "/skill:": SlashCommand(skills.run, "run a skill, with any words after it", "NAME", "in order"),
+    "/model": SlashCommand(login.choose_model, "choose the provider, model or effort", "[NAME]"),
+    "/login": SlashCommand(login.log_in, "sign in, or give a key or a server", "[NAME]"),
+    "/new": SlashCommand(session_commands.new, "start a fresh session"),
+    "/resume": SlashCommand(session_commands.resume, "go on with another session", "[ID]"),
+    "/skills": SlashCommand(skill_commands.show, "the skills that are installed", timing="at once"),
+    "/skill:": SlashCommand(skill_commands.run, "run a skill, with any words after it", "NAME", "in order"),
     "/status": SlashCommand(_status, "model, sandbox, tokens and cost", timing="at once"),
     "/help": SlashCommand(_help, "commands and keys", timing="at once"),
-    "/detach": SlashCommand(sessions.detach, "leave, and let the session go on", timing="at once"),
+    "/detach": SlashCommand(session_commands.detach, "leave, and let the session go on", timing="at once"),
     "/quit": SlashCommand(_quit, "leave", timing="at once"),
 }

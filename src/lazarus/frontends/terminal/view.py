@@ -13,12 +13,12 @@ from lazarus.data.clock import duration
 from lazarus.data.masking import mask
 from lazarus.data.text import count, plain
 from lazarus.frontends import attachments
-from lazarus.frontends.terminal import cells, diffs, rows, status, typed
+from lazarus.frontends.terminal import call_rows, diff_rows, goals, rows, typed
 from lazarus.frontends.terminal.rows import styled
 from lazarus.frontends.wording import file_lines
 
 if TYPE_CHECKING:
-    from lazarus.frontends.terminal.reply import Reply
+    from lazarus.frontends.terminal.markdown import ReplyStream
 
 _LONG_TURN = 10
 """Seconds after which the user may be looking elsewhere."""
@@ -53,7 +53,7 @@ class View:
         self.root = Path()
         self.call: events.CallStarted | None = None
         """The call that is on the screen and has not finished."""
-        self.changes: deque[tuple[int, list[diffs.FileDiff]]] = deque(maxlen=_REMEMBERED)
+        self.changes: deque[tuple[int, list[diff_rows.FileDiff]]] = deque(maxlen=_REMEMBERED)
         """What the latest jobs changed."""
         self.last_reply = self.to_copy = self.outcome = ""
         self.waiting_until = 0.0
@@ -67,7 +67,7 @@ class View:
         self._finished: list[str] = []
         self._bell = False
         self._turn_began = self.since
-        self._reply: Reply | None = None
+        self._reply: ReplyStream | None = None
         self._streamed = False
         self._draft = ""
         """The end of the cell that the model is writing."""
@@ -88,8 +88,8 @@ class View:
     def frame(self) -> Frame:
         """Take what has been finished since the last frame."""
         with self._lock:
-            live = cells.live(self._output, self.width) + self._measured[-3:]
-            live += self._reply.live() if self._reply else cells.draft(self._draft, self.width)
+            live = call_rows.live(self._output, self.width) + self._measured[-3:]
+            live += self._reply.live() if self._reply else call_rows.draft(self._draft, self.width)
             frame = Frame(self._finished, live, self._bell, self.to_copy)
             self._finished, self._bell, self.to_copy = [], False, ""
             return frame
@@ -206,7 +206,7 @@ class View:
                     self.say(f"Waiting for the provider. {event.reason}", "yellow")
                 self.waiting_until, self._waited_for, self._streamed = event.until, event.reason, False
             case events.Measured():
-                drawn = ["", *status.measurement(event, self.last_reply, self.width)]
+                drawn = ["", *goals.measurement(event, self.last_reply, self.width)]
                 (self._measured if self.call else self._finished).extend(drawn)
             case events.ApprovalRequested():
                 self._bell |= time.monotonic() - self._turn_began >= _LONG_TURN
@@ -228,28 +228,28 @@ class View:
             self._shortened.append(whole)
 
     def _start_call(self, event: events.CallStarted) -> None:
-        self.call, self._whole_call = event, lambda: cells.call(event, self.width, whole=True)
+        self.call, self._whole_call = event, lambda: call_rows.call(event, self.width, whole=True)
         if event.tool == "user":
             self.message(typed.from_work(commands.Cell(event.code)))
         else:
-            short = cells.call(event, self.width, whole=self._verbose or self._approving())
+            short = call_rows.call(event, self.width, whole=self._verbose or self._approving())
             self._add(["", *short], self._whole_call)
         self.doing("Running")
 
     def _end_call(self, event: events.CallFinished, patch: str | None) -> None:
         self._unshown.append(event)
-        changed, calls = list[diffs.FileDiff](), len(self._unshown)
+        changed, calls = list[diff_rows.FileDiff](), len(self._unshown)
         if patch is not None:
             edits = [edit for each in self._unshown if each.report for edit in each.report.edits]
-            changed, self._unshown = diffs.read(patch, edits, self.root), []
+            changed, self._unshown = diff_rows.read(patch, edits, self.root), []
         if event.job and changed:
             self.changes.append((event.job, changed))
 
         def draw(whole: bool) -> list[str]:
-            done = cells.result(event, self.width, whole=whole)
+            done = call_rows.result(event, self.width, whole=whole)
             if changed and calls > 1:
                 done += rows.wrap(styled(f"The last {calls} calls changed:", "dim"), self.width, "  ")
-            return done + diffs.draw(changed, self.width, whole=whole, opener=cells.opener(event))
+            return done + diff_rows.draw(changed, self.width, whole=whole, opener=call_rows.opener(event))
 
         def draw_with_code(code: _Draw = self._whole_call) -> list[str]:
             return code() + draw(True)
@@ -265,11 +265,11 @@ class View:
         self.doing("Working")
 
     def _feed(self, text: str, *, thinking: bool) -> None:
-        from lazarus.frontends.terminal.reply import Reply
+        from lazarus.frontends.terminal.markdown import ReplyStream
 
         if self._reply is None or thinking != self._reply.thinking:
             self._end_stream()
-            self._reply = Reply(self.width, thinking=thinking, verbose=self._verbose)
+            self._reply = ReplyStream(self.width, thinking=thinking, verbose=self._verbose)
             self._activity, self._progress_until = "Thinking" if thinking else "Writing", 0
         self._streamed = True
         self._finished += self._reply.feed(text, self.width)
@@ -292,5 +292,5 @@ class View:
             facts += [f"{count(len(event.files), 'file')} changed", "/diff", "/undo"]
         if facts:
             self.say(" · ".join(facts))
-            self._finished += diffs.files(file_lines(event.files), self.width)
+            self._finished += diff_rows.files(file_lines(event.files), self.width)
         self._bell |= long and event.outcome != "interrupted"

@@ -11,7 +11,7 @@ from lazarus.data.clock import duration
 from lazarus.data.results import Cut, Report
 from lazarus.data.text import one_line, plain
 from lazarus.events import CallFinished, CallStarted
-from lazarus.frontends.terminal import diffs, rows, status
+from lazarus.frontends.terminal import diff_rows, rows, status_rows
 from lazarus.frontends.terminal.rows import styled
 from lazarus.worker.environment import describe_exit
 
@@ -27,7 +27,7 @@ _LABELS = {"check": "# your command", "start_new_loop": "# handoff"}
 
 
 def call(event: CallStarted, width: int, *, whole: bool) -> list[str]:
-    from lazarus.frontends.terminal.syntax import Highlighter
+    from lazarus.frontends.terminal.markdown import Highlighter
 
     if not event.code:
         return rows.wrap(styled(_describe(event)), width, _CODE, _CODE)
@@ -76,7 +76,7 @@ def result(event: CallFinished, width: int, *, whole: bool) -> list[str]:
     texts += [styled(f"image: {'/'.join(path.split('/')[-3:])}", "dim") for path in event.images]
     done = rows.beside(_OUTPUT, texts, width, whole=whole)
     if report and report.cut:  # The path is neither cut nor wrapped, so that it can be copied.
-        where = styled(f"cut; all of it is in {status.short_path(report.log)}", "dim italic")
+        where = styled(f"cut; all of it is in {status_rows.short_path(report.log)}", "dim italic")
         done.append(rows.paint(_OUTPUT, where))
     return done + verdict(report, width)
 
@@ -115,7 +115,7 @@ def _output(output: str, cut: Cut | None, opener: str, *, whole: bool) -> list[T
     elif not whole and len(head) > first + last + 1:
         gap = [rows.more_lines(len(head) - first - last, opener)]
         head, tail = head[:first], head[-last:]
-    colour, usual = diffs.patch_line if is_diff else styled, "" if whole else "dim"
+    colour, usual = diff_rows.patch_line if is_diff else styled, "" if whole else "dim"
     return [*(colour(line, usual) for line in head), *gap, *(colour(line, usual) for line in tail)]
 
 

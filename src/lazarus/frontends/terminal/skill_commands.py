@@ -6,7 +6,7 @@ from lazarus.data.text import one_line
 from lazarus.frontends import attachments
 from lazarus.frontends.terminal import typed
 from lazarus.frontends.terminal.conversation import Conversation
-from lazarus.frontends.terminal.sessions import directory
+from lazarus.frontends.terminal.session_commands import directory
 from lazarus.machine.project.skills import Skill, find_skills
 
 _LIMIT = 256 << 10

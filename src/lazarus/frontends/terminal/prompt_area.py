@@ -21,12 +21,12 @@ from prompt_toolkit.widgets import SearchToolbar
 
 from lazarus.data.clock import duration
 from lazarus.data.text import one_line, visible
-from lazarus.frontends.terminal import completion, keys, rows, status
-from lazarus.frontends.terminal.composer import Composer
+from lazarus.frontends.terminal import completion, rows, status_rows
+from lazarus.frontends.terminal.composer import Composer, key_bindings
 from lazarus.frontends.terminal.conversation import Question
 from lazarus.frontends.terminal.device import MARGIN, Display, Keyboard, Region, WordWrap
 from lazarus.frontends.terminal.dispatcher import Dispatcher
-from lazarus.frontends.terminal.draft import run_program
+from lazarus.frontends.terminal.input_buffer import run_program
 from lazarus.frontends.terminal.rows import ACCENT, styled
 
 _QUIET = 0.7
@@ -47,7 +47,7 @@ class _Application(Application[None]):
             super()._on_resize()
 
 
-class Prompt:
+class PromptArea:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
         self.conversation = dispatcher.conversation
@@ -62,7 +62,7 @@ class Prompt:
             Layout(self._layout(), self.composer.draft),
             style=Style.from_dict(_STYLES),
             include_default_pygments_style=False,
-            key_bindings=keys.bindings(self.composer, dispatcher, dumb=self.display.dumb),
+            key_bindings=key_bindings(self.composer, dispatcher, dumb=self.display.dumb),
             erase_when_done=True,
             min_redraw_interval=0.025,
             before_render=lambda _: self._before_frame(),
@@ -167,7 +167,7 @@ class Prompt:
         conversation, view, width = self.conversation, self.conversation.view, self._width
         if not self._busy:
             return []
-        notes = status.waiting(conversation.agent.status, tuple(conversation.held), width)
+        notes = status_rows.waiting(conversation.agent.status, tuple(conversation.held), width)
         if self.composer.question:
             return notes + rows.wrap(styled(self.composer.question.text, "bold"), width)
         doing, since = view.activity, view.since
@@ -177,7 +177,7 @@ class Prompt:
             doing = "About to ask you"
         elif conversation.interrupted and conversation.exit_status is None:
             doing = "Stopping"
-        return [status.activity(doing, since, width), *notes, ""]
+        return [status_rows.activity(doing, since, width), *notes, ""]
 
     def _footer(self) -> list[str]:
         width = self._width
@@ -186,7 +186,7 @@ class Prompt:
             choices = self.composer.picker.draw(width) if self.composer.picker else []
             return choices + rows.wrap(styled(hint, "dim"), width, MARGIN)
         if not (state := self.composer.draft.complete_state):
-            return status.figures(self.conversation.agent.status, width)
+            return status_rows.figures(self.conversation.agent.status, width)
         if not state.completions:  # They are being looked up, and until then nothing should flicker.
             return self._below
         return completion.menu(state, width)

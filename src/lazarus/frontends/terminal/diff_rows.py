@@ -10,7 +10,7 @@ from rich.text import Text
 from lazarus.data.results import Edit
 from lazarus.data.text import count
 from lazarus.frontends import patches
-from lazarus.frontends.terminal import rows, status
+from lazarus.frontends.terminal import rows, status_rows
 from lazarus.frontends.terminal.rows import styled
 from lazarus.frontends.wording import file_line
 
@@ -40,7 +40,7 @@ def read(patch: str, edits: Sequence[Edit], root: Path) -> list[FileDiff]:
     known = {root / file.path for file in found}
     for edit in edits:
         if (path := Path(edit.path)) not in known:
-            name = str(path.relative_to(root)) if path.is_relative_to(root) else status.short_path(path)
+            name = str(path.relative_to(root)) if path.is_relative_to(root) else status_rows.short_path(path)
             found.append(_parse(name, edit.diff))
             found[-1].added, found[-1].removed = edit.added, edit.removed  # Its diff may have been cut.
     return found

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from lazarus import commands, events
+from lazarus import commands
 from lazarus.agent.agent import Status
 from lazarus.data.clock import duration
 from lazarus.data.masking import mask
 from lazarus.data.text import one_line
-from lazarus.frontends.terminal import rows, typed
+from lazarus.frontends.terminal import goals, rows, typed
 from lazarus.frontends.terminal.rows import ACCENT, styled
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -56,13 +56,8 @@ def figures(status: Status, width: int) -> list[str]:
         parts.append((f"{usage.input_cache_read / usage.input:.0%} cached", "dim"))
     if cost:
         parts.append((money(cost), "dim"))
-    if goal := status.goal:
-        idle = "no score yet" if status.steerable else "next task is scored"
-        best = idle if goal.best is None else f"best {goal.best:.10g}"
-        target = "" if goal.goal.target is None else f", target {goal.goal.target:.10g}"
-        parts.append(
-            (best + target if goal.goal.score else f"until {one_line(goal.goal.until or '', 30)}", "magenta")
-        )
+    if goal := goals.in_status_line(status):
+        parts.append((goal, "magenta"))
     lines: list[Text] = []
     for part in (styled(*part) for part in parts):
         if lines and lines[-1].cell_len + 3 + part.cell_len <= width - 2:
@@ -70,22 +65,6 @@ def figures(status: Status, width: int) -> list[str]:
         else:
             lines.append(part)
     return [rows.paint("  ", rows.cut(line, width - 2)) for line in lines]
-
-
-def measurement(event: events.Measured, last_reply: str, width: int) -> list[str]:
-    """Its note is left out if it only repeats the reply."""
-    is_best = event.passed and event.score == event.best
-    colour = "green" if is_best else "yellow" if event.passed else "red"
-    facts = [event.problem] if event.problem else []
-    if event.score is not None:
-        facts.insert(0, f"score {event.score:.10g}")
-    if event.best is not None:
-        facts.append("the best so far" if is_best else f"the best is {event.best:.10g}")
-    name = f"Attempt {event.attempt}" + (", again" if event.again else "")
-    text = styled(f"{name}: ", "bold") + styled(" · ".join(facts) or "the command passes", colour)
-    is_repeat = event.again or event.note in ("", one_line(last_reply, len(event.note)))
-    note = rows.paint("  ", rows.cut(styled(event.note, "dim"), width - 2))
-    return rows.wrap(text, width, styled("◆ ", colour)) + ([] if is_repeat else [note])
 
 
 def model_in_use(status: Status) -> str:
