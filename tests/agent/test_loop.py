@@ -14,7 +14,11 @@ FOREVER = "import time\nprint('waiting')\ntime.sleep(100)"
 def test_the_prompt_and_the_schemas_fit_in_3000_bytes(agent, model):
     play(agent, model)
     seen = model.requests[0]
-    assert [tool["function"]["name"] for tool in seen.body["tools"]] == ["python", "job", "start_new_loop"]
+    assert [tool["function"]["name"] for tool in seen.body["tools"]] == [
+        "run_python",
+        "job",
+        "start_new_loop",
+    ]
     assert len(seen.system.encode()) + len(json.dumps(seen.body["tools"])) <= 3000
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from lazarus.data.errors import InterruptError, ProviderError
 from lazarus.data.messages import Image, Reply, ToolResult, Usage, UserMessage
+from lazarus.events import CallDelta
 from tests.support.model_server import KEY, PROVIDERS, call, cell, fail, raw_call, say, stall
 from tests.support.wire import Mangle, Raw
 
@@ -37,6 +38,16 @@ def test_a_call_and_its_result_make_the_round_trip(model, chat):
     assert [(m.role, m.text) for m in seen.messages] == [("user", "Add."), ("assistant", ""), ("tool", "2")]
     assert KEY in str(seen.headers)
     assert KEY not in seen.path
+
+
+@pytest.mark.parametrize("called", ["run_python", "python"])
+def test_the_model_knows_python_as_run_python_and_may_call_it_by_either_name(model, chat, called):
+    model.script(say(raw_call(called, '{"code": "1"}')), say("Done."))
+    assert chat.ask().calls[0].name == "python"
+    assert {each.tool for each in chat.events if isinstance(each, CallDelta)} == {"python"}
+    chat.answer("1")
+    assert model.requests[1].messages[1].calls[0].name == "run_python"
+    assert b'"python"' not in model.requests[1].raw
 
 
 def test_several_calls_keep_their_order_and_reasoning_goes_back(model, chat):

@@ -45,6 +45,12 @@ MEANINGS = {
         ("Anthropic", 400, "Your credit balance is too low to access the Anthropic API."),
         ("Gemini", 429, "Your project has exceeded its monthly spending cap."),
         ("Gemini", 429, "Your prepayment credits are depleted."),
+        (
+            "Gemini",
+            429,
+            "Quota exceeded for metric: generativelanguage.googleapis.com/requests, limit: 0, model: m",
+            {"details": [{"quotaId": "RequestsPerDay"}]},
+        ),
         ("Kimi", 429, "Your account is suspended.", {"type": "exceeded_current_quota_error"}),
         ("DeepSeek", 402, "Insufficient Balance"),
         ("OpenRouter", 402, "Insufficient credits"),
@@ -187,6 +193,12 @@ NOW = datetime(2026, 7, 14, 10, tzinfo=UTC).timestamp()
         ("", {}, {"x-ratelimit-reset": f"{NOW + 70:.0f}000"}, 70),
         ("", {}, {"retry-after": "Tue, 14 Jul 2026 10:02:00 GMT"}, 120),
         ("Slow down.", {}, {}, None),
+        (
+            "Please retry in 25s.",
+            {"details": [{"quotaId": "RequestsPerDay"}, {"retryDelay": "25s"}]},
+            {},
+            None,
+        ),
     ],
 )
 def test_a_limit_says_when_it_resets_in_any_servers_way(monkeypatch, message, fields, headers, seconds):

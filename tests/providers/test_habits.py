@@ -41,6 +41,8 @@ def end_of(agent, task="Go."):
         '{"arguments": {"code": "1"}, "name": "python"}',
         'python[ARGS]{"code": "1"}',
         'python{"code": "1"}',
+        'run_python{"code": "1"}',
+        '{"name": "run_python", "arguments": {"code": "1"}}',
         '<|START_ACTION|>[{"tool_name": "python", "parameters": {"code": "1"}}]<|END_ACTION|>',
         "<|channel|>analysis to=python code<|message|>print(1)<|call|>",
         "<start_function_call>call:python{code:<escape>1<escape>}<end_function_call>",

@@ -10,6 +10,7 @@ import socket
 import ssl
 import threading
 import time
+import urllib.request
 from email.utils import formatdate
 
 import psutil
@@ -17,7 +18,7 @@ import pytest
 
 from lazarus.data.errors import InterruptError, ProviderError, UsageError
 from lazarus.data.messages import Image
-from lazarus.providers import remote, retry
+from lazarus.providers import remote, retry, urls
 from lazarus.providers.urls import Url, proxy_for
 from lazarus.providers.wires import draft
 from tests.support.driving import eventually
@@ -150,7 +151,10 @@ def test_a_long_reply_that_keeps_breaking_off_is_paid_for_four_times_at_most(mod
         (fail("rate_limit", retry_after="3600"), "asks for a wait of 3600 s"),
         (Raw([b"{}"], 500, {"x-should-retry": "false"}), "HTTP 500"),
         (fail("not_found"), "no such model. Check the model's name"),
-        (Raw([], 307, {"Location": "/elsewhere"}), "HTTP 307"),
+        (Raw([], 307, {"Location": "/elsewhere"}), "HTTP 307.*redirects to /elsewhere"),
+        (Raw([], 302, {"Location": "https://me:pw@a.test/v2?key=k"}), r"redirects to https://a.test/v2\. "),
+        (Raw([b"<html>Blocked</html>"], 403), "a web page.*base URL"),
+        (Raw([b"\x1f\x8b"], headers={"Content-Encoding": "gzip"}), "compressed"),
         (Raw([b"<!doctype html><title>Sign in</title>"]), "a web page"),
         (Raw(itertools.repeat(b"x" * 9999), 404), "HTTP 404: xxx"),
     ],
@@ -160,6 +164,31 @@ def test_what_no_retry_could_mend_fails_at_once(model, chat, step, message):
     with pytest.raises(ProviderError, match=message):
         chat.ask()
     assert len(model.requests) == 1
+
+
+PORTALS = [
+    Raw([b"<!doctype html><title>Sign in</title>"]),
+    Raw([], 302, {"Location": "/login"}),
+    Raw([b"<html>Blocked</html>"], 403),
+]
+
+
+@pytest.mark.parametrize("portal", PORTALS, ids=["page", "redirect", "forbidden"])
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_a_captive_portal_is_an_outage_once_the_server_has_answered(
+    model, chat, open_chat, portal, is_resumed
+):
+    model.script(say("Hello."), portal, portal, say("Back."))
+    chat.ask()
+    assert (open_chat("kimi", chat.history) if is_resumed else chat).ask().text == "Back."
+
+
+def test_a_portals_own_answer_does_not_count_as_the_servers(model, chat):
+    model.default = PORTALS[0]
+    for _ in range(2):
+        with pytest.raises(ProviderError) as raised:
+            chat.ask()
+    assert not raised.value.transient
 
 
 def test_error_text_is_short_plain_and_without_the_key(model, chat):
@@ -263,6 +292,19 @@ def test_a_private_ca_is_refused_until_it_is_named(open_chat, secure, tmp_path):
     secure.hang_up()
     assert chat.ask().text == "Hello."
     assert not chat.retries
+
+
+def test_a_certificate_that_turns_untrusted_is_an_outage_and_gets_no_request(
+    open_chat, secure, tmp_path, monkeypatch
+):
+    chat = open_chat("kimi", env=at(secure.port, "https") | {"SSL_CERT_FILE": str(tmp_path / "ca.pem")})
+    chat.ask()
+    chat.provider.close()
+    monkeypatch.delenv("SSL_CERT_FILE")
+    with pytest.raises(ProviderError, match="not trusted") as raised:
+        chat.ask()
+    assert raised.value.transient
+    assert len(secure.requests) == 1
 
 
 def relay(near, port):
@@ -420,6 +462,16 @@ def test_no_proxy_and_loopback_are_exempt_from_the_proxy(monkeypatch, url, exemp
     monkeypatch.setenv("ALL_PROXY", "http://proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", exempt)
     assert proxy_for(Url.parse(url)) == (Url("http", "proxy.test", 3128) if proxied else None)
+
+
+@pytest.mark.parametrize(
+    ("host", "proxy"), [("model.test", Url("http", "mac.test", 8080)), ("near.test", None)]
+)
+def test_on_a_mac_the_systems_proxy_and_its_exceptions_apply(monkeypatch, host, proxy):
+    monkeypatch.setattr(urls.sys, "platform", "darwin")
+    monkeypatch.setattr(urllib.request, "getproxies", lambda: {"https": "http://mac.test:8080"})
+    monkeypatch.setattr(urllib.request, "proxy_bypass", lambda host: host == "near.test")
+    assert proxy_for(Url.parse(f"https://{host}")) == proxy
 
 
 def test_a_kind_of_proxy_that_cannot_be_used_is_refused_and_not_passed_by(monkeypatch):

@@ -119,6 +119,7 @@ def test_gemini_requests_fit_googles_types(bodies):
         contents: list[google.Content]
         systemInstruction: google.Content
         tools: list[google.Tool]
+        toolConfig: google.ToolConfig
         generationConfig: google.GenerationConfig
 
     checked = [Body.model_validate_json(json.dumps(body)) for body in bodies("google")]

@@ -9,6 +9,7 @@ from lazarus.data.errors import ProviderError
 from lazarus.data.messages import Image, Request, Usage
 from lazarus.data.settings import Effort
 from lazarus.events import CallDelta, Notice
+from lazarus.providers.base import REASONING_DROPPED
 from tests.support.model_server import call, cell, raw_call, refusal, say
 from tests.support.wire import Raw, event
 
@@ -195,7 +196,7 @@ def test_responses_items_are_replayed_whole_but_for_the_status_of_reasoning(mode
     chat = open_chat("openai", model="m")
     assert chat.ask().text == "One\n\nTwo"
     chat.answer("ok")
-    assert model.requests[1].body["input"][1:-1] == items
+    assert model.requests[1].body["input"][2:-1] == items
 
 
 def test_a_responses_refusal_part_is_a_refusal(model, open_chat):
@@ -231,10 +232,49 @@ def test_an_older_claude_gets_its_own_output_limit_and_no_options_it_lacks(model
     assert not {"thinking", "output_config"} & model.requests[-1].body.keys()
 
 
-def test_a_claude_that_must_think_gets_low_effort_for_off(model, open_chat):
-    model.script(refusal('"thinking.type.disabled" is not supported for this model.'), say("Hello."))
-    open_chat("anthropic", thinking_effort="off").ask()
+@pytest.mark.parametrize("claude", ["claude-opus-5-6", "claude-sonnet-5-6", "claude-fable-5-2"])
+def test_a_claude_that_must_think_gets_low_effort_for_off(model, open_chat, claude):
+    model.script(say("Hello."))
+    chat = open_chat("anthropic", model=claude, thinking_effort="off")
+    chat.ask()
     assert model.requests[-1].body["output_config"] == {"effort": "low"}
+    assert model.requests[-1].body["thinking"] == {"type": "adaptive", "display": "summarized"}
+    assert Notice(f"{claude} does not take the thinking effort off, so it runs at low.") in chat.events
+
+
+def test_an_ollama_model_that_cannot_think_is_asked_without_an_effort(model, open_chat):
+    model.script(say("Hello."))
+    assert open_chat("openai-legacy", model="llama3.2", thinking_effort="high").ask().text == "Hello."
+
+
+def test_the_newest_openai_models_get_the_system_prompt_before_the_chat(model, open_chat):
+    model.script(say("Hello."))
+    open_chat("openai", model="gpt-6.2-sol").ask()
+    assert model.requests[0].body["input"][0] == {"role": "developer", "content": "Be brief."}
+
+
+def test_a_responses_server_that_has_no_developer_role_gets_instructions(model, open_chat):
+    model.script(refusal("Unexpected message role."), say("Hello."))
+    open_chat("openai", model="qwen").ask()
+    assert model.requests[1].body["instructions"] == "Be brief."
+
+
+@pytest.mark.parametrize(
+    ("reason", "noted"), [("prefix_mismatch", [REASONING_DROPPED]), ("turn_boundary", [])]
+)
+def test_reasoning_that_openai_drops_in_silence_is_noted(model, open_chat, reason, noted):
+    removed = {"type": "reasoning", "id": "rs_1", "action": "removed", "reason": reason}
+    model.script(stream({"type": "response.completed", "response": {"input_transformations": [removed]}}))
+    chat = open_chat("openai")
+    chat.ask()
+    assert chat.provider.adaptations() == noted
+
+
+def test_gemini_is_asked_to_validate_calls_until_it_refuses_that(model, open_chat):
+    model.script(refusal("Invalid value at 'tool_config.function_calling_config.mode'"), say("Hello."))
+    open_chat("google").ask()
+    validated = {"functionCallingConfig": {"mode": "VALIDATED"}}
+    assert [seen.body.get("toolConfig") for seen in model.requests] == [validated, None]
 
 
 def test_adapting_to_a_server_that_refuses_everything_comes_to_an_end(model, open_chat, name):
@@ -399,8 +439,8 @@ def test_openai_gets_and_gives_code_without_escaping(model, open_chat):
     chat.answer("That was wrong.")
     body = model.requests[-1].body
     assert [tool["type"] for tool in body["tools"]] == ["custom", "function"]
-    assert body["input"][1]["input"] == f"# timeout=600\n{CODE}"
-    assert body["input"][3]["type"] == "function_call"
+    assert body["input"][2]["input"] == f"# timeout=600\n{CODE}"
+    assert body["input"][4]["type"] == "function_call"
 
 
 def test_a_server_that_refuses_custom_tools_gets_functions_for_the_whole_history(model, open_chat):

@@ -11,7 +11,18 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler
 
 from tests.support import wire_anthropic, wire_chat, wire_gemini, wire_responses
-from tests.support.wire import Call, Fail, InvalidError, Mangle, Raw, Say, Seen, Stall, check_history
+from tests.support.wire import (
+    Call,
+    Fail,
+    InvalidError,
+    Mangle,
+    Raw,
+    Say,
+    Seen,
+    Stall,
+    UnsupportedError,
+    check_history,
+)
 
 KEY = "sk-scripted-0123456789abcdef"
 PROVIDERS = ("kimi", "openai", "anthropic", "google", "openai-legacy")
@@ -24,12 +35,12 @@ _WIRES = {
 }
 
 
-def say(text="", *calls, thinking="", stop="end", input_tokens=None, cached_tokens=0):
+def say(text="", *calls, thinking="", stop="end", input_tokens=None, cached_tokens=0, **served):
     """A reply. `stop` is "end", "length", "refusal", or a reason in the wire's own words."""
     if isinstance(text, Call):
         text, calls = "", (text, *calls)
     output = 1 + (len(text) + len(thinking) + sum(len(call.arguments) for call in calls)) // 4
-    return Say(text, calls, thinking, stop, input_tokens, output, cached_tokens)
+    return Say(text, calls, thinking, stop, input_tokens, output, cached_tokens, **served)
 
 
 def call(name, /, **arguments):
@@ -37,7 +48,7 @@ def call(name, /, **arguments):
 
 
 def raw_call(name, text, id=""):
-    return Call(name, text, id)
+    return Call(name, text, id, verbatim=True)
 
 
 def cell(code, **arguments):
@@ -150,6 +161,8 @@ class ModelServer:
                 json.dumps(seen.body, ensure_ascii=False).encode()  # Raises on a lone surrogate.
             wire.read(seen)
             check_history(seen.messages)
+        except UnsupportedError as error:
+            return _error(*wire.error("invalid", str(error)))
         except (InvalidError, LookupError, TypeError, ValueError, AttributeError) as error:
             self.refusals.append(f"{wire.NAME}: {error!r}")
             return _error(*wire.error("invalid", repr(error)))
@@ -184,7 +197,13 @@ class ModelServer:
             # Providers charge for an image by its area, not by its bytes.
             text = len(seen.raw) - sum(len(image) * 4 // 3 for image in seen.images)
             step = replace(step, input_tokens=text // 4 + 1000 * len(seen.images))
+        if '"run_python"' in json.dumps(seen.body.get("tools")):
+            step = replace(step, calls=tuple(map(_as_offered, step.calls)))
         return list(wire.stream(step, seen, next(self._serials)))
+
+
+def _as_offered(call):
+    return replace(call, name="run_python") if call.name == "python" and not call.verbatim else call
 
 
 def _error(status, body, retry_after=None):

@@ -11,6 +11,8 @@ class Call:
     name: str
     arguments: str
     id: str = ""
+    verbatim: bool = field(default=False, compare=False)
+    """Whether the name is sent as it is, and not as the request offers that tool."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,9 @@ class Say:
     input_tokens: int | None = None
     output_tokens: int = 0
     cached_tokens: int = 0
+    service_tier: str = ""
+    model: str = ""
+    """The model that the reply names, if it is not the one that was asked for."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,10 @@ class InvalidError(Exception):
     """A real provider would refuse this request."""
 
 
+class UnsupportedError(Exception):
+    """The model lacks an option. Only a refusal tells a client that, so it is no fault of the client's."""
+
+
 def need(condition, complaint):
     if not condition:
         raise InvalidError(complaint)
@@ -125,6 +134,11 @@ def check_history(messages):
             used.add(call.id)
             waiting.append(call.id)
     need(not waiting, f"calls {waiting} have no result")
+
+
+def check_tool_names(names):
+    """OpenAI's rule, which also holds behind any gateway."""
+    need("python" not in names, "The function name 'python' is reserved for use by this model.")
 
 
 def is_object(text):

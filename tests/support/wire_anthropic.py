@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.support.wire import Call, Message, event, need, pieces, pixels, signature, unseal
+from tests.support.wire import Call, Message, UnsupportedError, event, need, pieces, pixels, signature, unseal
 
 NAME = "anthropic"
 ERRORS = {
@@ -75,6 +75,11 @@ def read(seen):
     need(seen.raw.count(b'"cache_control":') <= 4, "at most four blocks may have cache_control")
     need(body["stream"] is True and body["max_tokens"] > 0, "stream and max_tokens are required")
     if body.get("thinking", {}).get("type") == "disabled":
+        if re.match("claude-(opus-5-[56]|sonnet-5-6|fable)", body["model"]):
+            raise UnsupportedError(
+                '"thinking.type.disabled" is not supported for this model.'
+                ' Use "thinking.type.adaptive" and "output_config.effort" to control thinking behavior.'
+            )
         need(
             body.get("output_config", {}).get("effort") not in ("xhigh", "max"), "this effort needs thinking"
         )
@@ -109,7 +114,9 @@ def stream(say, seen, serial):
     model = seen.body["model"]
     usage = {"input_tokens": say.input_tokens - say.cached_tokens, "output_tokens": 1}
     usage |= {"cache_read_input_tokens": say.cached_tokens, "cache_creation_input_tokens": 0}
-    message = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": model, "content": []}
+    message = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "content": []}
+    message["model"] = say.model or model
+    usage |= {"speed": say.service_tier} if say.service_tier else {}
     message |= {"stop_reason": None, "stop_sequence": None, "usage": usage}
     events = [{"type": "message_start", "message": message}, {"type": "ping"}]
     for index, (block, deltas) in enumerate(_blocks(say, model, serial)):

@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from tests.support.wire import Call, Message, event, need, pieces, pixels
+from tests.support.wire import Call, Message, UnsupportedError, check_tool_names, event, need, pieces, pixels
 
 NAME = "chat"
 ERRORS = {
@@ -30,6 +30,9 @@ def error_event(kind):
 
 def read(seen):
     need(seen.body["stream"] is True, "only streams are served")
+    check_tool_names([tool["function"]["name"] for tool in seen.body.get("tools", [])])
+    if seen.body["model"].startswith("llama3") and seen.body.get("reasoning_effort", "none") != "none":
+        raise UnsupportedError(f'"{seen.body["model"]}" does not support thinking')  # Ollama's words.
     is_mistral = seen.body["model"].startswith("mistral")
     for tool in seen.body.get("tools", []) if seen.body["model"].startswith("kimi") else []:
         properties = tool["function"]["parameters"]["properties"]
@@ -77,7 +80,8 @@ def objection(seen):
 
 def stream(say, seen, serial):
     head = {"id": f"chatcmpl-{serial}", "object": "chat.completion.chunk", "created": 1}
-    head["model"] = seen.body["model"]
+    head["model"] = say.model or seen.body["model"]
+    head |= {"service_tier": say.service_tier} if say.service_tier else {}
 
     def chunk(delta, finish=None):
         return event(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})

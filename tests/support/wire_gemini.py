@@ -104,6 +104,7 @@ def stream(say, seen, serial):
     parts.append({"text": ""} | ({} if say.calls else sealed))
     thoughts = say.output_tokens // 2 if say.thinking else 0
     usage = {"promptTokenCount": say.input_tokens, "cachedContentTokenCount": say.cached_tokens}
+    usage |= {"serviceTier": say.service_tier} if say.service_tier else {}
     totals = {"candidatesTokenCount": say.output_tokens - thoughts, "thoughtsTokenCount": thoughts}
     for part in parts:
         last = part is parts[-1]
@@ -111,4 +112,5 @@ def stream(say, seen, serial):
             {"finishReason": reason} if last else {}
         )
         data = {"candidates": [candidate], "usageMetadata": usage | (totals if last else {})}
+        data["modelVersion"] = say.model or _model(seen)
         yield event(data).replace(b"\n\n", b"\r\n\r\n")

@@ -3,7 +3,18 @@
 import json
 import re
 
-from tests.support.wire import Call, Message, event, is_object, need, pieces, pixels, signature, unseal
+from tests.support.wire import (
+    Call,
+    Message,
+    check_tool_names,
+    event,
+    is_object,
+    need,
+    pieces,
+    pixels,
+    signature,
+    unseal,
+)
 
 NAME = "responses"
 ERRORS = {
@@ -38,9 +49,13 @@ def _fill(message, content):
     return message
 
 
+def _tools(seen):
+    return [inner for tool in seen.body.get("tools", []) for inner in tool.get("tools", [tool])]
+
+
 def _as_input(call, seen):
     """What a model writes for a call if its tool is a custom one, and otherwise None."""
-    tools = [inner for tool in seen.body.get("tools", []) for inner in tool.get("tools", [tool])]
+    tools = _tools(seen)
     arguments = json.loads(call.arguments) if is_object(call.arguments) else {}
     code = arguments.pop("code", None)
     if not isinstance(code, str) or ("custom", call.name) not in [(t["type"], t["name"]) for t in tools]:
@@ -61,10 +76,17 @@ def read(seen):
     body, messages = seen.body, seen.messages
     need(body["stream"] is True and body["store"] is False, "stream must be true, and store false")
     need(len(body.get("prompt_cache_key", "")) <= 64, "prompt_cache_key is too long")
-    seen.system = body.get("instructions", "")
+    check_tool_names([tool["name"] for tool in _tools(seen)])
+    need(
+        "instructions" not in body or not re.match(r"gpt-(6\.[2-9]|[7-9])", body["model"]),
+        "this model reads instructions after the input, and never caches them",
+    )
+    items, seen.system = body["input"], body.get("instructions", "")
+    if items[0].get("role") == "developer":
+        items, seen.system = items[1:], items[0]["content"]
     need(body.get("max_output_tokens", 16) >= 16, "max_output_tokens is below the minimum")
     reasoned, previous, kinds = set(), None, {}
-    for item in body["input"]:
+    for item in items:
         kind = item.get("type", "message")
         from_model = (
             kind in ("reasoning", "function_call", "custom_tool_call") or item.get("role") == "assistant"
@@ -154,6 +176,7 @@ def stream(say, seen, serial):
     }
     status = "completed" if say.stop == "end" else "incomplete"
     response |= {"status": status, "output": output, "usage": usage}
+    response |= {"model": say.model or response["model"], "service_tier": say.service_tier or "default"}
     if say.stop != "end":
         reasons = {"length": "max_output_tokens", "refusal": "content_filter"}
         response["incomplete_details"] = {"reason": reasons.get(say.stop, say.stop)}

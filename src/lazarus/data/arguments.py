@@ -38,9 +38,22 @@ Arguments = Python | Job | Handoff | Invalid
 _KINDS: dict[str, type[Python | Job | Handoff]] = {"python": Python, "job": Job, "start_new_loop": Handoff}
 
 
+def offered_name(tool: str) -> str:
+    """The name by which the model knows a tool.
+
+    OpenAI refuses a tool named `python`, and gpt-oss takes it for its built-in one.
+    """
+    return "run_python" if tool == "python" else tool
+
+
+def stored_name(called: str) -> str:
+    """The name that journals, events and exports use for the tool that the model called."""
+    return "python" if called == "run_python" else called
+
+
 def parse(call: ToolCall) -> Arguments:
     if call.name not in _KINDS:
-        return Invalid(f"there is no tool {call.name[:80]!r}, only {', '.join(_KINDS)}")
+        return Invalid(f"there is no tool {call.name[:80]!r}, only {', '.join(map(offered_name, _KINDS))}")
     try:
         given = json.loads(call.arguments.strip() or "{}", strict=False)
     except (ValueError, RecursionError) as error:
@@ -56,7 +69,7 @@ def parse(call: ToolCall) -> Arguments:
         }
         return msgspec.convert(present, _KINDS[call.name], strict=False)
     except (msgspec.ValidationError, ValueError) as error:
-        return Invalid(f"wrong arguments for {call.name}: {error}")
+        return Invalid(f"wrong arguments for {offered_name(call.name)}: {error}")
 
 
 def code_of(arguments: Arguments) -> str:

@@ -52,6 +52,17 @@ class AddressError(AttemptError):
     """The address looks wrong. That is an outage only if the server has answered there before."""
 
 
+class InterceptedError(AttemptError):
+    """Something other than the API answered: a web page, a redirect or an untrusted certificate.
+
+    At the first request that is a mistake in the set-up. Once the server has answered it is an outage, such
+    as the login page of a hotel's network or a VPN that has dropped.
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, transient=True)
+
+
 class ServerError(Exception):
     """An error in the server's own words, not yet classified. `status` is 200 for one inside a stream."""
 
@@ -87,19 +98,24 @@ class _Rule(NamedTuple):
     advice: str = ""
 
 
+_DAILY_QUOTA = r'"quotaid": "[^"]*perday'
 # The first rule that fits decides. Words come before statuses, since servers differ in the status that they
 # give for one cause. The patterns are left as strings, so that they are not compiled at start-up.
 _RULES = (
     # No wait helps a request that is over the limit for one minute by itself.
     _Rule("overflow", r"request too large for.{0,200}\(tpm\): limit \d"),
     _Rule("unavailable", r"in_flight_budget_exhausted|_(usage|user)_unavailable", transient=True),
+    _Rule(
+        "quota",
+        r"quota exceeded for metric: \S+ limit: 0\b",
+        advice="This key has no quota at all for the model. Switch on billing for it, or change model.",
+    ),
     # These allowances renew by themselves, whereas spent credit needs a payment.
     _Rule(
         "quota",
         r"usage_limit_(exceeded|reached)(?<!organization_usage_limit_exceeded)|usage limit (reached|exceeded)"
         r"|(reached|hit) your \w* ?usage limit|specified (workspace )?api usage limits|limit exhausted"
-        r'|"code": "?13(08|10)\b|"quotaid": "[^"]*perday|\b[tr]pd\b|free-models-per-day'
-        r"|tokens per day limit",
+        rf'|"code": "?13(08|10)\b|{_DAILY_QUOTA}|\b[tr]pd\b|free-models-per-day|tokens per day limit',
         transient=True,
     ),
     _Rule(
@@ -188,12 +204,14 @@ def classify(error: ServerError, *, has_images: bool = False) -> AttemptError:
     if kind == "unavailable" and error.headers.get("x-should-retry") in ("true", "false"):
         transient = error.headers["x-should-retry"] == "true"
     window = re.search(_WINDOW, said) if kind == "overflow" else None
+    # Gemini names a delay of some seconds even when the quota of the whole day is spent.
+    names_wait = transient and not re.search(_DAILY_QUOTA, said)
     return AttemptError(
         message or "the server reported an error",
         kind,
         transient=transient,
         costly=rule.costly,
-        wait=advised_wait(error) if transient else None,
+        wait=advised_wait(error) if names_wait else None,
         window=int(window[1]) if window else None,
         status=error.status,
         advice=rule.advice,

@@ -21,8 +21,10 @@ from typing import Any
 import httpcore2
 
 from lazarus import __version__
+from lazarus.data.masking import mask
+from lazarus.data.text import one_line
 from lazarus.providers.base import POLL, Cancelled, raise_if_cancelled
-from lazarus.providers.errors import AddressError, AttemptError, ServerError
+from lazarus.providers.errors import AddressError, AttemptError, InterceptedError, ServerError
 from lazarus.providers.lenient_json import Json
 from lazarus.providers.urls import Url, proxy_for
 
@@ -69,12 +71,11 @@ class HttpClient:
         response = self._last = Response(connection, self._idle_timeout, cancelled)
         try:
             response.start(self._url.target(path), self._headers | headers, body)
-            self.has_answered = True
-            if response.status != 200:
-                text = response.read(65536).decode(errors="replace")
-                raise ServerError(Json.parse(text), response.status, text)
+            _raise_if_failed(response)
             yield response
+            self.has_answered = True
         except BaseException as error:
+            self.has_answered |= bool(response.status) and not isinstance(error, InterceptedError)
             if isinstance(error, ServerError):  # It may also have come from inside the stream.
                 error.headers = response.headers
             self.close()
@@ -89,6 +90,22 @@ class HttpClient:
         if self._last:
             self._last.close()
             self._last = None
+
+
+def _raise_if_failed(response: "Response") -> None:
+    status = response.status
+    if 300 <= status < 400:
+        # The login and the query are left out, as either may hold a secret.
+        target = re.sub(r"(?<=//)[^/]*@|[?#].*", "", response.headers.get("location", "another address"))
+        raise InterceptedError(f"HTTP {status}: the server redirects to {one_line(mask(target), 200)}")
+    if status != 200:
+        text = response.read(65536).decode(errors="replace")
+        if status == 403 and text.lstrip().startswith("<"):
+            raise InterceptedError("HTTP 403: the server sent a web page in place of a reply")
+        raise ServerError(Json.parse(text), status, text)
+    if re.search("gzip|deflate|br|zstd", response.headers.get("content-encoding", "")):
+        # A captive portal's page may be compressed too, so this is not final once the server has answered.
+        raise InterceptedError("the server or a proxy compressed the reply, though it was asked not to")
 
 
 class Response:
@@ -253,13 +270,15 @@ def _tls_context(url: Url) -> ssl.SSLContext | None:
 
 @functools.cache
 def _load_certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
-    if not file and not folder:
-        return httpcore2.default_ssl_context()
     try:
-        context = ssl.create_default_context(cafile=file, capath=folder)
+        if file or folder:
+            context = ssl.create_default_context(cafile=file, capath=folder)
+        else:
+            context = httpcore2.default_ssl_context()
     except OSError as error:
         raise AttemptError(f"SSL_CERT_FILE or SSL_CERT_DIR cannot be used: {error}") from None
-    # Python 3.13 turned this on, and it refuses many companies' own CAs for a flaw of form.
+    # Python 3.13 turned this on, and it refuses many companies' own CAs for a flaw of form. The chain, the
+    # dates and the host's name are checked without it, as on earlier versions.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
 
@@ -268,9 +287,9 @@ def _explain(error: Exception, route: str) -> AttemptError:
     # httpcore2 wraps the operating system's error as the argument of its own.
     cause = error.args[0] if error.args and isinstance(error.args[0], OSError) else error
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return AttemptError(
+        return InterceptedError(
             f"the certificate of {route} is not trusted ({cause.verify_message}); "
-            "to trust a private CA, set SSL_CERT_FILE"
+            "to trust a private CA, set SSL_CERT_FILE to a bundle that holds both it and the public ones"
         )
     if isinstance(cause, OSError | httpcore2.ProxyError):
         reason = getattr(cause, "strerror", None) or ascii(str(cause)[:80])

@@ -12,7 +12,14 @@ from lazarus.data.messages import Reply, Request
 from lazarus.data.providers import PROVIDERS
 from lazarus.events import Notice
 from lazarus.providers.base import Cancelled, Emit, Provider
-from lazarus.providers.errors import AddressError, AttemptError, ServerError, classify, safe_message
+from lazarus.providers.errors import (
+    AddressError,
+    AttemptError,
+    InterceptedError,
+    ServerError,
+    classify,
+    safe_message,
+)
 from lazarus.providers.lenient_json import Json
 from lazarus.providers.retry import LONGEST_ADVISED_WAIT, retrying
 from lazarus.providers.sse import EventReader
@@ -140,6 +147,11 @@ class RemoteProvider(Provider):
                     self.wire.forget()
             except AttemptError as error:
                 failure = error
+            # A reply in the history shows that the server has answered, though perhaps an earlier process.
+            origins = (each.origin for each in request.history if isinstance(each, Reply))
+            is_known = self.client.has_answered or self.wire.origin in origins
+            if isinstance(failure, InterceptedError) and not is_known:
+                failure.transient = failure.retry = False
             failure.costly |= failure.retry and draft.size > _COSTLY_SIZE
             raise failure
 
@@ -169,7 +181,7 @@ class RemoteProvider(Provider):
                 )
         draft.feed(reader.finish())
         if first_chunk.lstrip().startswith(b"<"):
-            raise AttemptError("the server sent a web page in place of a reply")
+            raise InterceptedError("the server sent a web page in place of a reply")
         is_stream = "event-stream" in response.headers.get("content-type", "") or b"data:" in first_chunk
         if first_chunk.strip() and not (is_stream or draft.size or draft.stop):
             said = safe_message(

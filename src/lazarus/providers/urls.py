@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from msgspec import Struct
@@ -64,13 +65,26 @@ class Url(Struct, frozen=True):
 
 
 def proxy_for(url: Url) -> Url | None:
-    """The proxy that the environment names for `url`. Loopback is never proxied."""
-    variables = (f"{url.scheme}_proxy", f"{url.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
-    variable = next(filter(os.environ.get, variables), None)
-    if variable is None or url.is_loopback or _is_in_no_proxy(url):
+    """The proxy for `url` that the environment names, or else macOS's settings. Loopback is never proxied."""
+    if url.is_loopback or _is_in_no_proxy(url):
         return None
-    proxy = os.environ[variable].strip()
-    return Url.parse(proxy if "://" in proxy else f"http://{proxy}", variable, tuple(_DEFAULT_PORTS))
+    variables = (f"{url.scheme}_proxy", f"{url.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+    if source := next(filter(os.environ.get, variables), None):
+        proxy = os.environ[source].strip()
+    elif proxy := _system_proxy(url):
+        source = "The proxy in the system's settings"
+    else:
+        return None
+    return Url.parse(proxy if "://" in proxy else f"http://{proxy}", source, tuple(_DEFAULT_PORTS))
+
+
+def _system_proxy(url: Url) -> str:
+    if sys.platform != "darwin":  # Elsewhere the library reads only the variables, and it is slow to import.
+        return ""
+    from urllib import request
+
+    proxy = request.getproxies().get(url.scheme, "")
+    return "" if proxy and request.proxy_bypass(url.host) else proxy
 
 
 def _is_in_no_proxy(url: Url) -> bool:

@@ -8,7 +8,9 @@ from typing import Any, ClassVar, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from lazarus.data.arguments import offered_name
 from lazarus.data.messages import Image, Message, Reply, Request, ToolCall, ToolResult, Usage, UserMessage
 from lazarus.data.settings import Effort
 from lazarus.data.text import scrub
@@ -24,7 +26,7 @@ T = TypeVar("T")
 _LEVELS: tuple[Effort, ...] = get_args(Effort)
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
-_ABOUT_EFFORT = r"effort|thinking.?level"
+_ABOUT_EFFORT = r"effort|thinking.?level|does not support thinking"
 _OUTPUT_LIMIT = r"(?:max_tokens: \d+ > |supports at most |max_tokens is \[1, |(can only afford) )(\d{4,9})\b"
 _STALE = r"different conversation|signature|encrypted.content"
 
@@ -103,7 +105,8 @@ class Wire(ABC):
         return {name: value for name, value in fields.items() if value and name not in self.quirks}
 
     def encode(self, request: Request) -> bytes:
-        body = _merged(self.body(request), self.extra_body)
+        tools = tuple(replace(tool, name=offered_name(tool.name)) for tool in request.tools)
+        body = _merged(self.body(replace(request, tools=tools)), self.extra_body)
         if not self.names_model:
             body.pop("model", None)
         try:
@@ -131,6 +134,11 @@ class Wire(ABC):
             self.max_tokens = int(limit[2]) * 9 // 10 if limit[1] else int(limit[2])
             return f"at most {self.max_tokens} tokens of output"
         is_off = self.effort == "off" and "disabled" in said
+        if is_off and (lowest := self.lower_levels.get("off")):
+            # This refusal also mentions adaptive thinking and other levels, which the model does have.
+            self._refused_levels |= {"off"}
+            self.effort = lowest
+            return f"effort {lowest}"
         refused = self.effort if is_off or re.search(_ABOUT_EFFORT, said) else None
         if refused:
             self._refused_levels |= {refused}
@@ -195,7 +203,7 @@ class Wire(ABC):
         calls = [
             ToolCall(
                 self.call_id(call.id, taken),
-                call.name if _NAME.fullmatch(call.name) else "invalid_name",
+                offered_name(call.name) if _NAME.fullmatch(call.name) else "invalid_name",
                 _valid_arguments(call.arguments),
             )
             for call in reply.calls

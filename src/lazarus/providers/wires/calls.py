@@ -5,12 +5,13 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from lazarus.data.arguments import stored_name
 from lazarus.data.messages import ToolCall
 from lazarus.data.text import scrub
 from lazarus.providers.lenient_json import Json
 
 _PREFIX = r"(?:functions|default_api)\."
-_TOOL = rf"(?:{_PREFIX})?(?:python|job|start_new_loop)\b"
+_TOOL = rf"(?:{_PREFIX})?(?:run_python|python|job|start_new_loop)\b"
 _ARGUMENTS = r'"(?:arguments|parameters|input|args)"'
 # How each family of models writes a call, which is what arrives when the server does not parse it.
 _CALL_AS_TEXT = (
@@ -64,7 +65,7 @@ def mended(call: ToolCall) -> ToolCall:
     meant = [each for each in found if each] or found
     if meant and all(each == meant[0] for each in meant) and Json.parse(arguments).value != meant[0]:
         arguments = Json(meant[0]).source
-    return ToolCall(call.id, name, arguments)
+    return ToolCall(call.id, stored_name(name), arguments)
 
 
 def _objects_in(text: str, depth: int = 0) -> list[dict[str, Any]]:

@@ -22,6 +22,7 @@ class GeminiWire(Wire):
     models_path = "/v1beta/models"
     nearest_levels: ClassVar = {"off": "low", "max": "xhigh"}
     lower_levels: ClassVar = {"xhigh": "high"}
+    quirk_signs: ClassVar = {"toolConfig": r"tool.?config|function.?calling.?config|\bvalidated\b"}
 
     def __init__(self, model: str, origin: str, effort: Effort | None, host: str = "") -> None:
         if effort in ("xhigh", "max") and re.search(r"gemini-[1-3]\b", model):  # XHIGH came with Gemini 4.
@@ -48,6 +49,9 @@ class GeminiWire(Wire):
                 for tool in request.tools
             ]
             body["tools"] = [{"functionDeclarations": declarations}]
+            if re.search(r"gemini-[3-9]", self.model):
+                # The server then holds the model to the schemas, so that fewer calls are malformed.
+                body |= self.optional(toolConfig={"functionCallingConfig": {"mode": "VALIDATED"}})
         contents: list[Object] = []
         for role, parts in self.rendered(request, _turns):
             last = contents[-1] if contents else None

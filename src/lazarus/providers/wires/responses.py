@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import ClassVar
 
+from lazarus.data.arguments import offered_name
 from lazarus.data.messages import Image, Request, Tool, ToolCall, UserMessage
-from lazarus.providers.base import Emit
+from lazarus.providers.base import REASONING_DROPPED, Emit
 from lazarus.providers.errors import ServerError
 from lazarus.providers.lenient_json import Json
 from lazarus.providers.wires import custom_tools
@@ -20,6 +21,7 @@ _TAKES_CUSTOM_TOOLS = r"(^|[/.])gpt-[5-9]"
 class ResponsesWire(Wire):
     path = "/responses"
     valid_id = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+    session_header = "session-id"
     cache_lifetime = 1800
     fewest_tokens = 16
     quirk_signs: ClassVar = {
@@ -27,6 +29,7 @@ class ResponsesWire(Wire):
         "reasoning": r"^(reasoning|reasoning\.effort|include) |'reasoning' is not supported",
         "function tools only": r"\bcustom|tools\W+\d+\W+(type|tools)|tool.type|type.{0,20}of tool|^tools ",
         "prompt_cache_key": "prompt_cache_key",
+        "system prompt as instructions": r"\bdeveloper\b|message role",
     }
     namespace = ""
     """If set, the tools are offered inside a namespace of this name."""
@@ -49,10 +52,19 @@ class ResponsesWire(Wire):
                 {"type": "namespace", "name": self.namespace, "description": "Your tools.", "tools": tools}
             ]
         items = [*self.rendered(request, self._items)]
-        return body | {"instructions": request.system, "tools": tools, "input": items}
+        if "system prompt as instructions" in self.quirks:
+            body["instructions"] = request.system
+        elif request.system:
+            # From GPT-6.2 on, `instructions` are placed after the input, where they are never cached.
+            items.insert(0, {"role": "developer", "content": request.system})
+        return body | {"tools": tools, "input": items}
 
     def draft(self, emit: Emit) -> Draft:
-        return _ResponsesDraft(self.origin, emit, self._custom_options)
+        return _ResponsesDraft(self.origin, emit, self._custom_options, self._note_dropped_reasoning)
+
+    def _note_dropped_reasoning(self) -> None:
+        if REASONING_DROPPED not in self.lessons:
+            self.lessons += (REASONING_DROPPED,)
 
     def check_server(self, headers: dict[str, str]) -> None:
         # llama-server answers to any model's name, and drops custom tools with no error.
@@ -64,7 +76,8 @@ class ResponsesWire(Wire):
         """The options of the tool of this name, if it is offered as a custom tool."""
         if "function tools only" in self.quirks or not re.search(_TAKES_CUSTOM_TOOLS, self.model):
             return None
-        return next((custom_tools.options_of(tool) for tool in self._offered if tool.name == name), None)
+        named = (tool for tool in self._offered if tool.name == offered_name(name))
+        return next(map(custom_tools.options_of, named), None)
 
     def _tool(self, tool: Tool) -> Object:
         if (options := self._custom_options(tool.name)) is not None:
@@ -129,8 +142,15 @@ def _words(item: Json) -> str:
 
 
 class _ResponsesDraft(Draft):
-    def __init__(self, origin: str, emit: Emit, options: Callable[[str], dict[str, str] | None]) -> None:
+    def __init__(
+        self,
+        origin: str,
+        emit: Emit,
+        options: Callable[[str], dict[str, str] | None],
+        on_dropped_reasoning: Callable[[], None],
+    ) -> None:
         super().__init__(origin, emit)
+        self._on_dropped_reasoning = on_dropped_reasoning
         self._options = options
         self._writing = ""
         self._items: list[Json] = []
@@ -186,6 +206,9 @@ class _ResponsesDraft(Draft):
                 and not item["encrypted_content"]
             ):
                 item.fields["encrypted_content"] = self.count(sealed[item["id"].text])
+        # The newest models drop reasoning that follows an edit of the history, and say so only here.
+        if any(each["reason"].text != "turn_boundary" for each in response["input_transformations"].items):
+            self._on_dropped_reasoning()
         usage, details = response["usage"], response["usage"]["input_tokens_details"]
         self.usage = split_usage(
             usage["input_tokens"].count,

@@ -81,8 +81,8 @@ class _Examination:
             return Finding("FAIL" if is_needed else "warn", name, str(error))
 
     def _call(self) -> str:
-        self._history.append(UserMessage("Call the python tool with this code: print(secret_word)"))
-        reply = self._ask(lambda reply: bool(reply.calls), "That was no tool call. Call the python tool now.")
+        self._history.append(UserMessage("Call the run_python tool with this code: print(secret_word)"))
+        reply = self._ask(lambda reply: bool(reply.calls), "That was no tool call. Call run_python now.")
         if not reply.calls:
             what = "wrote its call as text" if reply.flaw == "call_as_text" else "made no call"
             raise LazarusError(f"The model {what}. {_NO_CALLS} {_quoted(reply)}")
@@ -101,7 +101,9 @@ class _Examination:
         if not any(map(_has_reasoning, self._replies[:-1])):
             return Finding("skip", "reasoning", "The model gave none that could be sent back.")
         if REASONING_DROPPED in self._provider.adaptations():
-            return Finding("warn", "reasoning", "The server refused it, so the model loses it at each step.")
+            return Finding(
+                "warn", "reasoning", "The server refused or dropped it, so the model loses it at each step."
+            )
         return Finding("ok", "reasoning", "It was sent back, and accepted.")
 
     def _image(self) -> str:
