@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from lazarus import Agent
+from lazarus.data import masking
 from lazarus.data.providers import KEY_VARIABLES
 from tests.support.driving import play, results
 from tests.support.model_server import ModelServer
@@ -47,6 +48,12 @@ def home(tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.setenv("HOME", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_known_secrets(monkeypatch):
+    """A process never forgets a secret, so one test's would be masked in the next."""
+    monkeypatch.setattr(masking, "_known", masking._Known())
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import msgspec
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.masking import masked_json
 from lazarus.journal import version1
+from lazarus.journal.fingerprints import Fingerprints
 from lazarus.journal.folder import SessionFolder
 from lazarus.journal.records import VERSION, Record
 from lazarus.system.locks import wait_for_lock
@@ -42,6 +43,7 @@ class Journal:
             ) from None
         self._tail_is_whole = False
         self._synced = True
+        self._fingerprints = Fingerprints(folder)
         self._entry_is_synced = not create
 
     def append(self, record: Record) -> Record:
@@ -55,6 +57,7 @@ class Journal:
             while view:
                 view = view[os.write(self._fd, view) :]
             self._tail_is_whole = True
+        self._fingerprints.save_new()
         return version1.upgrade(_DECODER.decode(line))
 
     def sync(self) -> None:

@@ -76,6 +76,11 @@ class SessionFolder(NamedTuple):
         return self.jobs / "attached"
 
     @property
+    def fingerprints(self) -> Path:
+        """Hashes of the secrets that the session knew."""
+        return self.jobs / "fingerprints.jsonl"
+
+    @property
     def subfolders(self) -> tuple[Path, Path]:
         return self.jobs, self.snapshots
 

@@ -1,5 +1,8 @@
 """What the running cell did, as data for the host: the commands that it ran and the edits that it made."""
 
+import os
+import re
+import subprocess
 import threading
 
 from . import threads
@@ -10,11 +13,14 @@ _LONGEST_COMMAND = 200
 
 _commands: list[Message] = []
 _edits: list[Message] = []
+_is_public: dict[str, bool] = {}
+"""For each file that the cell has edited, whether git would commit it."""
 
 
 def begin_cell() -> None:
     _commands.clear()
     _edits.clear()
+    _is_public.clear()
 
 
 def add_command(command: str, status: int, *, timed_out: bool) -> None:
@@ -29,8 +35,14 @@ def add_command(command: str, status: int, *, timed_out: bool) -> None:
 
 
 def add_edit(path: str, line: int, added: int, removed: int, diff: str) -> None:
-    """Edits past the limit are left out."""
+    """Edits past the limit are left out.
+
+    A file that git ignores, or that is in no repository, may hold passwords that the model has never seen.
+    So only its changed lines are reported.
+    """
     if len(_edits) < _MOST_ENTRIES and not threads.is_earlier(threading.current_thread()):
+        if "\n " in diff and not _would_be_committed(path):
+            diff = without_context(diff)
         _edits.append(
             {"path": _valid(path), "line": line, "added": added, "removed": removed, "diff": _valid(diff)}
         )
@@ -39,6 +51,37 @@ def add_edit(path: str, line: int, added: int, removed: int, diff: str) -> None:
 def fields() -> Message:
     """The part of the `done` message that tells what the cell did."""
     return {"commands": list(_commands), "edits": list(_edits)}
+
+
+def without_context(diff: str) -> str:
+    """One file's unified diff without its unchanged lines. Each run of changed lines becomes a hunk."""
+    done: list[str] = []
+    old = new = 0
+    for part in re.findall(r"(?m)(?:^[-+].*\n?)+|^.+\n?", diff):
+        if start := re.match(r"@@ -(\d+)(,0)?\S* \+(\d+)(,0)?", part):
+            old, new = int(start[1]) + bool(start[2]), int(start[3]) + bool(start[4])
+        elif old and part[0] == " ":
+            old, new = old + 1, new + 1
+        elif old and part[0] in "-+":
+            removed, added = (len(re.findall(mark, part)) for mark in (r"(?m)^-", r"(?m)^\+"))
+            # A range of no lines is named by the line before it.
+            done.append(f"@@ -{old - (not removed)},{removed} +{new - (not added)},{added} @@\n{part}")
+            old, new = old + removed, new + added
+        else:
+            done.append(part)
+    return "".join(done).removesuffix("\n")
+
+
+def _would_be_committed(path: str) -> bool:
+    if path not in _is_public:
+        folder, name = os.path.split(os.path.realpath(path))
+        command = ["git", "-C", folder, "-c", "core.fsmonitor=", "check-ignore", "-q", f"./{name}"]
+        try:
+            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
+            _is_public[path] = done.returncode == 1
+        except (OSError, subprocess.TimeoutExpired):
+            _is_public[path] = False
+    return _is_public[path]
 
 
 def _valid(text: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lazarus.data import masking
 from lazarus.data.errors import LazarusError
 from lazarus.data.paths import cache_dir
 from lazarus.data.settings import Settings
@@ -39,6 +40,7 @@ class Launcher:
     """The constructor raises `UsageError` if the sandbox or the Python in the settings cannot be used."""
 
     def __init__(self, settings: Settings, root: Path, session: Path, session_id: str = "") -> None:
+        masking.learn_environment(root)  # Commands get the user's secrets, but their logs must not.
         self.root = root
         self.session = session
         # What a sandboxed cell installs must never be loaded by another session, which may have more rights.

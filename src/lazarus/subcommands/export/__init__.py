@@ -11,10 +11,10 @@ from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.text import plain
 from lazarus.journal import activity, listing
 from lazarus.journal.folder import SessionFolder
-from lazarus.journal.replay import replay, standing
+from lazarus.journal.replay import replay
 from lazarus.subcommands.export.atif import trajectory
 from lazarus.subcommands.export.ipynb import notebook
-from lazarus.subcommands.export.reading import priced
+from lazarus.subcommands.export.reading import learn_secrets, priced, shareable
 
 _FORMATS = {".html": "html", ".htm": "html", ".ipynb": "ipynb", ".json": "atif"}
 
@@ -38,15 +38,16 @@ def run(session: str, format: str | None, output: str | None) -> int:
     state, problems = replay(folder)
     if state.header is None and not state.history:
         raise UsageError(f"{SessionFolder(folder).journal} holds nothing that Lazarus can read.")
+    learn_secrets(state.header.root if state.header else "")
     for problem in problems:
         print(f"Warning: {plain(problem)}", file=sys.stderr)
     try:
         if format == "html":
             from lazarus.subcommands.export.report import page
 
-            document = page(priced(folder), problems, is_open=activity.is_open(folder)).encode()
+            document = page(priced(folder), problems, folder, is_open=activity.is_open(folder)).encode()
         elif format == "ipynb":
-            document = _encode(notebook(standing(folder)))
+            document = _encode(notebook(shareable(folder)))
         else:
             document = _encode(trajectory(priced(folder), target.with_suffix(".images") if target else None))
         if target:

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
@@ -12,14 +11,13 @@ from lazarus.agent.goal import wording
 from lazarus.data import masking
 from lazarus.data.clock import duration
 from lazarus.data.errors import LazarusError
-from lazarus.data.providers import KEY_VARIABLES
 from lazarus.data.results import FileChange
 from lazarus.data.text import count, one_line
 from lazarus.frontends import patches
 from lazarus.journal import records
 from lazarus.journal.attempts import Attempts
 from lazarus.machine.checkpoints import Checkpoints
-from lazarus.providers import mask_stored_secrets
+from lazarus.subcommands.export.reading import learn_secrets_in
 from lazarus.subcommands.export.report import markup
 from lazarus.subcommands.export.report.markup import Content, Html, tag
 from lazarus.subcommands.export.report.plot import plot
@@ -36,12 +34,14 @@ _LISTED = 15
 _MOST_FILES = 300
 
 
-def page(stream: Iterable[records.Record], problems: Sequence[str], *, is_open: bool = False) -> str:
+def page(
+    stream: Iterable[records.Record], problems: Sequence[str], folder: Path = Path(), *, is_open: bool = False
+) -> str:
     """`is_open` says whether a process holds the session, which tells a run in progress from a dead one."""
     story = Story()
     for record in stream:
         story.add(record)
-    changes, diffs = _changes(story)
+    changes, diffs = _changes(story, folder)
     title = one_line(story.tasks[0], 140) if story.tasks else "A session with no task"
     sections = {
         "Outcome": _outcome(story, problems),
@@ -165,21 +165,18 @@ def _attempts(goal: Attempts, attempts: Sequence[Attempt]) -> Content:
     return aim, tag("div.card", table([attempts[0], *notable[-_LISTED:]])), everything
 
 
-def _changes(story: Story) -> tuple[list[FileChange], Content]:
+def _changes(story: Story, folder: Path) -> tuple[list[FileChange], Content]:
     """From the first checkpoint to the latest. Nothing is read from the project itself."""
     header = story.state.header
     if header is None or len(set(story.checkpoints)) < 2:
         return [], ""
-    # Unlike the journal, the files were never masked.
-    mask_stored_secrets()
-    for name in KEY_VARIABLES:
-        masking.register(os.environ.get(name))
     store, ends = Checkpoints(Path(header.root), header.id), (story.checkpoints[0], story.checkpoints[-1])
     try:
-        changes, patch = store.changes(*ends), masking.mask(store.diff(*ends))
+        changes, patch = store.changes(*ends), store.diff(*ends)
     except LazarusError as error:
         return [], tag("p.notice", f"The changes cannot be shown: {error}")
-    parts, remarks = patches.split(patch)
+    learn_secrets_in(patch.encode(errors="replace"), folder)
+    parts, remarks = patches.split(masking.mask(patch))
     files: list[Html] = []
     for change in changes[:_MOST_FILES]:
         texts = [text for path, text in parts if path == change.path and "\n@@" in text]

@@ -1,0 +1,96 @@
+"""A whole session handles secrets in every way, and none of them gets out."""
+
+import random
+
+import pytest
+
+from lazarus import cli
+from lazarus.data import masking
+from tests.support.driving import play, results
+from tests.support.made_up_secrets import leaks, made_up
+from tests.support.model_server import call, say
+
+NAMES = ("KIMI_API_KEY", "GITHUB_TOKEN", "AWS_SECRET_ACCESS_KEY", "DB_PASSWORD", "SERVICE_API_KEY")
+
+
+@pytest.fixture
+def exports(capfd, monkeypatch):
+    """Every masked export of a session, made as if from a shell that has none of its secrets."""
+
+    def exports(folder):
+        for name in NAMES:
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setattr(masking, "_known", masking._Known())
+        texts = {}
+        for format in ("html", "ipynb", "atif"):
+            capfd.readouterr()
+            assert cli.main(["export", str(folder), "--format", format]) == 0
+            texts[format] = capfd.readouterr().out
+        return texts
+
+    return exports
+
+
+def stored(folder):
+    files = [folder / "journal.jsonl", *(folder / "jobs").iterdir()]
+    return {file.name: file.read_text() for file in files if file.is_file()}
+
+
+def cells_that_handle(secret, name, rng):
+    """The file `name` holds the secret somewhere in a long line, between the lines "first" and "last"."""
+    width, cut = rng.randint(13, 90), rng.randint(13, 260)
+    return [
+        f"read({name!r})",
+        f"edit({name!r}, 'first\\nwrong', 'x')",
+        f"edit({name!r}, 'last', 'final')",
+        f"sh('cp {name} {name}.bak; fold -w {width} {name}; cut -c 1-{cut} {name}; tail -c {cut} {name} >&2')",
+        f"sh('echo {' ' * rng.randrange(200)}' + open({name!r}).read().split()[2] + '; exit 1', quiet=True)",
+        f"sh('cat {name}; seq 5', tail=1)\nsh('cat {name}', background=True).wait()",
+        f"for letter in open({name!r}).read(): print(letter, end='', flush=True)",
+        f"print('.' * {rng.randrange(600)}, open({name!r}).read() * 9)",
+        f"raise ValueError(open({name!r}).read()[:{cut}])",
+        f"write('{name}.new', {'.' * rng.randrange(200) + ' ' + secret!r})",
+    ]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_twelve_characters_of_a_secret_get_out(seed, start, model, project, monkeypatch, exports):
+    rng = random.Random(seed)
+    lengths = [164, *rng.sample([12, 13, 20, 32, 40, 51, 108, 300], len(NAMES) - 1)]
+    secrets = [made_up(rng, length) for length in lengths]
+    cells, files = ["sh('env')"], {}
+    for number, (variable, secret) in enumerate(zip(NAMES, secrets, strict=True)):
+        monkeypatch.setenv(variable, secret)
+        files[f"file{number}"] = f"first\n{'#' * rng.randint(1, 199)} {secret} #\nlast\n"
+        (project / f"file{number}").write_text(files[f"file{number}"])
+        cells += cells_that_handle(secret, f"file{number}", rng)
+    agent = start(tool_output_limit_kib=1)
+    calls = [call("python", code=code) for code in cells]
+    stream = play(agent, model, say("", *calls), task=f"Use {secrets[1]}.")
+    folder = agent.status.directory
+
+    places = {"requests": repr([request.body for request in model.requests]), "events": repr(stream)}
+    places |= {"diff": agent.diff(), **stored(folder), **exports(folder)}
+    assert {place: found for place, text in places.items() if (found := leaks(secrets, text))} == {}
+    assert "[masked]" in places["html"]
+    for (name, text), secret in zip(files.items(), secrets, strict=True):
+        assert (project / name).read_text() == text.replace("last", "final")
+        assert (project / f"{name}.bak").read_text() == text.replace("last", "final")
+        assert (project / f"{name}.new").read_text().endswith(f" {secret}")
+
+
+def test_a_command_gets_the_users_secret_and_ordinary_values_are_shown(start, model, project, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", token := made_up(random.Random(0), 40))
+    monkeypatch.setenv("GIT_AUTHOR_NAME", "Ada Augusta Lovelace")
+    [shown] = results(play(start(), model, "!echo $GITHUB_TOKEN $GIT_AUTHOR_NAME | tee out"))
+    assert shown == "[masked] Ada Augusta Lovelace"
+    assert (project / "out").read_text() == f"{token} Ada Augusta Lovelace\n"
+
+
+def test_no_unchanged_line_of_an_ignored_file_is_stored_or_exported(agent, model, project, exports):
+    (project / ".gitignore").write_text(".env\n")
+    (project / ".env").write_text("USER=ada\nDEBUG=0\nPASSWORD=never-seen-by-the-model\nLEVEL=1\n")
+    play(agent, model, "edit('.env', 'DEBUG=0', 'DEBUG=1')\nsh('cp .env .env.bak')")
+    places = stored(agent.status.directory) | exports(agent.status.directory)
+    assert [place for place, text in places.items() if "never-seen" in text] == []
+    assert r"@@ -2,1 +2,1 @@\n-DEBUG=0\n+DEBUG=1" in places["journal.jsonl"]
