@@ -165,3 +165,12 @@ def test_the_fingerprints_of_format_1_are_still_recognised(tmp_path):
     (tmp_path / "jobs/fingerprints.jsonl").write_bytes(SAMPLE.read_bytes())
     Fingerprints(tmp_path).learn_from(f"+A={TOKEN}\n+B={TOKEN[::-1] * 3}\n".encode())
     assert masking.known_secrets() == (TOKEN, TOKEN[::-1] * 3)
+
+
+@pytest.mark.parametrize(
+    "secret", ['quote"and\\slash-0123', "nnnn-follows-a-line-break", "plain-words-as-a-password"]
+)
+def test_a_secret_is_masked_in_json_whatever_its_characters(secret):
+    masking.register(secret)
+    record = [secret, "\n" + secret[1:], json.dumps([secret])]
+    assert json.loads(masking.masked_json(record)) == ["[masked]", "\n[masked]", '["[masked]"]']
