@@ -43,7 +43,8 @@ def cells_that_handle(secret, name, rng):
         f"read({name!r})",
         f"edit({name!r}, 'first\\nwrong', 'x')",
         f"edit({name!r}, 'last', 'final')",
-        f"sh('cp {name} {name}.bak; fold -w {width} {name}; cut -c 1-{cut} {name}; tail -c {cut} {name} >&2')",
+        f"sh('cp {name} {name}.bak; fold -w {width} {name}; cut -c 1-{cut} {name}')",
+        f"sh('tail -c {cut} {name} >&2')",
         f"sh('echo {' ' * rng.randrange(200)}' + open({name!r}).read().split()[2] + '; exit 1', quiet=True)",
         f"sh('cat {name}; seq 5', tail=1)\nsh('cat {name}', background=True).wait()",
         f"for letter in open({name!r}).read(): print(letter, end='', flush=True)",
@@ -94,3 +95,20 @@ def test_no_unchanged_line_of_an_ignored_file_is_stored_or_exported(agent, model
     places = stored(agent.status.directory) | exports(agent.status.directory)
     assert [place for place, text in places.items() if "never-seen" in text] == []
     assert r"@@ -2,1 +2,1 @@\n-DEBUG=0\n+DEBUG=1" in places["journal.jsonl"]
+
+
+def test_a_cell_that_writes_masked_text_back_is_not_run(start, model, project, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", token := made_up(random.Random(0), 40))
+    (project / ".env").write_text(text := f"DEBUG=0\nTOKEN={token}\n")
+    rewrite = r"open('.env', 'w').write('DEBUG=1\nTOKEN=[masked]\n')"
+    _, refusal = results(play(start(), model, "!cat .env", rewrite))
+    assert "the mark stands for a secret" in refusal
+    assert (project / ".env").read_text() == text
+
+
+def test_a_users_own_cell_runs_with_the_secret_that_it_holds(start, project, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", token := made_up(random.Random(0), 40))
+    agent = start()
+    list(agent.execute(f"!echo {token} > token"))
+    assert (project / "token").read_text() == f"{token}\n"
+    assert leaks([token], repr(stored(agent.status.directory))) == []

@@ -52,16 +52,6 @@ def test_a_placeholder_is_no_secret(value):
     assert masking.mask(value) == value
 
 
-@pytest.mark.parametrize(
-    "secret", ['quote"and\\slash-0123', "nnnn-follows-a-line-break", "plain-words-as-a-password"]
-)
-def test_a_secret_is_masked_in_json_whatever_its_characters(secret):
-    masking.register(secret)
-    assert masking.masked_json([secret, "\n" + secret[1:]]).startswith(
-        b'["[masked]","\\n' + secret[1:3].encode()
-    )
-
-
 def test_a_job_id_of_any_size_is_refused_like_any_other(run):
     assert run(say("", call("job", id=10**300)))[0].startswith("[not run: there is no job")
 

@@ -35,11 +35,15 @@ class Inbox:
         self._session = session
         self._abandoned = set(session.state.ledger.queue)
         """The ids of commands that must not start, such as those that waited when a process died."""
+        self._cells: dict[str, commands.Cell] = {}
+        """The user's cells as they were typed. The journal's copies have their secrets masked."""
 
     @property
     def queue(self) -> dict[str, commands.Work]:
         waiting = self._session.state.ledger.queue
-        return {key: command for key, command in waiting.items() if key not in self._abandoned}
+        return {
+            key: self._cells.get(key, each) for key, each in waiting.items() if key not in self._abandoned
+        }
 
     @property
     def has_follow_ups(self) -> bool:
@@ -55,11 +59,15 @@ class Inbox:
         return any(key in self._abandoned for key in self._session.state.ledger.queue)
 
     def put(self, command: commands.Work) -> None:
-        self._session.record(records.Queued(new_id(), command))
+        key = new_id()
+        if isinstance(command, commands.Cell):
+            self._cells[key] = command
+        self._session.record(records.Queued(key, command))
 
     def remove(self, key: str) -> None:
         if key in self.queue:
             self._session.record(records.Dequeued((key,)))
+        self._cells.pop(key, None)
 
     def deliver_follow_ups(self) -> None:
         """Move the follow-ups that are waiting into the conversation."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from lazarus import config, providers
 from lazarus.agent import prompt
 from lazarus.agent.goal.choosing import choose
+from lazarus.data import masking
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.messages import Usage
 from lazarus.data.paths import project_root, working_directory
@@ -70,6 +71,7 @@ def _set_up(
     session: Session, settings: Settings, provider: Provider, session_id: str, root: Path, cwd: Path
 ) -> Opened:
     state = session.state
+    masking.learn_environment(root)
     goal = choose(settings, state.goal.goal if state.goal else None)
     machine = LocalMachine(settings, root, str(cwd), session.folder, session_id)
     warnings = list(session.problems)

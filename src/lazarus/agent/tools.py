@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from lazarus.agent import checkpoints, jobs, results
 from lazarus.agent.context import Context
-from lazarus.data import arguments
+from lazarus.data import arguments, masking
 from lazarus.data.errors import InterruptError
-from lazarus.data.messages import Tool, ToolCall, ToolResult
+from lazarus.data.messages import Reply, Tool, ToolCall, ToolResult
 from lazarus.data.results import Report
 from lazarus.events import ApprovalRequested
 from lazarus.journal import records
@@ -128,6 +128,12 @@ def _start_new_loop(context: Context, given: arguments.Handoff) -> tuple[str, Re
 
 
 def _start(context: Context, code: str, timeout: float) -> int:
+    shown = (message.text for message in context.state.history if not isinstance(message, Reply))
+    if copied := masking.copied_back(code, shown):
+        raise _RefusedError(
+            f"in `{copied}`, the mark stands for a secret that you cannot see. Edit around it, or let code"
+            ' read the real value. If you do mean the mark itself, write "[mask" + "ed]"'
+        )
     if running := jobs.wait_for_stopping_cell(context):
         context.machine.release(running.job, _RELEASE_FOR_NEXT_CELL)
     if running := jobs.wait_for_stopping_cell(context):

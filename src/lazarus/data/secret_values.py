@@ -22,6 +22,7 @@ _DESCRIPTIVE_NAME = re.compile(
 _PLAIN_WORDS = re.compile(
     r"([A-Z]?[a-z]{1,14}|[A-Z]{1,10}|\d{1,4})([-_ .,:/]+([A-Z]?[a-z]{1,14}|[A-Z]{1,10}|\d{1,4}))*"
 )
+_IN_CONNECTION_STRING = re.compile(r"(?i)(?:^|[;\s])(?:password|pwd|accountkey)=([^;\s]+)")
 # Servers that need no key are given such values as "sk-no-key-required". Those appear in ordinary files too.
 _PLACEHOLDER = (
     r"(?i)((sk|no|not|none|empty|api|key|token|required|needed|used|unused|dummy|placeholder|your|goes|here"
@@ -31,9 +32,8 @@ _PLACEHOLDER = (
 
 def find(name: str, value: str) -> Iterator[str]:
     """The secrets in a named value: the whole of it, or the passwords in its URLs."""
-    yield from in_urls(value)
-    for password in re.findall(r"(?i)(?:^|[;\s])(?:password|pwd|accountkey)=([^;\s]+)", value):
-        yield password  # This is the form of a database's connection string.
+    yield from _in_urls(value)
+    yield from _IN_CONNECTION_STRING.findall(value)
     name = "_" + re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).lower()
     value = re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip())
     if "webhook" in name and "://" in value:
@@ -51,7 +51,7 @@ def find(name: str, value: str) -> Iterator[str]:
         yield value
 
 
-def in_urls(text: str) -> Iterator[str]:
+def _in_urls(text: str) -> Iterator[str]:
     """The passwords, tokens and secret parameters of the URLs in `text`."""
     for user, password in re.findall(r"://([^/:@\s]*)(?::([^/\s]*))?@", text):
         yield from (password, unquote(password), *_random_parts(user))

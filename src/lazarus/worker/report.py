@@ -2,10 +2,9 @@
 
 import os
 import re
-import subprocess
 import threading
 
-from . import threads
+from . import programs, threads
 from .protocol import Message
 
 _MOST_ENTRIES = 100
@@ -37,8 +36,8 @@ def add_command(command: str, status: int, *, timed_out: bool) -> None:
 def add_edit(path: str, line: int, added: int, removed: int, diff: str) -> None:
     """Edits past the limit are left out.
 
-    A file that git ignores, or that is in no repository, may hold passwords that the model has never seen.
-    So only its changed lines are reported.
+    A file that git ignores may hold passwords that the model has never seen, so only its changed lines
+    are reported.
     """
     if len(_edits) < _MOST_ENTRIES and not threads.is_earlier(threading.current_thread()):
         if "\n " in diff and not _would_be_committed(path):
@@ -77,10 +76,12 @@ def _would_be_committed(path: str) -> bool:
         folder, name = os.path.split(os.path.realpath(path))
         command = ["git", "-C", folder, "-c", "core.fsmonitor=", "check-ignore", "-q", f"./{name}"]
         try:
-            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
-            _is_public[path] = done.returncode == 1
-        except (OSError, subprocess.TimeoutExpired):
-            _is_public[path] = False
+            status = programs.run(command, timeout=10).returncode
+        except (OSError, programs.TimeoutExpired):
+            status = 0
+        # Outside a repository git cannot tell, so suspect hidden names and folders that ignore anything.
+        is_suspect = "/." in f"{folder}/{name}" or os.path.exists(os.path.join(folder, ".gitignore"))
+        _is_public[path] = status == 1 or (status != 0 and not is_suspect)
     return _is_public[path]
 
 

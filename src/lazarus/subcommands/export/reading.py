@@ -50,7 +50,7 @@ def learn_secrets_in(patch: bytes, folder: Path) -> None:
 
 
 def shareable(folder: Path) -> Iterator[records.Record]:
-    """The records that stand, masked. Before format 3, an edit of an ignored file kept its unchanged lines."""
+    """The records that stand, masked. Before format 3, edits of ignored files kept unchanged lines."""
     is_old = False
     for record in standing(folder):
         if isinstance(record, records.Header):
