@@ -43,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         entries = set(map(os.path.abspath, users_path.split(os.pathsep)))
         sys.path.sort(key=lambda entry: entry in entries)
     words = list(sys.argv[1:] if argv is None else argv)
+    # What starts this same run once more. The `lazarus` command keeps its own options for Python.
+    again = [sys.executable, *(sys.orig_argv[1:] if argv is None else ["-P", "-m", "lazarus", *words])]
     command = words.pop(0) if words and words[0] in _SUBCOMMANDS else ""
     parser = _parser(command)
     parsed, unknown = parser.parse_known_args(words)
@@ -51,14 +53,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)!r}" + ("" if command else _HINT))
     options = vars(parsed)
+    if not command and _may_detach(options):
+        from lazarus.server import background
+
+        if not background.is_host():
+            return background.stand_in(again)
+        background.end_with_stand_in()
+    if argv is None:
+        _prepare_process(is_long=not command and (_may_detach(options) or _has_goal(options)))
 
     from lazarus.data.errors import LazarusError, UsageError
     from lazarus.data.masking import mask
     from lazarus.data.text import plain
-    from lazarus.worker import programs
 
-    if argv is None:
-        programs.use_in_libraries()
     try:
         return _dispatch(command, options)
     except LazarusError as error:
@@ -71,19 +78,43 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
 
 
+def _is_interactive(options: dict[str, object]) -> bool:
+    for_script = options["prompt"] is not None or options["json"] or options["quiet"] or options["completion"]
+    return not for_script and os.isatty(0) and os.isatty(1)
+
+
+def _may_detach(options: dict[str, object]) -> bool:
+    return bool(options["detach"]) or _is_interactive(options)
+
+
+def _has_goal(options: dict[str, object]) -> bool:
+    return bool(options["until"] or options["score"])
+
+
+def _prepare_process(*, is_long: bool) -> None:
+    """These changes affect the whole process, so a program that calls `main` itself does not get them."""
+    from lazarus.worker import programs
+
+    programs.use_in_libraries()
+    if is_long:
+        from lazarus.system import own_code
+
+        own_code.use_copy()
+
+
 def _dispatch(command: str, options: dict[str, object]) -> int:
     if command:
         return _load(_SUBCOMMANDS[command][0]).run(**options)
+    interactive = _is_interactive(options)
     if shell := options.pop("completion"):
         return _print_completion(str(shell))
-    for_script = options["prompt"] is not None or options["json"] or options["quiet"]
     if (task := options.pop("task")) is not None:
         options["prompt"] = task
     if (worktree := options.pop("worktree")) is not None:
         _load("frontends.worktree").enter(worktree, options)
     if options.pop("detach"):
         return _load("frontends.detached").run(**options)
-    if for_script or not (os.isatty(0) and os.isatty(1)):
+    if not interactive:
         return _load("frontends.script").run(**options)
     del options["json"], options["quiet"]
     return _load("frontends.terminal").run(**options)

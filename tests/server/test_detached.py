@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -18,6 +19,7 @@ from lazarus.server.host import HostedAgent
 from tests.server.hosts import assert_nothing_is_left, detach, kill_host, processes_of, row
 from tests.support.driving import LAZARUS, eventually, journal, lazarus, of
 from tests.support.model_server import cell, fail, say, stall
+from tests.support.sandboxing import needs_sandbox
 from tests.support.simulated_time import simulate_time
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -61,12 +63,36 @@ def test_a_detached_run_is_steered_followed_and_waited_for(model, home, tmp_path
     assert_nothing_is_left(home)
 
 
-def test_set_up_errors_come_before_it_detaches(model, home, capsys):
+def test_set_up_errors_come_before_it_detaches(model, home):
     done = lazarus("--detach", "-p", "Work.", "--python", "/no/such/python")
     assert (done.returncode, done.stdout) == (2, "") and "/no/such/python" in done.stderr
-    assert cli.main(["--detach", "--json"]) == 2
-    assert json.loads(capsys.readouterr().out)["outcome"] == "failed"
+    done = lazarus("--detach", "--json")
+    assert (done.returncode, json.loads(done.stdout)["outcome"]) == (2, "failed")
     assert_nothing_is_left(home)
+
+
+def test_a_detached_task_can_attach_a_file_that_the_shell_passes_as_a_descriptor(model):
+    model.script(say("Done."))
+    command = ["bash", "-c", '"$@" --file <(echo from a pipe)', "bash", *LAZARUS, "--detach", "-p", "Read."]
+    assert cli.main(["wait", subprocess.check_output(command, text=True).strip()]) == 0
+    assert "from a pipe" in model.requests[0].text
+
+
+@pytest.mark.parametrize("sandbox", ["off", pytest.param("workspace", marks=needs_sandbox)])
+def test_a_run_outlasts_an_upgrade_and_can_still_be_reached(model, tmp_path, sandbox):
+    installed = shutil.copytree(Path(cli.__file__).parent, tmp_path / "installed/lazarus")
+    go = threading.Event()
+    model.script(stall(until=go), cell("import os; os._exit(1)"), cell("6 * 7"), stall())
+    command = [*LAZARUS, "--detach", "-p", "Work.", "--sandbox", sandbox]
+    environment = os.environ | {"PYTHONPATH": str(installed.parent)}
+    session = subprocess.check_output(command, env=environment, text=True).strip()
+    model.wait_for(1)
+    for module in installed.rglob("*.py"):
+        module.write_text("raise ImportError('This is the next release.')")
+    assert cli.main(["send", session, "And this."]) == 0
+    go.set()
+    assert "42" in model.wait_for(4).news
+    assert cli.main(["stop", session]) == 0
 
 
 def test_a_killed_host_goes_on_with_its_budget_and_repeats_no_call(model, project, home):

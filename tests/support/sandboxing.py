@@ -1,12 +1,13 @@
-"""Whether the sandbox can be tested here. In CI it must be."""
+"""Whether the sandbox can be tested here. In CI on Linux it must be."""
 
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
-_IN_CI = os.environ.get("CI") == "true"
+_IN_CI = os.environ.get("CI") == "true" and sys.platform == "linux"
 
 
 def _works():

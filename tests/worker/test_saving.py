@@ -138,6 +138,12 @@ def test_a_failed_save_is_told_once_and_what_is_older_is_named_stale(agent, mode
     assert "may be stale: x, resource (a later save failed" in revived
 
 
+def test_a_fork_that_crashes_at_once_is_told_as_a_failed_save(agent, model):
+    as_on_a_mac = "import os; os.register_at_fork(after_in_child=lambda: os.kill(os.getpid(), 9))"
+    [told] = warnings(agent, model, as_on_a_mac, "x = bytearray(100_000)")
+    assert "could not be saved (the saving process crashed)" in told
+
+
 def test_a_failed_save_on_a_full_disk_takes_nothing_from_the_last_good_snapshot(agent, model):
     full = f"{NEARLY_FULL}\nimport resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
     assert warnings(agent, model, "big = b'a' * 500_000", f"{full}; x = 'x' * 100_000")

@@ -29,6 +29,7 @@ from lazarus.events import ApprovalRequested, Event, Notice, Totals, TurnFinishe
 from lazarus.journal import listing
 from lazarus.journal.event_log import Subscription
 from lazarus.journal.transcript import past_events, turn_finished
+from lazarus.system.awake import kept_awake
 
 StrPath = str | os.PathLike[str]
 _LONGEST_MESSAGE = 8 << 20
@@ -389,7 +390,8 @@ class Agent:
 
     def _work(self, queued: str, command: commands.Work) -> None:
         context = self._context
-        end = turn.run(context, command, queued)
+        with kept_awake():
+            end = turn.run(context, command, queued)
         # The lock is held so that a reader who has seen the result finds the agent free for the next task.
         with self._changed:
             context.inbox.take_follow_ups(False)

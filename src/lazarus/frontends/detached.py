@@ -4,8 +4,7 @@ import contextlib
 import json as json_module
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from lazarus import commands, events
@@ -35,7 +34,6 @@ def _start(*, prompt: str | None, json: bool, quiet: bool, files: Sequence[str],
     if prompt is None and not (options["latest"] or options["resume"]):
         raise UsageError("--detach needs a task, or --resume ID to go on with unfinished work.")
     work = commands.Continue() if prompt is None else attachments.task(read_task(prompt), files)
-    leave_terminal = background.fork()
     with open_agent(lifetime="work", **options) as agent:
         for notice in agent.notices():
             _warn(notice)
@@ -45,7 +43,7 @@ def _start(*, prompt: str | None, json: bool, quiet: bool, files: Sequence[str],
         started = {"version": EVENTS_VERSION, "type": "detached", "session_id": status.session_id}
         with contextlib.suppress(OSError):  # The terminal may be gone already.
             print(json_module.dumps(started) if json else status.session_id, flush=True)
-        go_on_alone(agent, leave_terminal, quiet=quiet)
+        go_on_alone(agent, quiet=quiet)
     return 0
 
 
@@ -72,12 +70,12 @@ def _warn(notice: events.Notice) -> None:
     print(f"Warning: {plain(notice.text)}", file=sys.stderr)
 
 
-def go_on_alone(agent: HostedAgent, leave_terminal: Callable[[Path], None], *, quiet: bool = False) -> None:
+def go_on_alone(agent: HostedAgent, *, quiet: bool = False) -> None:
     status = agent.status
     if not quiet:
         with contextlib.suppress(OSError):
             print(advice(status.session_id), file=sys.stderr, flush=True)
-    leave_terminal(presence.host_log(status.directory))
+    background.leave_terminal(presence.host_log(status.directory))
     agent.work_until_ended()
     agent.close()
 

@@ -1,62 +1,86 @@
-"""Giving the shell its prompt back while this process goes on.
+"""Giving the shell its prompt back while the host goes on.
 
-A shell waits for the process that it started, and a process with threads cannot fork. So a run that may
-detach forks first of all. The parent stands in for it until then: it passes on signals and the exit status.
+A shell waits for the process that it started. So a run that may detach starts its own command line once more,
+as a child, before anything heavy is imported. That child is the host. The first process stands in for it: it
+passes on signals and the exit status, and exits with 0 when the host leaves the terminal.
+
+The host is started by exec. On a Mac, a forked process cannot safely look up a name or read the keychain.
 """
 
 import contextlib
 import os
 import signal
-import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
+from lazarus.worker import programs
+
+_VARIABLE = "_LAZARUS_STAND_IN"
+"""Names two pipes for the host. One ends when the stand-in does, and a line on the other lets it exit."""
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
-
-def fork() -> Callable[[Path], None]:
-    """Returns in the child. Its result leaves the terminal, and sends stderr to the file that it is given."""
-    parents_end, childs_end = socket.socketpair()
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
-    if child := os.fork():
-        childs_end.close()
-        _stand_in(child, parents_end)
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    parents_end.close()
-    released = threading.Event()
-
-    def die_with_parent() -> None:
-        childs_end.recv(1)
-        if not released.is_set():
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    def release(log: Path) -> None:
-        released.set()
-        os.setsid()
-        with open(os.devnull, "r+b") as null, log.open("ab") as errors:
-            for descriptor, file in enumerate((null, null, errors)):
-                os.dup2(file.fileno(), descriptor)
-        with contextlib.suppress(OSError):
-            childs_end.send(b"\n")
-
-    threading.Thread(target=die_with_parent, name="parent", daemon=True).start()
-    return release
+_release: int | None = None
+"""In the host, the second of those pipes, until it has left the terminal."""
 
 
-def _stand_in(child: int, channel: socket.socket) -> NoReturn:
+def is_host() -> bool:
+    return _VARIABLE in os.environ
+
+
+def stand_in(command: Sequence[str]) -> int:
+    """Run `command` as the host. Returns the exit status for the shell."""
+    (watched, alive), (released, release) = os.pipe(), os.pipe()
+    host = programs.start(
+        command,
+        env=os.environ | {_VARIABLE: f"{watched} {release}"},
+        stdin=None,
+        stdout=None,
+        stderr=None,
+        pass_fds={watched, release, *programs.inheritable()},  # As for `--file <(git diff)`.
+    )
+    os.close(watched)
+    os.close(release)
+
     def forward(number: int, _: object) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            if number != signal.SIGINT or not _keyboard_sends_signals():  # Ctrl-C reaches the child itself.
-                os.kill(child, number)
+        if number != signal.SIGINT or not _keyboard_sends_signals():  # Ctrl-C reaches the host itself.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(host.pid, number)
 
     for number in _FORWARDED:
         signal.signal(number, forward)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _FORWARDED)
-    status = 0 if channel.recv(1) else os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    os._exit(status if status >= 0 else 128 - status)
+    with open(alive, "wb"), open(released, "rb") as pipe:
+        status = 0 if pipe.read(1) else host.wait()
+    return status if status >= 0 else 128 - status
+
+
+def end_with_stand_in() -> None:
+    """In the host: die if the stand-in is killed, since whoever killed it meant the run."""
+    global _release
+    watched, _release = map(int, os.environ.pop(_VARIABLE).split())
+    for descriptor in (watched, _release):
+        os.set_inheritable(descriptor, False)
+
+    def watch() -> None:
+        os.read(watched, 1)
+        if _release is not None:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=watch, name="stand-in", daemon=True).start()
+
+
+def leave_terminal(log: Path) -> None:
+    """In the host: let the stand-in exit, and from now on send stderr to `log`."""
+    global _release
+    release, _release = _release, None
+    assert release is not None
+    os.setsid()
+    with open(os.devnull, "r+b") as null, log.open("ab") as errors:
+        for descriptor, file in enumerate((null, null, errors)):
+            os.dup2(file.fileno(), descriptor)
+    with contextlib.suppress(OSError):
+        os.write(release, b"\n")
 
 
 def _keyboard_sends_signals() -> bool:

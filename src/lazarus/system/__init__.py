@@ -1,1 +1,1 @@
-"""What the host needs of the operating system: locks, a watchdog for children, and staying awake."""
+"""What a host needs of its own computer: locks, a watchdog, staying awake, and a steady copy of its code."""

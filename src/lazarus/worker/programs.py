@@ -22,6 +22,7 @@ __all__ = [
     "STDOUT",
     "Program",
     "TimeoutExpired",
+    "inheritable",
     "run",
     "signal_group",
     "signal_processes",
@@ -143,7 +144,7 @@ def _spawn(given: dict[str, Any], group: int | None) -> int:
     sources.update((descriptor, descriptor) for descriptor in given["pass_fds"])
     actions: list[tuple[Any, ...]] = []
     with contextlib.ExitStack() as copies:
-        for descriptor in _inheritable() - sources.keys():
+        for descriptor in inheritable() - sources.keys():
             # Another thread may close it meanwhile, and a Mac refuses to close it twice. So reopen it first.
             actions.append((os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_RDONLY, 0))
             actions.append((os.POSIX_SPAWN_CLOSE, descriptor))
@@ -199,7 +200,7 @@ def _in_folder(folder: str, command: list[str]) -> tuple[str, list[str]]:
     return shell, [shell, "--norc", "-p", "-c", script, os.path.abspath(folder), *command]
 
 
-def _inheritable() -> set[int]:
+def inheritable() -> set[int]:
     """The descriptors that a child would inherit. Python opens none such, but we may be started with some."""
     found: set[int] = set()
     for descriptor in map(int, os.listdir("/dev/fd")):

@@ -18,7 +18,6 @@ from lazarus.data.errors import NoCredentialsError
 from lazarus.frontends import attachments
 from lazarus.frontends.opening import open_agent, resume_command
 from lazarus.providers import DownloadNeededError
-from lazarus.server import background
 from lazarus.server.host import HostedAgent
 
 if TYPE_CHECKING:
@@ -28,7 +27,6 @@ _ENDING = (signal.SIGTERM, signal.SIGHUP)
 
 
 def run(*, prompt: str | None = None, files: Sequence[str] = (), **options: Any) -> int:
-    leave_terminal = background.fork()  # For /detach. It must come before any thread.
     first = attachments.task(prompt, [*files, *attachments.images_in(prompt)]) if prompt else None
     if options["resume"] == "":
         from lazarus.frontends.terminal.session_commands import choose_at_start
@@ -45,7 +43,7 @@ def run(*, prompt: str | None = None, files: Sequence[str] = (), **options: Any)
             from lazarus.frontends.detached import go_on_alone
 
             assert isinstance(conversation.agent, HostedAgent)
-            go_on_alone(conversation.agent, leave_terminal)
+            go_on_alone(conversation.agent)
             return 0
     if command := resume_command(conversation.agent.status, conversation.agent.settings):
         with contextlib.suppress(OSError):

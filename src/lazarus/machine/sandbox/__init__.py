@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import lazarus
 from lazarus.data import paths
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.settings import Settings
@@ -140,6 +141,7 @@ class Sandbox:
         mounts.set("write", *self._writable)
         # A dotfiles project may hold the real file behind a link in the config folder.
         mounts.set("hidden", *own_dirs, *paths.config_dir().glob("*.*"), temp)
+        needed = [*needed, *map(Path, lazarus.__path__)]  # A long run's code is in the hidden cache.
         mounts.set("read", *(path for path in needed if mounts.access(real(path)) != "write"))
         mounts.set("hidden", *map(Path, self._settings.hide))
         mounts.set("read", session.journal, session.jobs)
@@ -209,7 +211,7 @@ class Sandbox:
 def _installation(allow_write: Sequence[str]) -> list[Path]:
     """Lazarus's own code. The host imports from it, so a cell that could write to it would escape."""
     libraries = [Path(entry) for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
-    package = Path(paths.__file__).parents[1]
+    package = Path(lazarus.__file__).parent
     parts = [Path(sys.prefix), Path(sys.base_prefix), package, *libraries]
     named = {*map(real, parts)} & {*map(real, allow_write)}
     return [part for part in (*parts, Path(sys.executable)) if not any(map(real(part).is_relative_to, named))]

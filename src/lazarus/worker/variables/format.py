@@ -1,6 +1,7 @@
 """The snapshot format: see docs/variables.md. The host reads it too, so nothing here unpickles."""
 
 import contextlib
+import errno
 import json
 import os
 import stat
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 VERSION = 2
+CRASHED = errno.ECANCELED
+"""The error that marks a save whose process crashed or was killed."""
 PYTHON = "{}.{}".format(*sys.version_info)
 DROPPED = "dropped to save disk"
 _INDEX_LIMIT = 16 << 20
@@ -152,7 +155,8 @@ def _markers(folder: Path) -> tuple[set[str], dict[str, str]]:
                 case [name, _, "pending"]:
                     pending.add(name)
                 case [name, number, "failed"] if number.isdecimal() and len(number) < 5:
-                    failed[name] = os.strerror(int(number))
+                    crashed = int(number) == CRASHED
+                    failed[name] = "the saving process crashed" if crashed else os.strerror(int(number))
                 case _:
                     pass
     return pending, failed

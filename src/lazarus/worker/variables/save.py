@@ -19,7 +19,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from .format import Index, latest
+from .format import CRASHED, Index, latest
 from .lock import holding_save_lock, wait_for_lock
 from .plain import is_small_and_plain
 from .write import Contents, Watch, Writer
@@ -30,12 +30,14 @@ _PATIENCE = 5
 
 class Saver:
     def __init__(self) -> None:
-        self._children: list[int] = []
+        self._children: dict[int, Path] = {}
+        """The pid of each forked save, and the file that marks it as pending."""
         self._count = 0
         self._pending = Path()
 
     def save(self, contents: Contents) -> None:
         """Raises `OSError` if the save cannot even be marked as pending."""
+        is_busy = self.busy()
         self._count += 1
         name, superseded = contents.own[-1], self._pending
         self._pending = contents.folder / f"{name}.{self._count}.pending"
@@ -45,17 +47,22 @@ class Saver:
             superseded.unlink(missing_ok=True)  # If that save has not begun, it gives up.
         try:
             if (
-                self.busy()
+                is_busy
                 or not is_small_and_plain(contents.variables.values())
                 or not self._write_now(contents)
             ):
                 self._fork(contents)
         except Exception as error:  # No failure here may end the worker.
-            _mark_failed(contents, error)
+            _mark_failed(self._pending, error)
 
     def busy(self) -> bool:
         """Reap the saves that have ended, and say whether one is still running."""
-        self._children = [pid for pid in self._children if _running(pid)]
+        for pid, pending in list(self._children.items()):
+            if (status := _status(pid)) is not None:
+                del self._children[pid]
+                # On a Mac, a fork can crash before any code of ours runs, once a cell has used the network.
+                if status and os.path.exists(pending):
+                    _mark_failed(pending, OSError(CRASHED, "the save crashed"))
         return bool(self._children)
 
     def is_behind(self) -> bool:
@@ -88,7 +95,7 @@ class Saver:
         with warnings.catch_warnings(), holding_save_lock(contents.folder.parent) as save_lock:
             warnings.simplefilter("ignore")  # About forking with threads.
             if pid := os.fork():
-                self._children.append(pid)
+                self._children[pid] = self._pending
                 return
             try:
                 _isolate(keep=save_lock)
@@ -97,7 +104,7 @@ class Saver:
                 if self._pending.exists():
                     self._write_surviving_crashes(contents)
             except Exception as error:
-                _mark_failed(contents, error)
+                _mark_failed(self._pending, error)
             finally:
                 os._exit(0)
 
@@ -120,7 +127,7 @@ class Saver:
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             if (name := names[current[0]]) is None:
                 if status:
-                    raise OSError(errno.ECANCELED, "the save was killed")
+                    raise OSError(CRASHED, "the save was killed")
                 return
             current[0] = 0
             hung = status == -signal.SIGALRM
@@ -140,10 +147,10 @@ def _skip_slow_failures(index: Index, previous: Index) -> None:
         index.skipped.update({name: previous.skipped[name] for name in previous.slow})
 
 
-def _mark_failed(contents: Contents, error: Exception) -> None:
+def _mark_failed(pending: Path, error: Exception) -> None:
     number = getattr(error, "errno", None) or (errno.ENOMEM if isinstance(error, MemoryError) else errno.EIO)
     with contextlib.suppress(OSError):
-        (contents.folder / f"{contents.own[-1]}.{number}.failed").touch()
+        pending.with_name(f"{pending.name.partition('.')[0]}.{number}.failed").touch()
 
 
 def _peak_memory() -> int:
@@ -165,8 +172,10 @@ def _isolate(keep: int) -> None:
     os.closerange(keep + 1, max(map(int, os.listdir("/dev/fd"))) + 1)
 
 
-def _running(pid: int) -> bool:
+def _status(pid: int) -> int | None:
+    """None while the child is running."""
     try:
-        return os.waitpid(pid, os.WNOHANG)[0] == 0
-    except ChildProcessError:
-        return False
+        ended, status = os.waitpid(pid, os.WNOHANG)
+    except ChildProcessError:  # A cell has waited for it.
+        return 0
+    return status if ended else None
