@@ -29,6 +29,15 @@ def test_it_gives_the_system_the_branch_the_environment_and_the_names(project):
     assert "sh has ../.venv active" in shown(project / "src")
 
 
+def test_it_names_the_linters_and_test_runners_that_a_command_would_find(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert "(linters and test runners: none)" in shown(project)
+    for name in (".venv/bin/ruff", "node_modules/.bin/eslint", "node_modules/.bin/jest", "../bin/cargo"):
+        make(project, name)
+        (project / name).chmod(0o755)
+    assert "(linters and test runners: npx eslint/jest ruff cargo)" in shown(project)
+
+
 def test_work_trees_detached_heads_and_plain_folders_are_told_apart(project, tmp_path):
     git("-C", project, "commit", "--allow-empty", "-m", "Start")
     git("-C", project, "worktree", "add", "-b", "other", tmp_path / "linked")

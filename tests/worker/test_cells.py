@@ -181,3 +181,19 @@ def test_a_project_package_that_ours_hides_is_named(run, project):
 
 def test_a_syntax_error_does_not_echo_a_long_cell(run):
     assert len(run("text = '''" + "line\n" * 2000)[0]) < 600
+
+
+def test_display_shows_text_and_points_to_show_image_for_a_picture(run):
+    code = "from IPython.display import *\ndisplay(Markdown('# Title'), Image(b'GIF89a'))\nHTML('<b>a</b>')"
+    title, _, pointer, html = run(code)[0].splitlines()
+    assert (title, html) == ("# Title", "<b>a</b>")
+    assert "show_image" in pointer
+
+
+def test_the_error_names_a_helper_that_a_variable_hides(run):
+    hidden, local, unrelated = run(
+        "for score in [1.5]: pass\nscore('idea')", "def f(read): read('a')\nf(1)", "score + 'a'"
+    )
+    assert "`del score` brings the helper back" in hidden
+    assert "hides the helper read. Rename" in local
+    assert "hides" not in unrelated

@@ -6,18 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lazarus.machine.services import SERVICES
-from lazarus.worker import host, report
-from lazarus.worker.helpers.files import EditError, edit, write
+from lazarus.worker import report
+from lazarus.worker.helpers.editing import EditError, edit, write
 from lazarus.worker.helpers.reading import read
 
-
-@pytest.fixture(autouse=True)
-def services(monkeypatch):
-    """For the tests that call `edit` in this process, where there is no channel to a host."""
-    report.begin_cell()
-    monkeypatch.setattr(report.threads, "is_earlier", lambda _: False)
-    monkeypatch.setattr(host, "call", lambda service, **arguments: {"result": SERVICES[service](**arguments)})
+pytestmark = pytest.mark.usefixtures("services")
 
 
 @pytest.fixture
@@ -286,3 +279,100 @@ def test_edits_from_several_threads_all_arrive(file):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: edit(file, f"old{n}", "new"), range(8)))
     assert file.read_text() == "new;" * 8
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_through_replaces_up_to_the_end_of_the_next_such_text(tmp_path, newline):
+    file = tmp_path / "a.js"
+    file.write_text("}\nfunction f() {\n  a(.*);\n}\nfunction g() {\n}\n", newline=newline)
+    edit(file, "function f() {", "const f = 1;\nconst h = 2;", through="\n}")
+    assert (
+        file.read_bytes()
+        == "}\nconst f = 1;\nconst h = 2;\nfunction g() {\n}\n".replace("\n", newline).encode()
+    )
+
+
+def test_through_is_looked_for_only_after_old_and_works_with_all(file):
+    file.write_text("|a| keep |b| end")
+    edit(file, "|", "X", through="|", all=True)
+    assert file.read_text() == "X keep X end"
+
+
+@pytest.mark.parametrize(
+    ("old", "through", "message"),
+    [
+        ("two", "one", r"at .*:2, but `through` does not come after it"),
+        ("t", "e", "2 matches"),
+        ("one", "", "empty"),
+    ],
+)
+def test_a_refused_edit_with_through_changes_nothing(file, old, through, message):
+    file.write_text("one\ntwo\nthree\n")
+    with pytest.raises(EditError, match=message):
+        edit(file, old, "new", through=through)
+    assert file.read_text() == "one\ntwo\nthree\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_appended_text_gets_the_files_encoding_and_line_ends(tmp_path, capsys, encoding):
+    (file := tmp_path / "notes").write_text("café\n", encoding=encoding, newline="\r\n")
+    write(file, "thé\n", append=True)
+    assert file.read_bytes() == "café\r\nthé\r\n".encode(encoding)
+    assert capsys.readouterr().out.startswith(f"appended to {file}:2 +1 -0")
+
+
+def test_appending_makes_a_missing_file_and_keeps_another_writers_lines(tmp_path):
+    write(file := tmp_path / "new/log", "a\n", append=True)
+    with file.open("a") as other:
+        write(file, "b\n", append=True)
+        other.write("c\n")
+    assert file.read_text() == "a\nb\nc\n"
+
+
+def test_appending_to_an_unfinished_line_is_remarked_on(tmp_path, capsys):
+    (file := tmp_path / "notes").write_text("a")
+    write(file, "b", append=True)
+    assert "no line end" in capsys.readouterr().out
+
+
+def test_a_cells_edits_to_one_file_are_confirmed_in_one_line_before_its_next_output(run, project):
+    (project / "a.py").write_text("a = (1)\nb = 2\nc = 3\n")
+    (project / "b").write_text("x\n")
+    broken_and_mended = "edit('a.py', '(1)', '(4'); edit('b', 'x', 'y'); edit('a.py', '(4', '4')"
+    first, failed = run(
+        f"{broken_and_mended}; print('then'); edit('a.py', '3', '(')",
+        "edit('b', 'y', 'z'); edit('b', 'no', '')",
+    )
+    assert first.splitlines()[:3] == ["edited a.py:1,1 +2 -2", "edited b:1 +1 -1", "then"]
+    assert first.splitlines()[3].startswith("edited a.py:3 +1 -1; SYNTAX ERROR")
+    assert failed.index("edited b:1") < failed.index("Traceback")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_accepted"),
+    [
+        ("tsconfig.json", '{\n  // Why\n  "a": ["//b", /* c */ 1,],\n}', True),
+        ("tsconfig.base.json", '{"a": 1,}', True),
+        (".vscode/tasks.json", '{"a": 1,}', True),
+        ("any.json", '// Why\n{"a": 1}', True),
+        ("empty.json", "", True),
+        ("templates/a.yaml", "{{- if .Values.a }}\na: 1\n{{- end }}\n", True),
+        ("tsconfig.json", '// Why\n{"a": }', False),
+        ("data.json", '{"url": "http://a", "b": "{{ c }}",}', False),
+        ("package.json", "// Why\n{}", False),
+        ("ci.yaml", "a: ${{ b }}\n  c: [", False),
+    ],
+)
+def test_there_is_no_remark_on_a_file_that_its_own_tools_accept(tmp_path, capsys, name, text, is_accepted):
+    write(tmp_path / name, text)
+    assert ("SYNTAX ERROR" not in capsys.readouterr().out) == is_accepted
+
+
+def test_syntax_that_the_projects_newer_python_accepts_gets_no_remark(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("lazarus.worker.host.root", tmp_path)
+    (python := tmp_path / ".venv/bin/python").parent.mkdir(parents=True)
+    python.write_text("#!/bin/sh\ngrep -q 'future syntax'")
+    python.chmod(0o755)
+    write(tmp_path / "new.py", "future syntax")
+    write(tmp_path / "bad.py", "bad syntax")
+    assert ["SYNTAX ERROR" in line for line in capsys.readouterr().out.splitlines()] == [False, True]

@@ -230,6 +230,7 @@ def test_only_a_little_plain_data_is_saved_without_a_fork():
 def test_every_module_name_that_a_stored_snapshot_may_hold_still_loads(across_a_resume):
     names = ["shell.Result", "recall.Hits", "mcp.Server", "editing.edit", "images.show_image", "host.call"]
     names += ["memory.Memory", "pickling.cached", "helpers.shell.Result", "variables.pickling.import_with"]
+    names += ["helpers.files.edit"]
     pickles = ["c_lazarus.{}\n{}\n.".format(*name.rsplit(".", 1)).encode() for name in names]
     load = f"import pickle; [pickle.loads(data).__name__ for data in {pickles}] == "
     load += repr([name.rpartition(".")[2] for name in names])
@@ -248,3 +249,13 @@ errors = [Failed("/a", 404)]
         across_a_resume([before], "revive();", "str(errors[0]), errors[0].status")[2]
         == "('/a gave 404', 404)"
     )
+
+
+@pytest.mark.parametrize("change", ["%run -i change.py", "grow()"])
+def test_undo_takes_back_what_a_script_did_to_a_variable(agent, model, project, change):
+    (project / "define.py").write_text("def grow(): items.append(2)")
+    (project / "change.py").write_text("items.append(2)")
+    play(agent, model, "items = [1]", "%run -i define.py")
+    play(agent, model, change)
+    agent.undo(agent.plan_undo())
+    assert results(play(agent, model, "items")) == ["[1]"]

@@ -4,7 +4,7 @@ from lazarus.worker.helpers.reading import read
 
 
 @pytest.fixture
-def shown(tmp_path, monkeypatch, capsys):
+def shown(tmp_path, monkeypatch, capsys, services):
     """Saves a file, and returns the lines that `read` prints for it."""
     monkeypatch.chdir(tmp_path)
 
@@ -34,45 +34,6 @@ def test_a_range_is_printed_as_it_is_under_a_header(shown, span, expected):
 
 def test_a_match_that_is_no_regular_expression_is_taken_literally(shown):
     assert shown("a.py", "def f(x): pass\ndef fg(): pass", match="def f(")[1:] == ["def f(x): pass"]
-
-
-BLOCKS = {
-    "a.py": (
-        "x = 1",
-        '@mark(\n    1,\n)\ndef target(\n    a,\n):\n    s = """\nleft\n"""\n# c\n\n    return s',
-        "y = 2",
-    ),
-    "b.py": ("class A:\n    x = 1", "    def target(self): return 1", "    y = 2"),
-    "a.js": ("let x;", "// Why\nfunction target() {\n  return `\n}\n`;\n}", "function other() {\n}"),
-    "b.js": ("let x;", "test('target', function (t) {\n    t.end();\n});", "other();"),
-    "a.c": ("int x;", "int target(void)\n{\n#ifdef X\n  f();\n#endif\nout:\n  return 0;\n}", "int y;"),
-    "a.go": ("package a", "func (r *R) target() {\n\tif x {\n\t} else {\n\t}\n}", "func b() {}"),
-    "b.go": ("package a", "func target(a int,\n\tb int) {\n\tf()\nouter:\n\tg()\n}", "func b() {}"),
-    "a.rs": (
-        "use a;",
-        "#[test]\nfn target<'a, T>(x: &'a T)\nwhere\n    T: A,\n{\n    f('}');\n}",
-        "fn b() {}",
-    ),
-    "b.rs": ("use a;", '#[serde(rename = "x")]\nstruct target {\n    a: u8,\n}', "fn b() {}"),
-    "a.cs": ("class A {", "  [Fact]\n  void target() {\n  }", "}"),
-    "a.cpp": ("int x;", "template <class T>\nT target(T a) {\n  return a;\n}", "int y;"),
-    "a.tsx": ("const A = () => <p>Don't</p>;", "function target() {\n  return <p>It's</p>;\n}", "let z;"),
-    "A.java": ("class A {", "  @Override\n  void target() {\n    f();\n  }", "  void b() {}\n}"),
-    "a.rb": ("x = 1", "def target\n  f\nrescue E\n  g\nend", "def b\nend"),
-    "a.sh": ("x=1", "target() {\n  cat <<EOF\nleft\nEOF\n}", "y=2"),
-    "a.yaml": ("x: 1", "target:\n- a\n- b: 1\n  c: 2", "y: 2"),
-    "a.toml": ("[a]", "[target]\nx = 1", "[b]"),
-    "a.md": ("# A", "## target\n```\n# not one\n```\n### Deeper\ntext", "## B"),
-    "a.rst": ("Top\n===\n", "target\n------\ntext\n", "Other\n-----"),
-    "Unknown": ("x", "target {\n  y\n}", "z"),
-}
-
-
-@pytest.mark.parametrize("name", BLOCKS)
-def test_a_match_gives_just_the_block_that_begins_there(shown, name):
-    header, *lines = shown(name, "\n".join(BLOCKS[name]) + "\n", match="target")
-    assert "\n".join(lines) == BLOCKS[name][1]
-    assert header.startswith(f"[{name} {BLOCKS[name][0].count(chr(10)) + 2}-")
 
 
 def test_a_line_inside_a_function_comes_with_its_neighbours_and_its_place(shown):
@@ -107,9 +68,61 @@ def test_a_long_file_with_no_outline_gives_its_start(shown):
     assert len(lines) == 21 and len(lines[1]) < 300
 
 
-def test_a_broad_match_stops_and_says_so(shown):
-    lines = shown("a.py", "def f():\n    pass\nx = 1\n" * 2000, match="def")
-    assert len(lines) < 700 and lines[-2].startswith("[not shown: a.py ") and "narrow" in lines[-1]
+def test_many_matches_come_as_an_index_under_the_definitions_that_hold_them(shown):
+    methods = "".join(
+        f"    def m{n}(self):\n        pass\n        use({n})\n" + "        x\n" * 9 for n in range(8)
+    )
+    lines = shown("a.py", f"use(0)\nclass A:\n{methods}def use(n):\n    return n\n", match="use")
+    assert lines[:3] == ["[a.py 99-100 of 100]", "def use(n):", "    return n"]
+    assert lines[3].startswith("[9 more matches")
+    assert lines[4:10] == ["a.py", " 1: use(0)", " 3-14 A.m0", "  5: use(0)", " 15-26 A.m1", "  17: use(1)"]
+
+
+def test_every_one_of_very_many_matches_is_named(shown):
+    lines = shown("a.py", "".join(f"def function_{n}():\n    pass\n" for n in range(1500)), match="def")
+    assert lines[2:] == [f" {2 * n + 1}-{2 * n + 2} function_{n}: {2 * n + 1}" for n in range(1500)]
+
+
+def test_a_long_line_is_clipped_around_its_match(shown):
+    *_, line = shown("a.txt", "x" * 5000 + "needle" + "y" * 5000, match="needle")
+    assert line == f" 1: ...{'x' * 50}needle{'y' * 44}..."
+
+
+def test_alternatives_that_are_no_regular_expression_are_each_taken_literally(shown):
+    assert shown("a.txt", "f(1)\ng(2)\nh(3)", match="f(|g(")[1:] == ["f(1)", "g(2)"]
+
+
+@pytest.mark.parametrize(
+    ("at", "expected"),
+    [
+        (5, ["[a.py 3-5 of 6, in 1-5 class A]", "    @mark", "    def f(self):", "        return 1"]),
+        (99, ["[a.py has 6 lines, and no line 99]"]),
+    ],
+)
+def test_at_prints_the_definition_around_a_line(shown, at, expected):
+    assert (
+        shown("a.py", "class A:\n    x = 1\n    @mark\n    def f(self):\n        return 1\nf()", at=at)
+        == expected
+    )
+
+
+def test_at_outside_any_definition_prints_the_lines_nearby(shown):
+    assert shown("a.txt", "".join(f"{n}\n" for n in range(1, 20)), at=10)[1:] == [*map(str, range(7, 14))]
+
+
+def test_braces_in_a_glob_give_each_alternative(shown, tmp_path, capsys):
+    for name in ("a.ts", "b.tsx", "c.js"):
+        (tmp_path / name).write_text("x")
+    read("*.{ts,tsx}")
+    assert capsys.readouterr().out == "[a.ts 1-1 of 1]\nx\n[b.tsx 1-1 of 1]\nx\n"
+
+
+def test_a_folder_is_searched_without_the_files_that_git_ignores(project, services, capsys):
+    for name, text in {".gitignore": "built", "built": "needle", "src/.hidden": "needle"}.items():
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).write_text(text)
+    read(".", match="needle")
+    assert capsys.readouterr().out == "[src/.hidden 1-1 of 1]\nneedle\n"
 
 
 def test_a_glob_reads_the_projects_own_text_files(run, project):

@@ -1,6 +1,5 @@
 import os
 import sys
-from pathlib import Path
 
 from tests.support.driving import alive, eventually, play, results
 
@@ -122,10 +121,34 @@ def test_a_chatty_leftover_is_reported_three_times_and_then_only_logged(agent, m
 
 
 def test_tail_prints_the_last_lines_and_the_status_and_keeps_the_rest(run):
-    long, short = run("r = sh('seq 5; exit 2', tail=2)\nr.text", "sh('printf a', tail=2)")
-    note, *rest = long.splitlines()
-    assert rest == ["4", "5", "[exit status 2]", repr("1\n2\n3\n4\n5\n")] and short == "a"
-    assert Path(note.removeprefix("[lines 1-3 are in ").removesuffix("]")).read_text() == "1\n2\n3\n4\n5\n"
+    few, short, many, kept = run(
+        "r = sh('seq 5; exit 2', tail=2)\nr.text",
+        "sh('printf a', tail=2)",
+        "sh('seq 50', tail=1)",
+        "read('$LAZARUS_LOGS/3.1.log', 2, 2)\n!wc -l < $LAZARUS_LOGS/3.1.log",
+    )
+    assert few.splitlines() == ["[3 more lines]", "4", "5", "[exit status 2]", repr("1\n2\n3\n4\n5\n")]
+    assert short == "a"
+    assert many == "[49 more lines in $LAZARUS_LOGS/3.1.log]\n50"
+    assert kept.split()[-2:] == ["2", "50"]
+
+
+def test_tail_spends_no_lines_on_progress_dots(run):
+    output = "2 items\ntests/a.py ..F. [ 50%]\n....s...\n.  [100%]\n1 failed\n"
+    assert run(f"sh('cat', input={output!r}, tail=2)") == ["2 items\n1 failed"]
+
+
+def test_the_log_of_a_tail_has_more_than_the_result_can_hold(run):
+    smaller = "import sys; sys.modules['_lazarus.helpers.children'].KEPT = 1 << 18"
+    told, counted = run(f"{smaller}\nsh('seq 400000', tail=1)", "!wc -l < $LAZARUS_LOGS/1.1.log")
+    assert told == "[399999 more lines in $LAZARUS_LOGS/1.1.log]\n400000"
+    assert counted.strip() == "400000"
+
+
+def test_a_prompt_in_raw_mode_gets_a_carriage_return_on_a_terminal_that_has_a_size(run):
+    script = "stty raw; stty size; head -c 5 | od -An -c"
+    [told] = run(f"p = sh({script!r}, tty=True, background=True); p.wait(until='\\\\d')\np.send('demo');")
+    assert told.split()[:7] == ["50", "200", "d", "e", "m", "o", "\\r"]
 
 
 def test_input_of_any_size_is_the_commands_stdin(run):

@@ -1,12 +1,15 @@
-"""What the host does for cell helpers that need a library of ours, which a project's Python may lack.
+"""What the machine does for cell helpers that need a library of ours, which a project's Python may lack.
 
 A helper calls one of `SERVICES` with `host.call(name, ...)`. Arguments and results are JSON values.
 """
 
 import base64
+import json
+import sys
 from collections.abc import Callable
 
 from lazarus.data import decoding
+from lazarus.worker import programs
 
 _LONGEST_YAML = 100_000
 """Characters. The parser is slow, and runs in the host."""
@@ -35,4 +38,38 @@ def syntax_error(suffix: str, text: str) -> str:
     return ""
 
 
-SERVICES: dict[str, Callable[..., object]] = {"encoding_of": encoding_of, "syntax_error": syntax_error}
+def outlines(files: list[dict[str, str]]) -> list[object]:
+    """For each file, given as its `kind` and `text`, its outline, or None if it cannot be parsed."""
+    from lazarus.machine.parsers import GRAMMARS
+
+    answers = iter(_parse([file for file in files if file["kind"] in GRAMMARS]))
+    return [next(answers) if file["kind"] in GRAMMARS else None for file in files]
+
+
+def markdown(html: str) -> object:
+    """A web page as Markdown, or None if it cannot be converted."""
+    return _parse([{"html": html}])[0]
+
+
+def _parse(requests: list[dict[str, str]]) -> list[object]:
+    """Ask parsers.py in a child process. A request that ends the child gets None, and a new child goes on."""
+    answers: list[object] = []
+    while waiting := requests[len(answers) :]:
+        child = programs.run(
+            [sys.executable, "-P", "-m", "lazarus.machine.parsers"],
+            input="".join(f"{json.dumps(request)}\n" for request in waiting).encode(),
+            start_new_session=True,  # Ctrl-C in the user's terminal is not meant for it.
+        )
+        lines = child.stdout.split(b"\n")[:-1]
+        answers += map(json.loads, lines)
+        if len(lines) < len(waiting):
+            answers.append(None)
+    return answers
+
+
+SERVICES: dict[str, Callable[..., object]] = {
+    "encoding_of": encoding_of,
+    "syntax_error": syntax_error,
+    "outlines": outlines,
+    "markdown": markdown,
+}

@@ -6,6 +6,7 @@ import ast
 import builtins
 import contextlib
 import itertools
+import linecache
 import os
 import re
 import sys
@@ -24,10 +25,11 @@ from traitlets.config import Config
 from . import host, imports, notebooks, rewriting, streams
 from .compiling import Compiler
 from .environment import project_venv
-from .helpers import packages
+from .helpers import packages, registry
 from .helpers.background import Reply
 from .helpers.mismatches import similar_name
 from .helpers.shell import Result, sh
+from .protocol import is_cell_filename
 from .rest import Rest
 
 if TYPE_CHECKING:
@@ -46,8 +48,6 @@ class _Display(DisplayHook):
         # A command's output has been shown already.
         if result is not None and type(result) not in (Result, Reply) and not self.quiet():
             print(cast(Any, self.shell).display_formatter.format(result)[0].get("text/plain", ""))
-            if notebooks.is_picture(result):
-                print(notebooks.NOT_SHOWN.format("..."))
 
     def quiet(self) -> bool:
         return cast(Any, self.shell).source.rstrip().endswith(";")
@@ -67,9 +67,7 @@ class Cells(InteractiveShell):
 
     @classmethod
     def create(cls) -> "Cells":
-        config = Config(
-            {"HistoryManager": {"enabled": False}, "DisplayFormatter": {"active_types": ["text/plain"]}}
-        )
+        config = Config({"HistoryManager": {"enabled": False}})
         shell = cls.instance(
             config=config,
             # Never the user's ~/.ipython: it holds their history, and may be read-only.
@@ -183,6 +181,9 @@ class Cells(InteractiveShell):
 
     showsyntaxerror = showindentationerror = showtraceback  # pyright: ignore[reportAssignmentType]
 
+    def init_display_formatter(self) -> None:
+        self.display_formatter = notebooks.Formatter(parent=self, active_types=["text/plain"])
+
     def init_completer(self) -> None:
         """Nobody presses Tab here, and loading this is a tenth of the worker's start."""
 
@@ -213,6 +214,27 @@ def show_error(error: BaseException) -> None:
             print(f"[{twin}]")
     elif isinstance(error, EOFError):
         print("[nobody can type here: input is always at its end]")
+    elif isinstance(error, TypeError | AttributeError | UnboundLocalError):
+        _hint_at_hidden_helper(error)
+
+
+def _hint_at_hidden_helper(error: Exception) -> None:
+    """A loop such as `for score in scores` leaves a variable that hides the helper of that name."""
+    frames = [
+        pair
+        for pair in traceback.walk_tb(error.__traceback__)
+        if is_cell_filename(pair[0].f_code.co_filename)
+    ]
+    for frame, number in frames[-1:]:
+        for name in set(
+            re.findall(r"(?<![\w.])(\w+)[(.]", linecache.getline(frame.f_code.co_filename, number))
+        ):
+            if name not in registry.NAMES:
+                continue
+            if name in frame.f_code.co_varnames:
+                print(f"[In this function, a variable hides the helper {name}. Rename the variable]")
+            elif name in frame.f_globals:
+                print(f"[A variable of yours hides the helper {name}. `del {name}` brings the helper back]")
 
 
 def _run_script(_: str, cell: str) -> Any:

@@ -4,14 +4,27 @@ import contextlib
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any
+from typing import Any, cast
+
+from IPython.core.display import SVG, DisplayObject
+from IPython.core.formatters import DisplayFormatter
 
 NOT_SHOWN = "[Nothing is displayed here. To see it, call show_image({})]"
+_MARKS_OF_A_PICTURE = ("savefig", "_repr_png_", "get_figure")
 
 
-def is_picture(value: object) -> bool:
-    """Only the type is asked, since the value's own `__getattr__` could do anything."""
-    return any(hasattr(type(value), name) for name in ("savefig", "_repr_png_", "get_figure"))
+class Formatter(DisplayFormatter):
+    """Words a value for `display()` and for a cell's last line, where a notebook would draw it."""
+
+    def format(self, obj: object, include: object = None, exclude: object = None) -> tuple[Any, Any]:
+        kind = type(obj)  # Only the type is asked, since the value's own `__getattr__` could do anything.
+        content: Any = vars(obj).get("data") if issubclass(kind, DisplayObject) else None
+        formats, metadata = cast(Any, super()).format(obj)
+        if issubclass(kind, SVG) or any(hasattr(kind, name) for name in _MARKS_OF_A_PICTURE):
+            formats["text/plain"] = f"{formats.get('text/plain', '')}\n{NOT_SHOWN.format('...')}"
+        elif isinstance(content, str | dict | list):
+            formats["text/plain"] = str(cast(object, content))
+        return formats, metadata
 
 
 def matplotlib_magic(_: str) -> None:

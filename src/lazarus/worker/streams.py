@@ -10,7 +10,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING
 
-from . import threads
+from . import host, threads
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _libc = ctypes.CDLL(None)
 _output = -1
 _this_thread = threading.local()
+held_lines: dict[str, object] = {}
+"""The lines that `print_later` has not printed yet, by their keys."""
 
 
 def write_all(fd: int, data: bytes) -> None:
@@ -48,8 +50,31 @@ class _Unbuffered(io.RawIOBase):
             if not getattr(_this_thread, "mid_line", False):
                 label = b"[late, from an earlier cell's thread] "
             _this_thread.mid_line = not data.endswith(b"\n")
+        print_held_lines()
         write_all(self._fd, label + data)
         return len(data)
+
+
+def print_later(key: str, line: object) -> None:
+    """Print `line` before the cell's next output, or at its end. Until then, one with its key replaces it.
+
+    Only the cell's own thread can wait like this, and only if the cell has not redirected its output.
+    """
+    is_cells_output = isinstance(getattr(sys.stdout, "buffer", None), _Unbuffered)
+    if is_cells_output and threading.current_thread() is threading.main_thread() and host.channel is not None:
+        held_lines[key] = line
+    else:
+        held_lines.pop(key, None)
+        print(line)
+
+
+def print_held_lines() -> None:
+    for key in list(held_lines):
+        if (line := held_lines.pop(key, None)) is not None:
+            write_all(_output, f"{line}\n".encode(errors="replace"))
+
+
+os.register_at_fork(after_in_child=held_lines.clear)
 
 
 def attach(fd: int) -> None:
@@ -76,6 +101,7 @@ def restore() -> None:
 
 
 def flush() -> None:
+    print_held_lines()
     for stream in (sys.stdout, sys.stderr, sys.__stdout__):
         with contextlib.suppress(Exception):
             stream.flush()  # pyright: ignore[reportOptionalMemberAccess]

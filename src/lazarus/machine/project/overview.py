@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,21 +15,38 @@ from lazarus.worker.environment import project_venv
 
 LIMIT = 450
 """Bytes for the overview and the folder's path. The fixed prompt and the schemas leave this much of 3,150."""
+_USUAL_TOOLS = (
+    "pytest ruff mypy pyright flake8 black tox eslint prettier biome tsc jest vitest mocha"
+    " go golangci-lint cargo mvn gradle rspec rubocop ctest clang-format shellcheck"
+)
 
 
 def overview(cwd: Path, hidden: Callable[[Path], bool], *, own_python: bool = False) -> str:
     """`own_python` says that `--python` chose the environment, which the model is told of elsewhere."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     system = os.uname()
-    facts = [f"{system.sysname} {system.machine}, {cores} cores", _branch(cwd)]
+    venv = project_venv(paths.project_root(cwd), cwd)
+    tools = "" if own_python else f" ({_tools(cwd, venv and venv / 'bin')})"
+    facts = [f"{system.sysname} {system.machine}{tools}, {cores} cores", _branch(cwd)]
     if not own_python:
-        venv = project_venv(paths.project_root(cwd), cwd)
         facts.append(f"sh has {_shown(os.path.relpath(venv, cwd))} active" if venv else _no_venv())
     start, ending = "; ".join(facts) + ". Here: ", ""
     room = LIMIT - len(os.fsencode(cwd))
     if nested := nested_instructions(cwd, hidden):  # These matter more than the names.
         ending = _listed("\nBefore you work in its folder, read: ", nested, (room - len(start)) * 2 // 3)
     return _listed(start, _names(cwd, hidden), room - len(ending.encode())) + ending
+
+
+def _tools(cwd: Path, python_folder: Path | None) -> str:
+    """Which of the usual linters and test runners a command would find. Models otherwise learn by failing."""
+    ours = os.path.realpath(os.path.join(sys.prefix, "bin")) if sys.prefix != sys.base_prefix else None
+    folders = [folder for folder in os.get_exec_path() if os.path.realpath(folder) != ours]
+    path = os.pathsep.join([str(python_folder or ""), *folders]).strip(os.pathsep)
+    node = os.pathsep.join(str(folder / "node_modules/.bin") for folder in (cwd, paths.project_root(cwd)))
+    local = [name for name in _USUAL_TOOLS.split() if shutil.which(name, path=node)]
+    found = [name for name in _USUAL_TOOLS.split() if name not in local and shutil.which(name, path=path)]
+    through_npx = ["npx", "/".join(local)] if local else []
+    return " ".join(["linters and test runners:", *(through_npx + found or ["none"])])
 
 
 def _no_venv() -> str:

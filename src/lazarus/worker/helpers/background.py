@@ -1,10 +1,12 @@
 """The handle of a command that runs in the background. The host knows the command as a job."""
 
 import contextlib
+import fcntl
 import math
 import os
 import re
 import signal
+import struct
 import termios
 import threading
 from collections.abc import Iterator
@@ -20,7 +22,10 @@ _TICK = 0.03
 _SEARCHED_AGAIN = 1 << 16
 """A match may begin this many bytes before the newest output."""
 _LONGEST_LINE = 4095
-_COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\r(?=\n)")
+_ENTER = b"\r"
+"""What a keyboard sends. A terminal turns it into a line feed, unless the program reads raw keys."""
+_ROWS, _COLUMNS = 50, 200
+COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\r(?=\n)")
 
 
 class Reply(str):
@@ -59,7 +64,7 @@ class Process:
             host.call("start_job", job=self.job, command=command[:1000], pid=self.pid, timeout=timeout)
             threading.Thread(target=self._watch, args=(answer["fd"], files.pop_all()), daemon=True).start()
         if tty and input:
-            self._type(input)
+            self._type(_keys(input))
 
     @property
     def status(self) -> int | None:
@@ -90,7 +95,7 @@ class Process:
                 if pattern and (size := self._size()) > searched:
                     new = self._read(max(self._sent_at, searched - _SEARCHED_AGAIN), size)
                     searched = size
-                    if match := pattern.search(_COLOUR.sub("", new)):
+                    if match := pattern.search(COLOUR.sub("", new)):
                         break
         if self._echo:
             self._show_new_output()
@@ -107,9 +112,9 @@ class Process:
             raise ValueError("this command has no input: start it with sh(..., tty=True)")
         if self.status is not None:
             raise ValueError(f"the command has ended ({describe_exit(self.status)})")
-        data = text.encode() if isinstance(text, str) else text
         self._sent_at = self._size()
-        self._type(data if data and data[-1] < 32 else data + b"\n")
+        data = _keys(text)
+        self._type(data if data and data[-1] < 32 else data + _ENTER)
         return self.wait_until_quiet()
 
     def wait_until_quiet(self) -> Reply:
@@ -158,9 +163,8 @@ class Process:
             clock.tick()
         yield clock.seconds
 
-    def _type(self, text: str | bytes) -> None:
+    def _type(self, data: bytes) -> None:
         assert self._terminal is not None
-        data = text.encode() if isinstance(text, str) else text
         reads_lines = termios.tcgetattr(self._terminal)[3] & termios.ICANON
         if reads_lines and any(len(line) > _LONGEST_LINE for line in data.splitlines()):
             raise ValueError(f"a terminal cuts a line at {_LONGEST_LINE} bytes, so nothing was typed")
@@ -198,6 +202,11 @@ class Process:
         return f"<job {self.job}, pid {self.pid} {state}: {self.command[:60]!r}>"
 
 
+def _keys(text: str | bytes) -> bytes:
+    """In a string, each line end is Enter. Bytes are typed as they are."""
+    return re.sub(rb"\r?\n", _ENTER, text.encode()) if isinstance(text, str) else text
+
+
 def _open_terminal() -> tuple[int, int]:
     """Our end and the command's. It does not echo, so that a wait never matches what was typed."""
     ours, theirs = os.openpty()
@@ -205,4 +214,5 @@ def _open_terminal() -> tuple[int, int]:
     settings[1] &= ~termios.ONLCR
     settings[3] &= ~termios.ECHO
     termios.tcsetattr(theirs, termios.TCSANOW, settings)
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", _ROWS, _COLUMNS, 0, 0))
     return ours, theirs

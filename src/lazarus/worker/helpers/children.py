@@ -17,6 +17,7 @@ from .. import host, programs
 from ..clock import AwakeClock
 from ..environment import BASH, for_commands, keep_copying
 from ..protocol import readable
+from .textfiles import LOGS_VARIABLE
 
 KEPT = 32 << 20
 """The most bytes of a command's output that `.text` has."""
@@ -42,6 +43,7 @@ class Child:
             stack.callback(os.close, output)
             options: Any = {"process_group": 0}
             environment = for_commands(os.environ, host.root, cwd, command)
+            environment[LOGS_VARIABLE] = str(host.session / "jobs")
             stdin = programs.DEVNULL
             if os.isatty(output):
                 stdin, options, environment["TERM"] = output, {"start_new_session": True}, "dumb"
@@ -92,6 +94,8 @@ class Output:
     """Reads a command's pipe or terminal, passes the text to `write`, and keeps the start and the end."""
 
     def __init__(self, source: int, write: Callable[[str], object], *, echo: bool = True) -> None:
+        self.copy: Callable[[bytes], None] | None = None
+        """If set, this gets all the output, however long it is."""
         self.open = True
         self.write: Callable[[str], object] = write
         self._source = source
@@ -110,6 +114,8 @@ class Output:
             chunk = b""
         self.open = bool(chunk)
         self._total += len(chunk)
+        if self.copy:
+            self.copy(chunk)
         (self._head if len(self._head) < KEPT // 2 else self._tail).extend(chunk)
         del self._tail[: -KEPT // 2]
         if self._echo:

@@ -26,7 +26,7 @@ def ambiguous(path: PathLike, text: str, pattern: re.Pattern[str]) -> str:
     )
 
 
-def nearest(text: str, old: str) -> str:
+def nearest(text: str, old: str, argument: str = "`old`") -> str:
     lines, wanted = split_lines(text), NEWLINE.split(old)
     folded, remark, start = _fold(text), "", _likeliest_start(lines, wanted)
     if _fold(old).strip() and (at := folded.find(_fold(old))) >= 0:
@@ -35,7 +35,7 @@ def nearest(text: str, old: str) -> str:
             # The first part may begin in the middle of a line, and the last may end there.
             before, after = "\n" if offset else "", "\n" if offset < len(wanted) - 1 else ""
             if before + part + after not in f"\n{line}\n":
-                difference = _difference(line, part, "`old`")
+                difference = _difference(line, part, argument)
                 remark = f"Line {start + offset + 1} differs in {difference}: {line[:200]!a}. "
                 break
     return f"{remark}The nearest lines:\n{_numbered(lines, start - 1, start + min(len(wanted), 40) + 1)}"

@@ -1,21 +1,19 @@
 """`read`: print just the part of a file that is needed."""
 
-import contextlib
-import glob
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 
-from . import textfiles
-from .blocks import Blocks
-from .textfiles import EditError, PathLike
+from . import searching, textfiles
+from .outlines import outlines_of
+from .sources import Source, sources
+from .textfiles import PathLike
 
 _SHORT_LINES = 250
 _SHORT_CHARACTERS = 16_000
-_MOST_OUTLINED = 300
-_MOST_MATCHED_LINES = 400
-_MOST_LISTED = 40
+_NOTABLE_BLOCK = 10
+"""A block of this many lines is in the outline even if it is no definition, such as a script's main part."""
 
 
 def read(
@@ -24,37 +22,52 @@ def read(
     end: int | None = None,
     match: str | re.Pattern[str] | None = None,
     *,
+    at: int | Sequence[int] | None = None,
     encoding: str | None = None,
 ) -> None:
     """Print lines `start` to `end` of a file as they are, under a header. The first line is 1, the last -1.
 
     `match=REGEX` prints only the definitions, blocks or sections that begin at matching lines. A matching
-    line in the middle of a block comes with its neighbours. With no range and no match, a long file gives
-    its outline. `path` may be a glob, such as "src/**/*.js".
+    line in the middle of a block comes with its neighbours. Many matches give an index instead: each line,
+    under the name and range of its definition. `at=LINE`, or a list of lines, prints the definition around
+    it. With none of these, a long file gives its outline.
+
+    `path` may be a glob, such as "src/**/*.{ts,tsx}", or a folder to search. It may be a URL, and a web page
+    is then read as Markdown.
     """
+    path = os.fspath(path)
     if isinstance(start, str) or isinstance(end, str):
         raise TypeError("start and end are line numbers; give a pattern as match=")
-    if start and start > 0 and match is None and _is_huge(path):
+    if at is not None and (start, end, match) != (None, None, None):
+        raise TypeError("at= cannot be combined with a range or match=")
+    if match is not None:
+        _print_matches(path, match, start, end, encoding)
+    elif os.path.isdir(textfiles.expand(path)):
+        raise IsADirectoryError(
+            f"{path} is a folder; give match= to search it, or a glob such as {path}/*.py"
+        )
+    elif start and start > 0 and _is_huge(path):
         _print_range_of_huge_file(path, start, end or start + _SHORT_LINES, encoding)
-        return
-    files = _files(os.fspath(path), encoding)
-    if match is None:
-        for file in files:
-            file.print_range(start, end)
-        return
-    pattern = _pattern(match)
-    printed = listed = 0
-    for file in files:
-        for first, last, remark in file.matches(pattern, start, end):
-            if printed < _MOST_MATCHED_LINES:
-                file.print_lines(first, last, remark)
-                printed += last - first
-            elif (listed := listed + 1) <= _MOST_LISTED:
-                print(f"[not shown: {file.path} {first + 1}-{last}{remark}]")
+    else:
+        for source in sources(path, encoding):
+            if at is None:
+                _print_range(source, start, end)
             else:
-                print("[and more: narrow the match]")
-                return
-    if not printed:
+                _print_at(source, at)
+
+
+def _print_matches(
+    path: str, match: str | re.Pattern[str], start: int | None, end: int | None, encoding: str | None
+) -> None:
+    pattern = _pattern(match)
+    found = [
+        (source, lines)
+        for source in sources(path, encoding)
+        if (lines := [n for n in _span(source, start, end) if pattern.search(source.lines[n])])
+    ]
+    if found:
+        searching.print_matches(found, pattern)
+    else:
         print(f"[no line of {path} matches {match!r}]")
 
 
@@ -65,116 +78,69 @@ def _pattern(match: str | re.Pattern[str]) -> re.Pattern[str]:
     try:
         return re.compile(f"{re.compile(match).pattern}|{re.escape(match)}")
     except re.error:
-        return re.compile(re.escape(match))
+        # In "def load(|def save(", each alternative is literal text.
+        alternatives = [part for part in match.split("|") if part.strip()]
+        return re.compile("|".join(map(re.escape, alternatives if "||" not in match else [match])))
 
 
-def _is_huge(path: PathLike) -> bool:
+def _print_at(source: Source, at: int | Sequence[int]) -> None:
+    lines = [at] if isinstance(at, int) else list(at)
+    if not all(isinstance(line, int) for line in lines):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise TypeError("at= is a line number, or a list of them; give a pattern as match=")
+    if absent := [line for line in lines if not 1 <= line <= len(source.lines)]:
+        print(f"[{source.path} has {len(source.lines)} lines, and no line {absent[0]}]")
+    searching.print_definitions_at(source, [line - 1 for line in lines if line not in absent])
+
+
+def _print_range(source: Source, start: int | None, end: int | None) -> None:
+    is_long = len(source.lines) > _SHORT_LINES or sum(map(len, source.lines)) > _SHORT_CHARACTERS
+    if not source.lines:
+        print(f"[{source.path} is empty]")
+    elif start is None and end is None and is_long:
+        _print_outline(source)
+    elif span := _span(source, start, end):
+        source.print_lines(span.start, span.stop)
+    else:
+        print(f"[{source.path} has {len(source.lines)} lines, and none in that range]")
+
+
+def _span(source: Source, start: int | None, end: int | None) -> range:
+    first = start - 1 if start and start > 0 else start
+    last = (end + 1 or None) if end and end < 0 else end
+    return range(len(source.lines))[first:last]
+
+
+def _print_outline(source: Source) -> None:
+    [outline] = outlines_of([(source.name, source.lines)])
+    entries = {
+        found.line: " " * sum(outer.line < found.line for outer in outline.holding(found.line)) + found.title
+        for found in outline.definitions
+    }
+    for line, text in enumerate(source.lines):
+        if (
+            text[:1].isalpha()
+            and not outline.holding(line)
+            and outline.block_end(line) - line >= _NOTABLE_BLOCK
+        ):
+            entries[line] = text[:60]
+    print(
+        f"[{source.path} has {len(source.lines)} lines{source.remark}."
+        f" Its {'outline' if entries else 'start'} follows; get text with at=LINE, match=REGEX or a range]"
+    )
+    if entries:
+        print("\n".join(f"{line + 1} {entries[line]}" for line in sorted(entries)))
+    else:
+        print("\n".join(line if len(line) <= 200 else f"{line[:200]}..." for line in source.lines[:20]))
+
+
+def _is_huge(path: str) -> bool:
+    path = textfiles.expand(path)
     return os.path.isfile(path) and os.path.getsize(path) > textfiles.LARGEST
 
 
-def _print_range_of_huge_file(path: PathLike, start: int, end: int, encoding: str | None) -> None:
+def _print_range_of_huge_file(path: str, start: int, end: int, encoding: str | None) -> None:
     """A job's log can be too large to load."""
     print(f"[{path} {start}-{end}]")
-    with open(path, encoding=encoding or "utf-8", errors="replace", newline="\n") as file:
+    with open(textfiles.expand(path), encoding=encoding or "utf-8", errors="replace", newline="\n") as file:
         for line in itertools.islice(file, start - 1, end):
             print(line.rstrip("\r\n"))
-
-
-def _files(path: str, encoding: str | None) -> Iterator["_File"]:
-    expanded = os.path.expanduser(path)
-    if os.path.isdir(expanded):
-        raise IsADirectoryError(f"{path} is a folder; give a file, or a glob such as {path}/**/*.py")
-    if os.path.lexists(expanded) or not re.search(r"[*?[]", path):
-        yield _File(path, encoding)
-        return
-    # Brackets may be a part of a name, as in app/[id]/*.tsx.
-    names = glob.glob(expanded.replace("[", "[[]"), recursive=True) or glob.glob(expanded, recursive=True)
-    names = [
-        name
-        for name in sorted(names)
-        if not any(d in name and d not in path for d in ("node_modules", "site-packages"))
-    ]
-    if not names:
-        raise FileNotFoundError(f"no file matches {path}")
-    for name in names:
-        with contextlib.suppress(OSError, EditError):  # A folder, or a file that is not text.
-            yield _File(name, encoding)
-
-
-class _File:
-    def __init__(self, path: str, encoding: str | None) -> None:
-        file = textfiles.load(path, encoding)
-        if "\0" in file.text[:8000].rstrip("\0"):
-            raise EditError(f"{path} is not text. If it is an image, use show_image()")
-        self.path = path
-        self._lines = textfiles.split_lines(file.text)
-        self._is_short = len(self._lines) <= _SHORT_LINES and len(file.text) <= _SHORT_CHARACTERS
-        self._remark = "" if encoding else file.remark()
-
-    def print_lines(self, first: int, last: int, remark: str = "") -> None:
-        header = f"[{self.path} {first + 1}-{last} of {len(self._lines)}{remark}{self._remark}]"
-        print("\n".join([header, *self._lines[first:last]]))
-
-    def print_range(self, start: int | None, end: int | None) -> None:
-        if not self._lines:
-            print(f"[{self.path} is empty]")
-        elif start is None and end is None and not self._is_short:
-            self._print_outline()
-        elif span := self._span(start, end):
-            self.print_lines(span.start, span.stop)
-        else:
-            print(f"[{self.path} has {len(self._lines)} lines, and none in that range]")
-
-    def _span(self, start: int | None, end: int | None) -> range:
-        first = start - 1 if start and start > 0 else start
-        last = (end + 1 or None) if end and end < 0 else end
-        return range(len(self._lines))[first:last]
-
-    def matches(
-        self, pattern: re.Pattern[str], start: int | None, end: int | None
-    ) -> list[tuple[int, int, str]]:
-        """The start and end of each piece to print, and where it lies. Pieces that touch are joined."""
-        if not (matching := [n for n in self._span(start, end) if pattern.search(self._lines[n])]):
-            return []
-        blocks = Blocks(self.path, self._lines)
-        pieces: list[tuple[int, int, str]] = []
-        for line in matching:
-            if pieces and line < pieces[-1][1] and blocks.around(line)[1] <= pieces[-1][1]:
-                continue
-            if len(pieces) > _MOST_MATCHED_LINES + _MOST_LISTED:
-                break
-            (first, last), remark = blocks.around(line), ""
-            if (outer := blocks.enclosing(line)) is not None:
-                outer_end = blocks.around(outer)[1]
-                remark = f", in {outer + 1}-{outer_end} {self._title(outer)}"
-                if last == line + 1 and not blocks.is_definition(line):
-                    first, last = blocks.neighbourhood(line)
-                    first, last = max(outer, first), min(outer_end, last)
-            if pieces and not "".join(self._lines[pieces[-1][1] : first]).strip():
-                first, earlier_last, remark = pieces.pop()
-                last = max(last, earlier_last)
-            pieces.append((first, last, remark))
-        return pieces
-
-    def _print_outline(self) -> None:
-        blocks = Blocks(self.path, self._lines)
-        starts = [line for line in range(len(self._lines)) if blocks.is_definition(line)]
-        depths = sorted({blocks.depth(line) for line in starts})
-        while len(starts) > _MOST_OUTLINED and len(depths) > 1:
-            deepest = depths.pop()
-            starts = [line for line in starts if blocks.depth(line) < deepest]
-        print(
-            f"[{self.path} has {len(self._lines)} lines{self._remark}. Its {'outline' if starts else 'start'}"
-            " follows; get the text with read(path, start, end) or read(path, match=REGEX)]"
-        )
-        for line in starts[:_MOST_OUTLINED]:
-            print(f"{line + 1} {' ' * depths.index(blocks.depth(line))}{self._title(line)}")
-        if len(starts) > _MOST_OUTLINED:
-            print(f"[and {len(starts) - _MOST_OUTLINED} more, from line {starts[_MOST_OUTLINED] + 1}]")
-        if not starts:
-            print("\n".join(line if len(line) <= 200 else f"{line[:200]}..." for line in self._lines[:20]))
-
-    def _title(self, line: int) -> str:
-        """The line without its parameters. A quoted first argument stays, as it often names a test."""
-        text = self._lines[line].strip()[:100]
-        return re.sub(r"(?<=\w)\((?![\"'`]).*|(?<=[\"'`]), .*|\s*[{:]$", "", text)

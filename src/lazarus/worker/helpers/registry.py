@@ -6,7 +6,7 @@ A helper that needs something of the host asks with `host.call`, for a function 
 import builtins
 
 from ..variables.memory import Memory
-from .files import edit, write
+from .editing import edit, write
 from .goal import restore_best, score
 from .images import show_image
 from .mcp import Servers
@@ -14,18 +14,13 @@ from .reading import read
 from .recall import recall
 from .shell import sh
 
+NAMES = {"run_rest"}
+"""The names of the helpers that have been installed."""
+
 
 def install(memory: Memory) -> None:
     """Make the helpers builtins, so that they outlast `del`, `%reset` and a variable of the same name."""
-    builtins.__dict__.update(
-        sh=sh,
-        read=read,
-        edit=edit,
-        write=write,
-        show_image=show_image,
-        recall=recall,
-        revive=memory.revive,
-        score=score,
-        restore_best=restore_best,
-        mcp=Servers(),
-    )
+    functions = (sh, read, edit, write, show_image, recall, memory.revive, score, restore_best)
+    helpers = {"mcp": Servers(), **{function.__name__: function for function in functions}}
+    builtins.__dict__.update(helpers)
+    NAMES.update(helpers)

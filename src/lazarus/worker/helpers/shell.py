@@ -11,9 +11,14 @@ from pathlib import Path
 from .. import environment, host, last_command, report, streams
 from ..environment import TIMED_OUT, describe_exit
 from ..protocol import is_cell_filename
-from .background import Process
+from .background import COLOUR, Process
 from .children import Child, Output, outlast_cell_timeout
+from .textfiles import LOGS_VARIABLE
 
+_PROGRESS = re.compile(r"(\S+ )?[.sxXFE]+ *\[ *\d+%\]|[sxXFE*]*\.[.sxXFE*]{3,}")
+"""A line of dots from a test runner, with a letter for each test that did not pass."""
+_FEW_LEFT_OUT = 10
+_HELD_BYTES = 1 << 20
 _ONLY_CHANGES_THE_SHELL = re.compile(r"\s*(cd|export|source)\s[^;&|\n]*")
 
 
@@ -64,6 +69,7 @@ def sh(
         raise TypeError("sh() takes the command as one string; shlex.join() makes one from a list")
     if tail is not None and not (isinstance(tail, int) and tail >= 0):  # pyright: ignore[reportUnnecessaryIsInstance]
         raise ValueError("tail= is a number of lines, 0 or more")
+    streams.print_held_lines()
     timeout = None if timeout is None else float(timeout)
     folder = None if cwd is None else Path(cwd).expanduser().absolute()
     if hint := environment.hint_at_other_venv(host.root, folder, command):
@@ -93,7 +99,8 @@ class _Foreground:
             log = os.dup(streams.job_pipe())
             cleanup.callback(os.close, log)
             cleanup.callback(output.close, log)
-            cleanup.callback(self._write_tail, output)  # An interrupted command shows its last lines too.
+            if self._tail is not None:  # An interrupted command shows its last lines too.
+                cleanup.callback(_Tail(output, self._tail).write)
             child = Child(self._command, sink, cwd, self._timeout, input)
             status = child.follow(output, last.should_release) if last else child.follow(output)
             if status is None:
@@ -110,19 +117,6 @@ class _Foreground:
         report.add_command(self._command, result.status, timed_out=child.timed_out)
         return result
 
-    def _write_tail(self, output: Output) -> None:
-        if self._tail is None or not (text := output.text()):
-            return
-        lines = text.removesuffix("\n").split("\n")
-        hidden = max(0, len(lines) - self._tail)
-        if hidden and host.channel is not None:
-            answer = host.call("open_log")
-            with open(answer["fd"], "wb") as log:
-                log.write(text.encode())
-            host.call("drain_logs")
-            output.write(f"[lines 1-{hidden} are in {answer['result']}]\n")
-        output.write("".join(f"{line}\n" for line in lines[hidden:]))
-
     def _note(self, result: Result, *, timed_out: bool) -> str:
         if result:
             is_useless = _ONLY_CHANGES_THE_SHELL.fullmatch(self._command)
@@ -132,6 +126,58 @@ class _Foreground:
         if self._quiet or (not result.text and _is_in_a_cells_function()):
             return f"{ending}: {' '.join(self._command[:200].split())[:80]}"
         return ending
+
+
+class _Tail:
+    """Prints the last lines of a command's output, and keeps all of it in a log."""
+
+    def __init__(self, output: Output, count: int) -> None:
+        self._output = output
+        self._count = count
+        self._line_ends = 0
+        self._held = bytearray()
+        """Output that is not in the log yet. Most commands print little, and need no log."""
+        self._log: int | None = None
+        self._log_name = ""
+        output.copy = self._keep
+
+    def write(self) -> None:
+        text = self._output.text()
+        lines = text.removesuffix("\n").split("\n") if text else []
+        total = self._line_ends + (text[-1:] not in ("", "\n"))
+        shown: list[str] = []
+        progress = 0
+        for line in reversed(lines):
+            if _PROGRESS.fullmatch(COLOUR.sub("", line).strip()):
+                progress += 1
+            elif len(shown) < self._count:
+                shown.append(line)
+        if total > len(shown) or self._log is not None:
+            self._flush()
+        if self._log is not None:
+            os.close(self._log)
+            host.call("drain_logs")
+        if left_out := total - len(shown) - progress:
+            place = f" in {self._log_name}" if left_out > _FEW_LEFT_OUT and self._log_name else ""
+            self._output.write(f"[{left_out} more {'line' if left_out == 1 else 'lines'}{place}]\n")
+        self._output.write("".join(f"{line}\n" for line in reversed(shown)))
+
+    def _keep(self, chunk: bytes) -> None:
+        self._line_ends += chunk.count(b"\n")
+        self._held += chunk
+        if len(self._held) > _HELD_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._log is None and host.channel is not None:
+            answer = host.call("open_log")
+            self._log, self._log_name = answer["fd"], f"${LOGS_VARIABLE}/{Path(answer['result']).name}"
+        if self._log is not None:
+            try:
+                streams.write_all(self._log, bytes(self._held))
+            except BrokenPipeError:
+                self._log_name = self._log_name.partition(",")[0] + ", which is cut at its size limit"
+        self._held.clear()
 
 
 def _finish_as_job(

@@ -9,11 +9,12 @@ import re
 import stat
 from typing import NamedTuple
 
-from .. import host
+from .. import host, streams
 
 PathLike = str | os.PathLike[str]
 NEWLINE = re.compile(r"\r?\n")
 BOM = "\ufeff"
+LOGS_VARIABLE = "LAZARUS_LOGS"
 LARGEST = 64 << 20
 _SAMPLE = 32 << 10
 _DECLARATION = re.compile(
@@ -54,9 +55,17 @@ class TextFile(NamedTuple):
         return "" if self.encoding == "utf-8" else f"; assumed {self.encoding} (encoding= overrides)"
 
 
+def expand(path: PathLike) -> str:
+    """`~` is the home folder, and `$LAZARUS_LOGS` is the folder of the session's logs, as in a command."""
+    name = os.fspath(path)
+    if name.startswith(f"${LOGS_VARIABLE}/"):
+        return str(host.session / "jobs" / name.partition("/")[2])
+    return os.path.expanduser(name)
+
+
 def load(path: PathLike, encoding: str | None = None, *, holding: str = "") -> TextFile:
     """`holding` is text that the caller expects in the file, which helps to tell its encoding."""
-    path = os.path.expanduser(path)
+    path = expand(path)
     info = os.stat(path)
     if not stat.S_ISREG(info.st_mode) or info.st_size > LARGEST:
         raise EditError(f"{path} is not a regular file of at most {LARGEST >> 20} MiB")
@@ -111,9 +120,12 @@ def declared_encoding(path: PathLike, content: str | bytes) -> str | None:
     return None
 
 
-def save(path: PathLike, data: bytes) -> None:
+def save(path: PathLike, data: bytes, *, append: bool = False) -> None:
     """Replace or make the file in one step. Its mode, its owner and any symbolic link to it are kept."""
-    target = os.path.realpath(os.path.expanduser(path))
+    target = os.path.realpath(expand(path))
+    if append:
+        _append(target, data)
+        return
     if info := os.stat(target) if os.path.exists(target) else None:
         os.close(os.open(target, os.O_WRONLY))  # Replacing the file would get round a read-only mode.
     os.makedirs(os.path.dirname(target), exist_ok=True)
@@ -133,6 +145,17 @@ def save(path: PathLike, data: bytes) -> None:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def _append(target: str, data: bytes) -> None:
+    """The file is not replaced, because a running program may be appending to it too."""
+    with open(target, "ab", buffering=0) as file:
+        size = file.tell()
+        try:
+            streams.write_all(file.fileno(), data)
+        except OSError:
+            file.truncate(size)
+            raise
 
 
 def split_lines(text: str) -> list[str]:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
-from ..protocol import is_cell_filename
 from .format import Entry, Index
 from .load import Shared, read_links
 from .parts import Splitter
@@ -33,11 +32,11 @@ def _names_in(value: Any) -> Iterator[str]:
     methods: list[Any] = [
         m for base in bases if base.__module__ == "__main__" for m in base.__dict__.values()
     ]
-    codes = [each.__code__ for each in (value, *methods) if type(each) is types.FunctionType]
+    functions = [each for each in (value, *methods) if type(each) is types.FunctionType]
+    codes = [each.__code__ for each in functions if each.__globals__.get("__name__") == "__main__"]
     while codes:
-        if is_cell_filename((code := codes.pop()).co_filename):
-            yield from code.co_names
-            codes += [constant for constant in code.co_consts if type(constant) is types.CodeType]
+        yield from (code := codes.pop()).co_names
+        codes += [constant for constant in code.co_consts if type(constant) is types.CodeType]
 
 
 def unchanged(path: Path, index: Index, candidates: list[object], namespace: dict[str, Any]) -> Shared:

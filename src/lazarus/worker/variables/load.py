@@ -19,7 +19,8 @@ from .parts import joined
 
 # A pickle names the module of each class and function in it, so a module that moves must be listed here.
 _MOVED_MODULES = {
-    "editing": "helpers.files",
+    "editing": "helpers.editing",
+    "helpers.files": "helpers.editing",
     "images": "helpers.images",
     "mcp": "helpers.mcp",
     "recall": "helpers.recall",

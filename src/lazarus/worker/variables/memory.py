@@ -24,7 +24,8 @@ from .save import Saver
 from .write import Contents
 
 _REACHES_ANY_NAME = re.compile(
-    r"(?<![\w.])(locals|exec|eval|get_ipython|run_rest)\(|vars\(\)|(import|from) __main__"
+    r"(?<![\w.])(locals|exec|eval|get_ipython|run_rest)\(|vars\(\)|__main__"
+    r"|(?m:^|=)[ \t]*%%?(?!(bash|sh|pip)\b)\w"  # A magic such as `%run -i` runs code that the cell lacks.
 )
 _RUNS_TASKS = {"await", "async"}
 _WAITING_IN = ("protocol.py", "shell.py", "selectors.py", "subprocess.py")
