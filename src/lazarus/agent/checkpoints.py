@@ -14,6 +14,7 @@ from lazarus.data.results import FileChange
 from lazarus.events import Notice, Progress
 from lazarus.journal import records
 from lazarus.journal.activity import is_open
+from lazarus.machine.checkpointing import TurnStart
 
 
 def begin(context: Context) -> None:
@@ -47,18 +48,15 @@ def end(context: Context) -> tuple[str, tuple[FileChange, ...]]:
     while unused and unused.empty():  # No cell ran, so the first one is not needed.
         store.abort()
         time.sleep(0.01)
-    before, after = context.state.checkpoint, ""
-    if not before:
-        return "", ()
+    turn = context.state.ledger.files.latest_turn
     try:
-        after = store.take(before)
-        changes = tuple(store.changes(before, after))
-        if written := [change.path for change in changes if change.kind != "deleted"]:
-            context.session.record(records.Written(store.change_times(written, before)))
-        return after, changes
+        ended = store.end_turn(TurnStart(turn.before, turn.started) if turn.before else None)
+        if written := [change.path for change in ended.changes if change.kind != "deleted"]:
+            context.session.record(records.Written(store.change_times(written, turn.before)))
     except LazarusError as error:
         context.warn(f"The changed files cannot be listed: {error}")
-        return after, ()
+        return "", ()
+    return ended.checkpoint, ended.changes
 
 
 def _take_first(context: Context, result: queue.SimpleQueue[records.Checkpoint]) -> None:
@@ -66,7 +64,8 @@ def _take_first(context: Context, result: queue.SimpleQueue[records.Checkpoint])
     try:
         store = context.machine.checkpoints
         neighbours = tuple(name for name, folder in store.neighbours().items() if is_open(folder))
-        first = records.Checkpoint(store.take(), neighbours=neighbours)
+        start = store.begin_turn()
+        first = records.Checkpoint(start.checkpoint, neighbours=neighbours, started=start.time)
     except LazarusError as error:
         first = records.Checkpoint("", str(error).rstrip("."))
     finally:

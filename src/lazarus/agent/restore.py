@@ -1,40 +1,23 @@
 """A session's checkpoints by name, and the plan that returns the files to one."""
 
-from collections import Counter
-from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 from lazarus.agent import conflicts, undo
+from lazarus.agent.goal_files import GoalFiles, restore_command
 from lazarus.data.errors import UsageError
 from lazarus.data.text import clip
-from lazarus.journal import file as journal
-from lazarus.journal import listing, records
-from lazarus.journal.replay import Undos
+from lazarus.journal import records
+from lazarus.journal.file_history import Named
+from lazarus.journal.replay import replay
 from lazarus.journal.session import Session
-from lazarus.machine.checkpointing import Checkpoints
+from lazarus.machine.checkpointing import Checkpoints, unquoted
 
 _NOT_THE_SESSIONS = "Some files have been changed since, outside this session's turns."
 
 
-class Named(NamedTuple):
-    name: str
-    time: float
-    files: str
-    note: str
-    score: float | None = None
-    is_own_work: bool = True
-    """Whether the session itself made the changes since the checkpoint before this one."""
-
-
 def checkpoints(folder: Path) -> list[Named]:
-    """Oldest first, those of undone turns included. An attempt of the latest goal is named by its number."""
-    found = [each for each in _named(folder) if each.files]
-    # Each goal numbers its attempts anew.
-    goals = {each.name.partition(".")[0] for each in found if "." in each.name}
-    latest = max(goals, key=lambda goal: int(goal.removeprefix("goal")), default="")
-    return [each._replace(name=each.name.removeprefix(f"{latest}.")) for each in found]
+    return replay(folder)[0].ledger.files.named
 
 
 def name_of(folder: Path, attempt: records.Measurement) -> str:
@@ -44,59 +27,26 @@ def name_of(folder: Path, attempt: records.Measurement) -> str:
 
 
 def command(folder: Path, name: str) -> str:
-    return f"lazarus restore {listing.short_name(folder)} {name}"
-
-
-def _named(folder: Path) -> Iterator[Named]:
-    count: Counter[str] = Counter()
-    task, turn_start, in_turn, attempt = "", 0.0, False, -1
-    for record in journal.read(folder):
-        match record:
-            case records.Turn():
-                count["turn"] += 1
-                task, turn_start = record.message.text[:200], record.time
-            case records.Checkpoint():
-                in_turn = True
-                yield Named(f"start-{count['turn']}", turn_start, record.files, task, is_own_work=False)
-            case records.End():
-                in_turn = False
-                yield Named(f"end-{count['turn']}", record.time, record.files, record.outcome, record.score)
-            case records.Reset():
-                count["reset"] += 1
-                yield Named(
-                    f"reset-{count['reset']}", record.time, record.files, record.reason, None, in_turn
-                )
-            case records.Measurement() if record.kind != "again":
-                count["goal"] += attempt < 0 or record.attempt <= attempt
-                attempt = record.attempt
-                note = record.note if record.passed else f"(failed) {record.note}"
-                yield Named(f"goal{count['goal']}.{attempt}", record.time, record.files, note, record.score)
-            case records.Restore():
-                count["restore"] += 1
-                note, number = record.note or f"before the {record.action}", count["restore"]
-                yield Named(f"before-{number}", record.time, record.before, note, is_own_work=False)
-                yield Named(f"after-{number}", record.time, record.after, f"after the {record.action}")
-            # In format 1, no `Restore` comes before these.
-            case records.Undo() | records.Redo() if not count["restore"]:
-                count["undo"] += 1
-                name = f"undo-{count['undo']}"
-                yield Named(name, record.time, record.before, "before an undo or a redo", is_own_work=False)
-            case _:
-                pass
+    return restore_command(folder, name)
 
 
 def plan(session: Session, store: Checkpoints, name: str) -> undo.UndoPlan:
     """The changes that lead to the checkpoint `name`. Those that others have made since are conflicts."""
-    known = checkpoints(session.folder.path)
+    GoalFiles(session, store).recover()
+    history = session.state.ledger.files
+    known = history.named
     names = [each.name for each in known]
     if name not in names:
         raise UsageError(f"The session has no checkpoint named {name!r}. Leave the name out to list them.")
     since = known[names.index(name) :]
     target = since[0].files
-    unfinished = Undos.of(session.folder.path).unfinished
+    unfinished = history.unfinished
     is_retry = unfinished is not None and unfinished.note == _note(name)
     now, agreed = undo.present(store, unfinished if is_retry else None, target, since[-1].files)
     others = conflicts.changed(store, since[-1].files, now)
+    others.update(
+        map(unquoted, history.captures.theirs_since(target) if history.captures.knows(target) else ())
+    )
     for earlier, later in pairwise(since):
         if not later.is_own_work:
             others |= conflicts.changed(store, earlier.files, later.files)

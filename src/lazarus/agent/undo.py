@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from lazarus.agent import results
 from lazarus.agent.conflicts import CHANGED_SINCE, Conflicts, changed, of_turn, renamed_from_ignored
+from lazarus.agent.goal_files import GoalFiles
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.results import FileChange
 from lazarus.data.text import one_line, scrub, visible
@@ -53,6 +54,7 @@ class UndoPlan(Struct, frozen=True):
 
 def plan(session: Session, store: Checkpoints, *, redo: bool, running: Sequence[str] = ()) -> UndoPlan:
     """`running` are the commands that cells have started and that have not ended."""
+    GoalFiles(session, store).recover()
     state, undos = session.state, Undos.of(session.folder.path)
     action = "redo" if redo else "undo"
     if undos.unfinished and undos.unfinished.action == "restore":

@@ -1,10 +1,11 @@
-"""The part of a session's state that an undo does not take back: numbers, spending and the queue."""
+"""The part of a session's state that an undo does not take back: numbers, spending, the queue and files."""
 
 from msgspec import Struct, field
 
 from lazarus.commands import Work
 from lazarus.data.results import Report
 from lazarus.journal import records
+from lazarus.journal.file_history import FileHistory
 
 _ENDS_WORK = (records.Answer, records.Measurement, records.Wait, records.Died, records.End)
 
@@ -31,6 +32,7 @@ class Ledger(Struct):
     """The id of the call that has begun and has no result yet."""
     last_call: str = ""
     """The id of the latest call that has begun."""
+    files: FileHistory = field(default_factory=FileHistory)
     _results: int = 0
     _working_since: float | None = None
 
@@ -42,6 +44,7 @@ class Ledger(Struct):
     def apply(self, record: records.Record) -> None:
         self.position += 1
         self._count_spending(record)
+        self.files.apply(record)
         match record:
             case records.Answer():
                 self.steps += 1

@@ -204,6 +204,42 @@ class Checkpoint(_Record, frozen=True, tag="checkpoint"):
     files: str
     problem: str = ""
     neighbours: tuple[str, ...] = ()
+    started: float = 0.0
+    """When the turn began, by the machine's clock."""
+
+
+class Doubted(_Record, frozen=True, tag="doubted"):
+    """The files that changed in the turn and may hold someone else's work, under the reason."""
+
+    paths: dict[str, list[str]]
+
+
+class Captured(_Record, frozen=True, tag="captured"):
+    """A goal has saved the files. The other fields say what is new, as in the machine's `Capture`."""
+
+    files: str
+    theirs: dict[str, str] = {}
+    outputs: tuple[str, ...] = ()
+    former_outputs: tuple[str, ...] = ()
+
+
+class Rebased(_Record, frozen=True, tag="rebased"):
+    """The checkpoint `files` is `base` with all that others have changed up to now."""
+
+    files: str
+    base: str
+
+
+class Swap(_Record, frozen=True, tag="swap"):
+    """The checkpoint `files` is about to take the place of the latest capture, for a comparison."""
+
+    files: str
+
+
+class Swapped(_Record, frozen=True, tag="swapped"):
+    """The latest capture is back, as the checkpoint `files`."""
+
+    files: str
 
 
 class Written(_Record, frozen=True, tag="written"):
@@ -215,7 +251,8 @@ class Written(_Record, frozen=True, tag="written"):
 class Restore(_Record, frozen=True, tag="restore"):
     """The files are about to go from `before` to `after`. An `Undo` or a `Redo` follows once they have."""
 
-    action: Literal["undo", "redo", "restore"]
+    action: Literal["undo", "redo", "restore", "return"]
+    """A `restore` is the user's, and a `return` is a goal's."""
     before: str
     after: str
     note: str = ""
@@ -281,6 +318,11 @@ Record = (
     | Restart
     | Died
     | Checkpoint
+    | Doubted
+    | Captured
+    | Rebased
+    | Swap
+    | Swapped
     | Written
     | Restore
     | Restored

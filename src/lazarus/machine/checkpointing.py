@@ -1,5 +1,7 @@
 """What the agent can ask of a project's checkpoints. `checkpoints/` implements it, and loads lazily."""
 
+import os
+import urllib.parse
 from collections.abc import Collection
 from pathlib import Path
 from typing import Protocol
@@ -20,6 +22,54 @@ class GitChanges(Struct, frozen=True):
     switched_from: str = ""
 
 
+class TurnStart(Struct, frozen=True):
+    checkpoint: str
+    time: float
+    """By the machine's clock, so it means something only to the machine."""
+    neighbours: tuple[str, ...] = ()
+    """The ids of the other sessions that are open in the project."""
+
+
+class TurnEnd(Struct, frozen=True):
+    checkpoint: str = ""
+    changes: tuple[FileChange, ...] = ()
+    doubts: dict[str, list[str]] = {}
+    """The changed paths that may hold someone else's work, under the sentence that says why."""
+
+
+class Files(Struct, frozen=True):
+    """A version of the project's files. The same files have the same `id`, whatever else differs."""
+
+    checkpoint: str
+    id: str
+    not_kept: tuple[str, ...] = ()
+    """The files that differ from the goal's start, and that are too large for a checkpoint or unreadable."""
+
+
+class Capture(Struct, frozen=True):
+    """The project's files now, and what is new since the last capture.
+
+    All but `changed` is only for storing and handing back. A path in it is percent-encoded.
+    """
+
+    checkpoint: str
+    theirs: dict[str, str]
+    """What others have put at each path that they changed."""
+    outputs: tuple[str, ...]
+    """The files that are now known to be written by the goal's commands."""
+    former_outputs: tuple[str, ...]
+    changed: tuple[str, ...]
+    """The other files that changed while those commands ran."""
+
+
+class Switched(Struct, frozen=True):
+    """`left` are the paths that could not be changed: someone has just done so, or there is no copy."""
+
+    checkpoint: str
+    changed: tuple[str, ...]
+    left: tuple[str, ...]
+
+
 class Checkpoints(Protocol):
     """Saved states of the project's files. Each method raises `LazarusError` if it cannot do its work."""
 
@@ -29,6 +79,14 @@ class Checkpoints(Protocol):
         The paths in the checkpoints `covering` are saved even if git has come to ignore them. Of the
         checkpoints that are not `lasting`, only the latest few are kept.
         """
+        ...
+
+    def begin_turn(self) -> TurnStart:
+        """Take the checkpoint before a turn. Even if that fails, the cells from here on are the turn's."""
+        ...
+
+    def end_turn(self, start: TurnStart | None) -> TurnEnd:
+        """Take the checkpoint after a turn, and judge its changes. With no `start`, only note the end."""
         ...
 
     def abort(self) -> None:
@@ -90,6 +148,35 @@ class Checkpoints(Protocol):
         """
         ...
 
+    # A goal's files. From the first capture to the end of the turn, the machine follows who changes what.
+
+    def capture(self, previous: str, outputs: list[str], worked_until: float = 0.0) -> Capture:
+        """Save the files. `previous` and `outputs` say what earlier captures have returned.
+
+        For a goal from a journal of format 2, what was written up to the time `worked_until` is the model's.
+        """
+        ...
+
+    def capture_after_run(self) -> Capture | None:
+        """The same, after a run of the goal's commands. None if there was no capture before the run."""
+        ...
+
+    def version(self, checkpoint: str, theirs: dict[str, str], start: str) -> Files:
+        """A checkpoint with others' changes on top. `start` is the goal's, or empty for the start itself."""
+        ...
+
+    def obstacle(self, checkpoint: str) -> str:
+        """Why git's state forbids a switch to `checkpoint`, as a clause. Empty if it does not."""
+        ...
+
+    def switch(self, checkpoint: str, *, is_swap: bool) -> Switched:
+        """Go from the files of the last capture or switch to `checkpoint`. A swap is for a while only."""
+        ...
+
+    def put_back(self, checkpoint: str, others: list[str]) -> None:
+        """Return to `checkpoint` from any mixture of it and `others`. Any other content stays."""
+        ...
+
     def adopt(self, other_session_id: str) -> None:
         """Keep another session's checkpoints for as long as this session's."""
         ...
@@ -97,6 +184,15 @@ class Checkpoints(Protocol):
     def neighbours(self) -> dict[str, Path]:
         """The folders of the other sessions of this project, or of one inside or around it, by id."""
         ...
+
+
+def quoted(path: bytes) -> str:
+    """A path as a `Capture` has it. JSON cannot hold every name that a file can have."""
+    return urllib.parse.quote(path, safe="/ ")
+
+
+def unquoted(path: str) -> str:
+    return os.fsdecode(urllib.parse.unquote_to_bytes(path))
 
 
 def local_checkpoints(root: Path, folder: SessionFolder, session_id: str) -> Checkpoints:

@@ -6,18 +6,20 @@ attribute, filter or hook can change their bytes.
 
 import contextlib
 import os
-import threading
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Generator
 from pathlib import Path
+from urllib.parse import unquote_to_bytes
 
-from lazarus.data.paths import own_dirs
 from lazarus.data.results import FileChange
 from lazarus.journal.folder import SessionFolder
-from lazarus.machine.checkpointing import GitChanges
-from lazarus.machine.checkpoints import branches, comparing, files, restoring, saving, scanning
+from lazarus.machine.checkpointing import Capture, Files, GitChanges, Switched, TurnEnd, TurnStart
+from lazarus.machine.checkpoints import activity, branches, comparing, files, restoring, saving, watching
 from lazarus.machine.checkpoints.git import CheckpointError, as_checkpoint_error
+from lazarus.machine.checkpoints.session_store import SessionStore
 from lazarus.machine.checkpoints.store import Store
 from lazarus.machine.checkpoints.upkeep import forget
+from lazarus.machine.checkpoints.watching import Watcher
 
 __all__ = ["CheckpointError", "Checkpoints", "forget"]
 
@@ -28,25 +30,94 @@ class Checkpoints:
     def __init__(self, root: Path, session_id: str, folder: SessionFolder | None = None) -> None:
         self._root = root
         self._session_id = session_id
-        self._folder = folder
-        self._stop = threading.Event()
+        self._session = SessionStore(root, session_id, folder)
+        self._activity = activity.ActivityLog(self._session.path)
+        self._watcher: Watcher | None = None
+
+    def work_started(self, worker: activity.Worker) -> None:
+        """The machine calls this before each cell, and before each command that it runs for the host."""
+        if worker == "cell" and (watcher := self._watcher):
+            watcher.look()
+        self._activity.start(worker)
+
+    def work_ended(self, worker: activity.Worker) -> None:
+        """The machine calls this when that work has ended, before anyone else learns of it."""
+        self._activity.stop(worker)
+        if worker == "cell" and (watcher := self._watcher):
+            watcher.look()
+
+    def close(self) -> None:
+        self._activity.close()
 
     def take(self, *covering: str, lasting: bool = True) -> str:
         with as_checkpoint_error():
-            store = Store(self._root, self._stop)
-            also = {path for checkpoint in set(covering) - {""} for path in store.paths(checkpoint)}
-            scan = scanning.Scan(store, self._excluded(), also)
-            with store.locked():
-                checkpoint = saving.save(store, scan)
-                store.keep(self._session_id, [checkpoint], lasting=lasting)
-                if self._folder:
-                    store.register(self._session_id, self._folder.path)
-                store.repack_if_needed()
-        return checkpoint
+            store, watcher = self._session.open(), self._watcher
+            scan = self._session.scan(store, *covering)
+            for path in watcher.outputs & scan.found.keys() if watcher else ():
+                scan.ignore(path)
+            return self._session.save(store, scan, lasting=lasting)
+
+    def begin_turn(self) -> TurnStart:
+        started, checkpoint = time.time(), ""
+        try:
+            checkpoint = self.take()
+        finally:
+            self._activity.begin_turn(checkpoint)
+        with as_checkpoint_error():
+            neighbours = self._session.neighbours()
+        return TurnStart(
+            checkpoint, started, tuple(name for name in neighbours if activity.is_open(neighbours[name]))
+        )
+
+    def end_turn(self, start: TurnStart | None) -> TurnEnd:
+        self._watcher, after = None, ""
+        try:
+            if start is None:
+                return TurnEnd()
+            after = self.take(start.checkpoint)
+        finally:
+            self._activity.end_turn(after)
+        return TurnEnd(after, tuple(self.changes(start.checkpoint, after)))
 
     def abort(self) -> None:
-        stop, self._stop = self._stop, threading.Event()
-        stop.set()
+        self._session.abort()
+
+    def capture(self, previous: str, outputs: list[str], worked_until: float = 0.0) -> Capture:
+        with as_checkpoint_error():
+            self._watcher = self._watcher or Watcher(self._session, previous, outputs, worked_until)
+            return self._watcher.capture()
+
+    def capture_after_run(self) -> Capture | None:
+        with as_checkpoint_error():
+            return self._watcher.after_run() if self._watcher else None
+
+    def version(self, checkpoint: str, theirs: dict[str, str], start: str) -> Files:
+        with as_checkpoint_error():
+            store = Store(self._root)
+            if theirs:
+                with store.locked():
+                    entries = {unquote_to_bytes(path): entry for path, entry in theirs.items()}
+                    checkpoint = saving.overlay(store, checkpoint, entries)
+                    store.keep(self._session_id, [checkpoint])
+            now = then = store.metadata(checkpoint).unsaved
+            with contextlib.suppress(CheckpointError):
+                then = store.metadata(start).unsaved
+            not_kept = watching.shown({path for path, _ in now.items() - then.items()})
+            return Files(checkpoint, comparing.identity(store, checkpoint), not_kept)
+
+    def obstacle(self, checkpoint: str) -> str:
+        with as_checkpoint_error():
+            return self._watching().obstacle(checkpoint)
+
+    def switch(self, checkpoint: str, *, is_swap: bool) -> Switched:
+        with self._changing_files():
+            return self._watching().switch(checkpoint, is_swap=is_swap)
+
+    def put_back(self, checkpoint: str, others: list[str]) -> None:
+        with self._changing_files():
+            paths = watching.put_back(Store(self._root), checkpoint, others)
+            if self._watcher:
+                self._watcher.has_moved_to(checkpoint, paths)
 
     def combine(self, base: str, source: str, paths: Collection[str]) -> str:
         if not paths:
@@ -111,8 +182,9 @@ class Checkpoints:
 
     def restore(self, target: str, now: str, paths: Collection[str]) -> list[str]:
         store = Store(self._root)
-        with as_checkpoint_error(), store.locked():  # So that no session saves a half-restored tree.
-            return restoring.restore(store, target, now, paths)
+        with self._changing_files(), store.locked():  # So that no session saves a half-restored tree.
+            left = restoring.restore(store, target, now, set(map(os.fsencode, paths)))
+        return [f"Left {os.fsdecode(path)}: {reason}." for path, reason in sorted(left.items())]
 
     def adopt(self, other_session_id: str) -> None:
         with as_checkpoint_error():
@@ -128,10 +200,16 @@ class Checkpoints:
         folders.pop(self._session_id, None)
         return folders
 
-    def _excluded(self) -> list[Path]:
-        """A home folder can be a repository, and undo must never roll back a journal or a token."""
-        root = os.path.realpath(self._root)
-        sessions = [SessionFolder(path) for path in self.neighbours().values() if path.is_relative_to(root)]
-        if self._folder:
-            sessions.append(self._folder)
-        return [*own_dirs(), *(path for session in sessions for path in session.own_paths)]
+    def _watching(self) -> Watcher:
+        if self._watcher is None:
+            raise CheckpointError("the files have not been captured in this turn")
+        return self._watcher
+
+    @contextlib.contextmanager
+    def _changing_files(self) -> Generator[None]:
+        self._activity.start("host")
+        try:
+            with as_checkpoint_error():
+                yield
+        finally:
+            self._activity.stop("host")

@@ -1,6 +1,8 @@
 """What differs between two checkpoints."""
 
+import hashlib
 import os
+import stat
 from typing import Literal
 
 from lazarus.data.results import FileChange
@@ -12,6 +14,9 @@ DIFF_FILES = 300
 _MOST_READ = 40 * 2**20
 """Bytes of a patch. It is more than the largest file in a checkpoint gives when all its lines change."""
 
+DELETED, IGNORED, UNSAVED = "deleted", "ignored", "unsaved"
+"""An entry says what is at a path: `MODE BLOB`, `unsaved SIZE TIME`, `ignored` or `deleted`."""
+
 _DIFF = ("diff-tree", "-r", "--no-renames", "--relative=files/")
 _NOT_MISSED = (TEMPORARY, b"__pycache__")
 _Kind = Literal["added", "modified", "deleted"]
@@ -22,6 +27,41 @@ def changes(store: Store, before: str, after: str) -> list[FileChange]:
     if before == after:
         return []
     return _changes(store, before, after, store.metadata(before), store.metadata(after))
+
+
+def differences(store: Store, before: str, after: str) -> dict[bytes, str]:
+    """The entry in `after` of each path that differs. Unlike `changes`, this leaves nothing out."""
+    if before == after:
+        return {}
+    old, new = store.metadata(before), store.metadata(after)
+    fields = store.git(*_DIFF, "-z", "--raw", before, after).split(b"\0")[:-1]
+    rows = [line.split() for line in fields[::2]]  # Each has two modes, two blobs and a status.
+    blobs = {path: (row[1], row[3]) for row, path in zip(rows, fields[1::2], strict=True)}
+    if other_modes := {path for path, _ in old.modes.items() ^ new.modes.items()} - blobs.keys():
+        for line in store.git("ls-tree", "-r", "-z", after, "files").split(b"\0")[:-1]:
+            details, _, path = line.partition(b"\tfiles/")
+            if path in other_modes:
+                blobs[path] = (details.split()[0], details.split()[2])
+
+    def entry(path: bytes) -> str:
+        if path in new.unsaved:
+            return f"{UNSAVED} {new.unsaved[path][0]} {new.unsaved[path][1]}"
+        kind, blob = blobs.get(path, (b"0", b""))
+        if not int(kind, 8):
+            return IGNORED if new.ignores(path) else DELETED
+        mode = stat.S_IFREG | new.modes[path] if path in new.modes else int(kind, 8)
+        return f"{mode:o} {blob.decode()}"
+
+    unsaved = {path for path, _ in old.unsaved.items() ^ new.unsaved.items()}
+    return {path: entry(path) for path in sorted(blobs.keys() | unsaved)}
+
+
+def identity(store: Store, checkpoint: str) -> str:
+    """A name for a checkpoint's files alone. Its id also covers ignored names, folders and branches."""
+    metadata = store.metadata(checkpoint)
+    tree = store.git("ls-tree", checkpoint, "files")
+    rest = repr((sorted(metadata.modes.items()), sorted(metadata.unsaved.items())))
+    return hashlib.sha256(tree + rest.encode()).hexdigest()[:20]
 
 
 def new_contents(store: Store, before: str, after: str) -> set[str]:

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Container, Generator, Mapping
+from collections.abc import Container, Generator, Iterable, Mapping
 from contextlib import contextmanager, suppress
 
 from lazarus.machine.checkpoints import scanning
@@ -66,6 +66,30 @@ def change_times(root: bytes, path: bytes, known_folders: Container[bytes]) -> l
             if not times or place not in known_folders or status.st_ctime_ns != status.st_mtime_ns:
                 times.append(status.st_ctime)
     return times or [os.lstat(root).st_ctime]
+
+
+def modified_times(root: bytes, paths: Iterable[bytes]) -> dict[bytes, float]:
+    """When the content of each path that exists was last written."""
+    times: dict[bytes, float] = {}
+    for path in paths:
+        with suppress(OSError):
+            if not stat.S_ISDIR((status := os.lstat(os.path.join(root, path))).st_mode):
+                times[path] = status.st_mtime
+    return times
+
+
+def remove_bytecode(root: bytes, paths: Iterable[bytes]) -> None:
+    """Python trusts a .pyc whose source has the same size and was written in the same second."""
+    modules: dict[bytes, set[bytes]] = {}
+    for path in paths:
+        parent, name = os.path.split(path)
+        if name.endswith(b".py"):
+            modules.setdefault(os.path.join(parent, b"__pycache__"), set()).add(name.partition(b".")[0])
+    for cache, names in modules.items():
+        with suppress(OSError), open_folder(root, cache) as folder:
+            for name in map(os.fsencode, os.listdir(folder)):
+                if name.endswith(b".pyc") and name.partition(b".")[0] in names:
+                    os.unlink(name, dir_fd=folder)
 
 
 def inherit_owner(folder: int, name: bytes, owner: os.stat_result) -> None:

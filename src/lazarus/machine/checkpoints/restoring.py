@@ -23,8 +23,9 @@ class _Version(Struct, frozen=True):
     size: int
 
 
-def restore(store: Store, target: str, now: str, paths: Collection[str]) -> list[str]:
-    chosen = set(map(os.fsencode, paths))
+def restore(store: Store, target: str, now: str, paths: Collection[bytes]) -> dict[bytes, str]:
+    """Returns the paths that had to be left, each with the reason."""
+    chosen = set(paths)
     metadata, present = store.metadata(target), store.metadata(now)
     wanted = versions(store, target, metadata, chosen)
     saved = versions(store, now, present, chosen)
@@ -50,7 +51,7 @@ def restore(store: Store, target: str, now: str, paths: Collection[str]) -> list
             _replace(store.root, path, wanted[path], data, saved.get(path), metadata)
         except OSError as error:
             problems[path] = _reason(path, error)
-    return [f"Left {os.fsdecode(path)}: {reason}." for path, reason in sorted(problems.items())]
+    return problems
 
 
 def _reason(path: bytes, error: OSError) -> str:
@@ -134,6 +135,8 @@ def _replace(
             status = os.lstat(name, dir_fd=folder)
         except FileNotFoundError:
             status = None
+        if saved and status is None:
+            raise OSError("it has just been deleted")
         try:
             _create(folder, TEMPORARY, wanted.mode, data, owner=status or os.fstat(folder))
             # Check just before the rename, so that another writer has the least time to get in between.

@@ -1,10 +1,9 @@
 """Writing a checkpoint with git fast-import: the previous tree, plus the files that have changed."""
 
 import itertools
-import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from lazarus.machine.checkpoints import files, restoring
+from lazarus.machine.checkpoints.comparing import DELETED, IGNORED, UNSAVED
 from lazarus.machine.checkpoints.git import GitError
 from lazarus.machine.checkpoints.scanning import TOO_RECENT, Scan
 from lazarus.machine.checkpoints.store import Metadata, Store, parents
@@ -75,6 +75,38 @@ def combine(store: Store, base: str, source: str, paths: set[bytes]) -> str:
     return store.git(*_IMPORT, feed=[*commands, _ending(metadata)]).split()[0].decode()
 
 
+def overlay(store: Store, base: str, entries: Mapping[bytes, str]) -> str:
+    """Make a checkpoint that is `base` with `entries`, as `comparing.differences` gives them, on top.
+
+    An entry replaces whatever is in its way, be it a folder, or a file where it needs a folder.
+    """
+    metadata, present = store.metadata(base), set(store.paths(base))
+    added = {path for path, entry in entries.items() if entry not in (DELETED, IGNORED)}
+    needed = {folder for path in added for folder in parents(path)}
+    gone = {
+        path for path in present if path in entries or path in needed or not added.isdisjoint(parents(path))
+    }
+    tree = store.git("rev-parse", f"{base}^{{tree}}").strip()
+    commands = [_START, b'M 040000 %s ""\n' % tree]
+    for path in gone:
+        commands.append(b"D %s\n" % _quoted(path))
+        metadata.modes.pop(path, None)
+        metadata.unsaved.pop(path, None)
+    for path, entry in entries.items():
+        kind, *details = entry.split()
+        metadata.ignored.pop(path, None)
+        if kind == IGNORED:
+            metadata.ignored[path] = None
+        elif kind == UNSAVED:
+            metadata.unsaved[path] = (int(details[0]), int(details[1]))
+        elif kind != DELETED:
+            mode = int(kind, 8)
+            commands.append(b"M %s %s %s\n" % (_kind(mode), details[0].encode(), _quoted(path)))
+            if mode != files.LINK and stat.S_IMODE(mode) not in (0o644, 0o755):
+                metadata.modes[path] = stat.S_IMODE(mode)
+    return store.git(*_IMPORT, feed=[*commands, _ending(metadata)]).split()[0].decode()
+
+
 def _copy_entry(key: bytes, source: dict[bytes, Any], target: dict[bytes, Any]) -> None:
     if key in source:
         target[key] = source[key]
@@ -107,7 +139,7 @@ def _commands(
                         descriptor = stack.enter_context(files.open_folder(root, folder))
                     mode, data = files.read(descriptor, path.rpartition(b"/")[2])
                 except OSError:
-                    _mark_unsaved(root, scan, path)
+                    scan.leave_unsaved(path)
                     yield b"D %s\n" % _quoted(path)
                     continue
                 yield b"M %s inline %s\ndata %d\n" % (_kind(mode), _quoted(path), len(data))
@@ -124,15 +156,6 @@ def _kind(mode: int) -> bytes:
 def _ending(metadata: Metadata) -> bytes:
     encoded = msgspec.msgpack.encode(metadata)
     return b"M 100644 inline facts\ndata %d\n%s\n%s" % (len(encoded), encoded, _END)
-
-
-def _mark_unsaved(root: bytes, scan: Scan, path: bytes) -> None:
-    del scan.stamps[path]
-    scan.metadata.modes.pop(path, None)
-    try:
-        scan.metadata.add_unsaved(path, os.lstat(os.path.join(root, path)))
-    except OSError:
-        scan.metadata.ignored[path] = None
 
 
 def _quoted(path: bytes) -> bytes:

@@ -34,24 +34,74 @@ _IGNORED_OUTSIDE_GIT = Path(__file__).with_name("default.gitignore")
 _ENVIRONMENT_MARKERS = (b"/pyvenv.cfg", b"/conda-meta/history", b"/CACHEDIR.TAG")
 
 
-class Scan:
-    """The constructor walks the project. It ignores the paths in `exclude`, and never those in `also`."""
+def stamp(status: os.stat_result) -> bytes:
+    """What changes whenever a file does: its inode, size, times and mode."""
+    modified = status.st_mtime_ns % 2**63  # A file can be dated centuries away.
+    return _STAMP.pack(status.st_ino, status.st_size, modified, status.st_ctime_ns, status.st_mode)
 
-    def __init__(self, store: Store, exclude: Iterable[Path], also: set[bytes]) -> None:
+
+class Scan:
+    """The constructor walks the project.
+
+    It ignores the paths in `exclude`, and never those of the checkpoints `covering`.
+    """
+
+    def __init__(self, store: Store, exclude: Iterable[Path], covering: Iterable[str]) -> None:
         self.stamps: dict[bytes, bytes] = {}
-        """The files to save, in folder order. A stamp packs a file's inode, size, times and mode."""
+        """The files to save, in folder order, each with its stamp or `TOO_RECENT`."""
+        self.found: dict[bytes, bytes] = {}
+        """The stamp of every file that git does not ignore, whether or not it is to be saved."""
         self.metadata = Metadata({}, {}, {}, {})
         self._root = os.path.join(store.root, b"")
         self._excluded = {os.fsencode(os.path.realpath(path)) for path in exclude}
         self._store = store
-        self._also = also
+        self._sizes: dict[bytes, int] = {}
+        self._also: set[bytes] = set()
+        self._saved_before: set[bytes] = set()
+        for checkpoint in set(covering) - {""}:
+            paths = set(store.paths(checkpoint))
+            self._also |= paths
+            self._saved_before |= paths - store.metadata(checkpoint).unsaved.keys()
         self._recent = time.time_ns() - _TIMESTAMP_RESOLUTION_NS
-        self._size = 0
         self._is_repository = os.path.lexists(self._root + b".git")
         if not self._is_repository:
             _prepare_outside_git(store)
         self._add_repository(b"")
         self.metadata.branches = branches.read(store.root, store.stop)
+
+    def ignore(self, path: bytes) -> None:
+        """Treat a file as if git ignored it."""
+        for entries in (self.stamps, self.metadata.modes, self.metadata.unsaved):
+            entries.pop(path, None)
+        self.metadata.ignored[path] = None
+
+    def leave_unsaved(self, path: bytes) -> None:
+        """Record a file's size and time in place of its content."""
+        del self.stamps[path]
+        self.metadata.modes.pop(path, None)
+        try:
+            self.metadata.add_unsaved(path, os.lstat(self._root + path))
+        except OSError:
+            self.metadata.ignored[path] = None
+
+    def keep_within_limit(self) -> None:
+        """Refuse a project that is too large, unless it has grown so since an earlier checkpoint.
+
+        Then the way back to that one must stay open, so its files are saved, with the smallest new ones.
+        """
+        sizes = {path: self._sizes[path] for path in self.stamps}
+        if sum(sizes.values()) <= TOTAL_LIMIT:
+            return
+        if not self._also:
+            raise CheckpointError(f"the files that are not ignored come to more than {TOTAL_LIMIT >> 30} GiB")
+        room = TOTAL_LIMIT
+        for path in sorted(sizes, key=lambda path: (path not in self._saved_before, sizes[path])):
+            if path not in self._saved_before:
+                room = min(room, FILE_LIMIT)
+            if sizes[path] > room or (path in self._also and path not in self._saved_before):
+                self.leave_unsaved(path)
+            else:
+                room -= sizes[path]
 
     def _add_repository(self, top: bytes) -> None:
         """`top` is empty for the project itself, and otherwise ends in a slash."""
@@ -59,7 +109,9 @@ class Scan:
         if not top and not self._is_repository:
             names = self._without_environments(names)
         if len(self.stamps) + len(names) > COUNT_LIMIT:
-            raise CheckpointError(f"the project has more than {COUNT_LIMIT:,} files that are not ignored")
+            if not self._also:
+                raise CheckpointError(f"the project has more than {COUNT_LIMIT:,} files that are not ignored")
+            names = []  # As in `keep_within_limit`, the files of an earlier checkpoint are still saved.
         listed = {top + name.rstrip(b"/") for name in names}
         listed.update(path for path in self._also if path.startswith(top))
         with_files = {path.rpartition(b"/")[0] for path in listed}
@@ -130,17 +182,14 @@ class Scan:
         regular = stat.S_ISREG(mode)
         if not (regular or stat.S_ISLNK(mode)) or entry.name.lower() in (b".git", TEMPORARY):
             return False
+        self.found[path], self._sizes[path] = stamp(status), size
         if size > FILE_LIMIT:
             self.metadata.add_unsaved(path, status)
             return True
-        self._size += size
-        if self._size > TOTAL_LIMIT:
-            raise CheckpointError(f"the files that are not ignored come to more than {TOTAL_LIMIT >> 30} GiB")
         if regular and mode & 0o7777 not in (0o644, 0o755):
             self.metadata.modes[path] = mode & 0o7777
         is_old = 0 <= modified < self._recent and 0 <= changed < self._recent
-        stamp = _STAMP.pack(status.st_ino, size, modified, changed, mode) if is_old else TOO_RECENT
-        self.stamps[path] = stamp
+        self.stamps[path] = self.found[path] if is_old else TOO_RECENT
         return True
 
     def _ignored(self, top: bytes, folders: list[bytes]) -> set[bytes]:

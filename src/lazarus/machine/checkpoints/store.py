@@ -91,7 +91,7 @@ def parents(path: bytes) -> Iterator[bytes]:
         yield path
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=8)
 def _facts(store: Path, root: bytes, checkpoint: str) -> bytes:
     """A checkpoint never changes, and one plan asks about the same few many times."""
     command = (f"--git-dir={store}", "cat-file", "blob", f"{checkpoint}:facts")
@@ -141,11 +141,14 @@ class Store:
         names = self.git("ls-tree", "-r", "--name-only", "-z", checkpoint, "files").split(b"\0")[:-1]
         return [*unsaved, *(name.removeprefix(b"files/") for name in names)]
 
+    def session_path(self, session_id: str) -> Path:
+        return self.path / "sessions" / (re.sub(r"[^\w-]", "_", session_id) or "_")
+
     def kept(self, session_id: str) -> list[str]:
-        return [file.name for file in self._session(session_id).glob(_CHECKPOINT)]
+        return [file.name for file in self.session_path(session_id).glob(_CHECKPOINT)]
 
     def keep(self, session_id: str, checkpoints: Iterable[str], *, lasting: bool = True) -> None:
-        folder = self._session(session_id)
+        folder = self.session_path(session_id)
         folder.mkdir(0o700, exist_ok=True)
         if not lasting:
             folder /= "recent"
@@ -158,7 +161,7 @@ class Store:
     def register(self, session_id: str, folder: Path) -> None:
         """Record where the project and a session are, for other sessions and for pruning."""
         session_folder = os.fsencode(os.path.realpath(folder))
-        entries = {self.path / "root": self.root, self._session(session_id) / "folder": session_folder}
+        entries = {self.path / "root": self.root, self.session_path(session_id) / "folder": session_folder}
         for entry, path in entries.items():
             if not entry.exists() or entry.read_bytes() != path:
                 self.write(entry, path, durable=False)
@@ -180,10 +183,10 @@ class Store:
         return found
 
     def last_used(self, session_id: str) -> float:
-        return self._session(session_id).stat().st_mtime
+        return self.session_path(session_id).stat().st_mtime
 
     def forget(self, session_ids: Iterable[str]) -> None:
-        known = [folder for folder in set(map(self._session, session_ids)) if folder.exists()]
+        known = [folder for folder in set(map(self.session_path, session_ids)) if folder.exists()]
         for folder in known:
             shutil.rmtree(folder)
         if not self._all_kept():
@@ -268,9 +271,6 @@ class Store:
         for pattern in ("fast_import_crash*", "objects/pack/tmp_*", "objects/pack/*.keep"):
             for path in self.path.glob(pattern):
                 path.unlink()
-
-    def _session(self, session_id: str) -> Path:
-        return self.path / "sessions" / (re.sub(r"[^\w-]", "_", session_id) or "_")
 
     def _all_kept(self) -> set[str]:
         return {file.name for file in self.path.glob(f"sessions/**/{_CHECKPOINT}")}

@@ -1,0 +1,87 @@
+"""What a journal says about the versions of the project's files that goals have captured.
+
+A return to an earlier version must keep what others have changed since. Those changes are numbered as they
+become known, and only the latest of each path is kept. So bringing a version up to date costs as much as
+others have changed, however many attempts lie between.
+"""
+
+import itertools
+
+from lazarus.data.goal import Goal
+from lazarus.journal import records
+
+
+class Captures:
+    def __init__(self) -> None:
+        self.latest = ""
+        """The checkpoint that was last known to be on disk, other than during a swap."""
+        self.outputs: set[str] = set()
+        """The files that the goal's commands write."""
+        self.swapped_in: list[str] = []
+        """The checkpoints that may be on disk in place of `latest`, whole or in part."""
+        self.unfinished_return: records.Restore | None = None
+        self.revision = 0
+        """How many captures have found changes by others."""
+        self._theirs: dict[str, tuple[int, str]] = {}
+        """For each path that others changed, the revision and what they put there. Oldest first."""
+        self._revisions: dict[str, int] = {}
+        self._originals: dict[str, str] = {}
+        self._starts: dict[tuple[str | None, str | None], str] = {}
+        """The first capture of each goal, by its commands. A goal can come back after another is refused."""
+        self._commands: tuple[str | None, str | None] = (None, None)
+
+    @property
+    def start(self) -> str:
+        return self._starts.get(self._commands, "")
+
+    def theirs_since(self, checkpoint: str) -> dict[str, str]:
+        """What others have put at each path that they changed after `checkpoint` was captured."""
+        known = self._revisions.get(checkpoint, 0)
+        news = itertools.takewhile(lambda item: item[1][0] > known, reversed(self._theirs.items()))
+        return {path: entry for path, (_, entry) in reversed(list(news))}
+
+    def knows(self, checkpoint: str) -> bool:
+        return checkpoint in self._revisions
+
+    def original(self, checkpoint: str) -> str:
+        """The capture that `checkpoint` was made from, by adding others' changes."""
+        return self._originals.get(checkpoint, checkpoint)
+
+    def apply(self, record: records.Record) -> None:
+        match record:
+            case records.GoalSet(goal=Goal() as goal):
+                self._commands = (goal.until, goal.score)
+                if not record.continues:
+                    self._starts.pop(self._commands, None)
+            case records.Captured():
+                self._add(record)
+            case records.Rebased():
+                self._revisions[record.files] = self.revision
+                self._originals[record.files] = self.original(record.base)
+            case records.Measurement() if record.files:  # Format 2 has measurements, but no captures.
+                self._starts.setdefault(self._commands, record.files)
+            case records.Swap():
+                self.swapped_in.append(record.files)
+            case records.Swapped():
+                self.latest, self.swapped_in = record.files, []
+            case records.Restore():
+                self.unfinished_return = record if record.action == "return" else None
+            case records.Restored() if intent := self.unfinished_return:
+                self.latest = intent.after if self.latest == intent.before else self.latest
+                self.unfinished_return = None
+            case records.Answer():
+                self.unfinished_return = None
+            case _:
+                pass
+
+    def _add(self, record: records.Captured) -> None:
+        self.revision += bool(record.theirs)
+        for path, entry in record.theirs.items():
+            self._theirs.pop(path, None)
+            self._theirs[path] = (self.revision, entry)
+        self.outputs.difference_update(record.former_outputs)
+        self.outputs.update(record.outputs)
+        self._revisions[record.files] = self.revision
+        self._starts.setdefault(self._commands, record.files)
+        if not self.swapped_in:
+            self.latest = record.files

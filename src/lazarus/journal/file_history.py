@@ -1,0 +1,185 @@
+"""What a journal says about the project's files: each turn's checkpoints, and every checkpoint by name.
+
+An undo does not take this back, because the files' past stays what it was.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from lazarus.data.results import Report
+from lazarus.journal import records
+from lazarus.journal.captures import Captures
+
+
+class Named(NamedTuple):
+    """A checkpoint as `lazarus restore` lists it."""
+
+    name: str
+    time: float
+    files: str
+    note: str
+    score: float | None = None
+    is_own_work: bool = True
+    """Whether the session itself made the changes since the checkpoint before this one."""
+
+
+class OldTimes(Struct):
+    """When a turn of format 1 or 2 was at work. Since then, the machine keeps that record itself."""
+
+    start: float
+    last_seen: float
+    busy: list[tuple[float, float]] = []
+    written: dict[str, list[float]] = {}
+    """When each file that the turn added or modified was last changed or moved."""
+    _busy_since: float = 0.0
+    _previous: float = 0.0
+    _running: set[int] = set()
+
+    @property
+    def periods(self) -> list[tuple[float, float]]:
+        """A record's time is rounded to a millisecond."""
+        spans = [*self.busy, (self._busy_since or self.start, self.last_seen)]
+        return [(start, end + 0.001) for start, end in spans]
+
+    def apply(self, record: records.Record) -> None:
+        match record:
+            case records.Note(job=int(job)) | records.Result(job=int(job)):
+                self._running.discard(job)
+                if record.state == "running":
+                    self._running.add(job)
+                if isinstance(record, records.Result):
+                    self.last_seen = record.time
+            case records.Restart():
+                self._running.clear()
+            case records.Answer() | records.Wait():
+                self.last_seen = record.time
+                if not self._running:
+                    self.busy.append((self._busy_since or self.start, self._previous))
+                    self._busy_since = record.time
+            case records.Written():
+                self.written = record.times
+            case records.End() if record.files:
+                self.last_seen = record.time
+            case _:
+                pass
+        self._previous = record.time
+
+
+class TurnFiles(Struct):
+    """`before` and `after` are checkpoints. A turn that was cut off has no `after`."""
+
+    old_times: OldTimes | None
+    before: str = ""
+    after: str = ""
+    problem: str = ""
+    """Why there is no checkpoint."""
+    started: float = 0.0
+    """By the machine's clock."""
+    neighbours: tuple[str, ...] = ()
+    ran_code: bool = False
+    doubts: dict[str, list[str]] = {}
+    edited: set[str] = field(default_factory=set[str])
+    """The absolute paths that `edit` and `write` changed."""
+
+
+class FileHistory:
+    def __init__(self) -> None:
+        self.captures = Captures()
+        self.turns: dict[str, TurnFiles] = {}
+        """By the name of the turn's snapshot, oldest first."""
+        self.unfinished: records.Restore | None = None
+        """The change to the files that was cut short, if no turn has begun since."""
+        self.restores = 0
+        self.last_old_checkpoint = ("", 0.0)
+        """The last files that a goal of format 2 saw, and until when the model was at work on them."""
+        self._named: list[Named] = []
+        self._count: Counter[str] = Counter()
+        self._turn: records.Turn | None = None
+        self._attempt = -1
+
+    @property
+    def named(self) -> list[Named]:
+        """Oldest first, those of undone turns too. An attempt of the latest goal is named by its number."""
+        prefix = f"goal{self._count['goal']}."
+        return [each._replace(name=each.name.removeprefix(prefix)) for each in self._named]
+
+    @property
+    def latest_turn(self) -> TurnFiles:
+        return next(reversed(self.turns.values()))
+
+    def apply(self, record: records.Record) -> None:
+        self.captures.apply(record)
+        if isinstance(record, records.Turn):
+            self._turn, self.unfinished = record, None
+            self._count["turn"] += 1
+            self.turns[record.snapshot] = TurnFiles(OldTimes(record.time, record.time))
+        if (named := self._name(record)) and named.files:
+            self._named.append(named)
+        if self._turn:
+            self._apply_to_turn(self.turns[self._turn.snapshot], record)
+        if isinstance(record, records.Restore):
+            self._named.append(Named(f"after-{self.restores}", record.time, record.after, _after(record)))
+            self.unfinished = record
+        elif isinstance(record, records.Restored | records.Undo | records.Redo):
+            self.unfinished = None
+
+    def _apply_to_turn(self, turn: TurnFiles, record: records.Record) -> None:
+        if turn.old_times:
+            turn.old_times.apply(record)
+        match record:
+            case records.Checkpoint():
+                turn.before, turn.problem, turn.neighbours = record.files, record.problem, record.neighbours
+                turn.ran_code, turn.started = True, record.started
+                turn.old_times = None if record.started else turn.old_times
+            case records.Result(report=Report() as report) | records.Note(report=Report() as report):
+                turn.ran_code |= isinstance(record, records.Result)
+                turn.edited.update(edit.path for edit in report.edits)
+            case records.Doubted():
+                turn.doubts = record.paths
+            case records.End():
+                turn.after, self._turn = record.files, None
+            case _:
+                pass
+        if turn.old_times and turn.before:
+            if isinstance(record, records.Measurement | records.End) and record.files:
+                self.last_old_checkpoint = (record.files, 0.0)
+            elif isinstance(record, records.Result):
+                self.last_old_checkpoint = (self.last_old_checkpoint[0], turn.old_times.periods[-1][1])
+
+    def _name(self, record: records.Record) -> Named | None:
+        count, time = self._count, record.time
+        match record:
+            case records.Checkpoint() if self._turn:
+                task = self._turn.message.text[:200]
+                return Named(f"start-{count['turn']}", self._turn.time, record.files, task, is_own_work=False)
+            case records.End():
+                return Named(f"end-{count['turn']}", time, record.files, record.outcome, record.score)
+            case records.Reset():
+                count["reset"] += 1
+                in_turn = bool(self._turn and self.turns[self._turn.snapshot].before)
+                return Named(f"reset-{count['reset']}", time, record.files, record.reason, None, in_turn)
+            case records.Measurement() if record.kind != "again":
+                count["goal"] += (
+                    self._attempt < 0 or record.attempt <= self._attempt
+                )  # Each goal counts anew.
+                self._attempt = record.attempt
+                note = record.note if record.passed else f"(failed) {record.note}"
+                return Named(f"goal{count['goal']}.{record.attempt}", time, record.files, note, record.score)
+            case records.Restore():
+                self.restores += 1
+                note, is_goals = record.note or f"before the {record.action}", record.action == "return"
+                return Named(f"before-{self.restores}", time, record.before, note, is_own_work=is_goals)
+            case records.Undo() | records.Redo() if (
+                not self.restores
+            ):  # Format 1 has no `Restore` before these.
+                count["undo"] += 1
+                note = "before an undo or a redo"
+                return Named(f"undo-{count['undo']}", time, record.before, note, is_own_work=False)
+            case _:
+                return None
+
+
+def _after(record: records.Restore) -> str:
+    return f"after the {record.action}"
