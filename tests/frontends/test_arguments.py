@@ -100,8 +100,27 @@ def test_the_shells_are_given_subcommands_and_flags(capsys):
         ("a.png", "Look at this (@{path})."),
         ("Screenshot\u202fAM.png", "{path} shows it."),
         ("my shot.png", "Look:\n{path}\n"),
+        ("a.png", "看看@{path}\uff0c哪里不对"),
+        ("a.png", "これ\uff20{path}を見て"),
+        ("图.PNG", "看看{path}哪里不对"),
+        ("a.png", "Is `@{path}` right? And **@{path}**'s colour?"),
+        ("my shot.png", 'Ask @bob about @"{path}"'),
+        ("a.png", "A long log.\n" * 5000 + "@{path}"),
     ],
+    ids=lambda value: ascii(value[:20]),
 )
 def test_an_image_is_found_however_its_path_arrives(tmp_path, name, message):
     (path := tmp_path / name).touch()
     assert attachments.images_in(message.format(path=path)) == [str(path)]
+
+
+def test_images_with_no_space_between_them_are_all_found(project):
+    for name in ("a.png", "b.jpg"):
+        (project / name).touch()
+    assert attachments.images_in("比较@a.png和@b.jpg。") == ["a.png", "b.jpg"]
+
+
+@pytest.mark.parametrize("message", ["icon@a.png", "@a.png.bak", "a.png", "open('{path}')", "src{path}"])
+def test_an_image_that_is_only_mentioned_is_not_sent(project, message):
+    (path := project / "a.png").touch()
+    assert attachments.images_in(message.format(path=path)) == []

@@ -20,8 +20,11 @@ _TEXT_LIMIT = 512 << 10
 _IMAGE_LIMIT = 20 << 20
 _IMAGE_START = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
-# Only ASCII spaces end a word, as macOS puts a narrow one in the name of each screenshot.
-_WORD = re.compile(r"""(?a)(?<!\S)\(?(@?)(?:"([^"\n]{1,4096})"|'([^'\n]{1,4096})'|((?:\\ |\S)+))""")
+# Many scripts are written without spaces, so only ASCII next to a path can make it part of another word.
+_AT = r"""(?<!\w)[@\uff20]["']?"""
+_WHOLE_PATH = r"""(?<![!-~])\(?["'`]?(?=/|~/|file:///)"""
+_SUFFIX = rf"(?:{'|'.join(map(re.escape, _IMAGE_SUFFIXES))})(?![\w/]|\.\w)"
+_IMAGE_PATH = re.compile(rf"(?ai)(?:{_AT}|{_WHOLE_PATH})(?=([^\n]{{1,500}}?{_SUFFIX}))")
 _ATTACHED = re.compile(r'(?<=\n)\n<attached from="([^\n]*)">\n(.*?)\n</attached>', re.DOTALL)
 
 
@@ -61,18 +64,16 @@ def folded(message: str) -> str:
 
 def images_in(message: str) -> list[str]:
     """The images that are named after an @, or by a whole path, as when one is dropped on the window."""
-    found: list[str] = []
-    words = [(at, "".join(forms)) for at, *forms in _WORD.findall(message[:20_000])]
-    # A path that is pasted on a line of its own needs no quotes for its spaces.
-    words += [("", line.strip()) for line in message[:20_000].splitlines() if " " in line.strip()]
-    for at, written in words:
-        word = written.rstrip(".,;:?!)")
-        path = unquote(word[7:]) if word.startswith("file:///") else re.sub(r"\\(.)", r"\1", word)
-        is_named = at or path.startswith(("/", "~/"))
-        is_image = path.lower().endswith(_IMAGE_SUFFIXES) and os.path.isfile(os.path.expanduser(path))
-        if is_named and is_image and path not in found:
-            found.append(path)
-    return found
+    paths = dict.fromkeys(map(_unescaped, _IMAGE_PATH.findall(message)))
+    # A path may hold spaces or any other character, so only the files themselves show where one begins.
+    return [path for path in paths if os.path.isfile(os.path.expanduser(path))]
+
+
+def _unescaped(written: str) -> str:
+    """A terminal writes a dropped file as a URL, or with backslashes as for a shell."""
+    if written.startswith("file:///"):
+        return unquote(written.removeprefix("file://"))
+    return re.sub(r"\\(.)", r"\1", written)
 
 
 def _read(name: str) -> bytes:

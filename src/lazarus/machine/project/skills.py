@@ -56,7 +56,7 @@ def _hide_past_the_limit(nearest_first: list[Skill], warnings: list[str]) -> lis
     size = 0
     for index, skill in enumerate(nearest_first):
         if not skill.hidden:
-            size += len(os.fsencode(f"- {skill.name}: {skill.description} ({skill.path})\n"))
+            size += len(f"- {skill.name}: {skill.description} ({skill.path})\n".encode(errors="replace"))
         if size > INDEX_LIMIT:
             rest = nearest_first[index:]
             warnings.append(
