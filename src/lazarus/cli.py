@@ -38,6 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.platform == "win32":
         print("Lazarus needs Linux or macOS. On Windows, run it in WSL: https://aka.ms/wsl", file=sys.stderr)
         return 2
+    if argv is None and sys.getfilesystemencoding() == "ascii":
+        # An ASCII locale would garble tasks and paths. Unlike PYTHONUTF8, this flag does not reach commands.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     if users_path := os.environ.get("PYTHONPATH"):
         # It is meant for the user's project, so it must not hide the packages that Lazarus runs on.
         entries = set(map(os.path.abspath, users_path.split(os.pathsep)))

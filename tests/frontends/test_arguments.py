@@ -1,5 +1,6 @@
 """The task, its files and the other arguments of the command."""
 
+import os
 import subprocess
 
 import pytest
@@ -124,3 +125,14 @@ def test_images_with_no_space_between_them_are_all_found(project):
 def test_an_image_that_is_only_mentioned_is_not_sent(project, message):
     (path := project / "a.png").touch()
     assert attachments.images_in(message.format(path=path)) == []
+
+
+def test_an_ascii_locale_garbles_nothing(model, project):
+    (skill := project / "é/.agents/skills/menu/SKILL.md").parent.mkdir(parents=True)
+    skill.write_text("---\ndescription: For the café\n---", encoding="utf-8")
+    model.script(say("Voilà."))
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = lazarus("-q", "-p", "Une tâche.", env=ascii_only, cwd=project / "é")
+    assert (done.returncode, done.stdout) == (0, "Voilà.\n")
+    assert "For the café" in model.requests[0].system
+    assert model.requests[0].messages[0].text == "Une tâche."
