@@ -112,3 +112,11 @@ def test_a_users_own_cell_runs_with_the_secret_that_it_holds(start, project, mon
     list(agent.execute(f"!echo {token} > token"))
     assert (project / "token").read_text() == f"{token}\n"
     assert leaks([token], repr(stored(agent.status.directory))) == []
+
+
+def test_write_refuses_masked_text_that_came_from_a_log(start, model, project, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", token := made_up(random.Random(0), 40))
+    (project / "token").write_text(f"{token}\n")
+    code = "job = sh('cat token', background=True); job.wait()\nwrite('token', job.log.read_text())"
+    assert "only how a secret is shown to you" in results(play(start(), model, code))[0]
+    assert (project / "token").read_text() == f"{token}\n"

@@ -16,6 +16,7 @@ NEWLINE = re.compile(r"\r?\n")
 BOM = "\ufeff"
 LOGS_VARIABLE = "LAZARUS_LOGS"
 LARGEST = 64 << 20
+_MASKED = b"[masked]"
 _SAMPLE = 32 << 10
 _DECLARATION = re.compile(
     rb"""<\?xml\s[^>]*encoding\s*=\s*["']([\w.-]+)"""
@@ -128,6 +129,7 @@ def save(path: PathLike, data: bytes, *, append: bool = False) -> None:
         return
     if info := os.stat(target) if os.path.exists(target) else None:
         os.close(os.open(target, os.O_WRONLY))  # Replacing the file would get round a read-only mode.
+        _refuse_masked_copy(target, data)
     os.makedirs(os.path.dirname(target), exist_ok=True)
     temporary = os.path.join(os.path.dirname(target), f".edit-{os.urandom(6).hex()}")
     fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if info else 0o666)
@@ -145,6 +147,24 @@ def save(path: PathLike, data: bytes, *, append: bool = False) -> None:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def _refuse_masked_copy(target: str, data: bytes) -> None:
+    """Output and logs show a secret as a mark. Writing such a line back would destroy the secret."""
+    if _MASKED not in data:
+        return
+    with open(target, "rb") as file:
+        old = file.read(LARGEST)
+    kept = set(data.splitlines())
+    removed = [line for line in old.splitlines() if line not in kept and _MASKED not in line]
+    for line in (line for line in kept if _MASKED in line):
+        start, end = line.partition(_MASKED)[0], line.rpartition(_MASKED)[2]
+        pattern = re.compile(re.escape(start) + rb"\S{8}.*" + re.escape(end))
+        if any(map(pattern.fullmatch, removed)):
+            raise EditError(
+                f"nothing changed: this would replace a value in {target} with {_MASKED.decode()}, which is"
+                " only how a secret is shown to you. Use edit() on the other lines"
+            )
 
 
 def _append(target: str, data: bytes) -> None:
