@@ -7,28 +7,29 @@ others have changed, however many attempts lie between.
 
 import itertools
 
+from msgspec import Struct
+
 from lazarus.data.goal import Goal
 from lazarus.journal import records
 
 
-class Captures:
-    def __init__(self) -> None:
-        self.latest = ""
-        """The checkpoint that was last known to be on disk, other than during a swap."""
-        self.outputs: set[str] = set()
-        """The files that the goal's commands write."""
-        self.swapped_in: list[str] = []
-        """The checkpoints that may be on disk in place of `latest`, whole or in part."""
-        self.unfinished_return: records.Restore | None = None
-        self.revision = 0
-        """How many captures have found changes by others."""
-        self._theirs: dict[str, tuple[int, str]] = {}
-        """For each path that others changed, the revision and what they put there. Oldest first."""
-        self._revisions: dict[str, int] = {}
-        self._originals: dict[str, str] = {}
-        self._starts: dict[tuple[str | None, str | None], str] = {}
-        """The first capture of each goal, by its commands. A goal can come back after another is refused."""
-        self._commands: tuple[str | None, str | None] = (None, None)
+class Captures(Struct):
+    latest: str = ""
+    """The checkpoint that was last known to be on disk, other than during a swap."""
+    outputs: set[str] = set()
+    """The files that the goal's commands write."""
+    swapped_in: list[str] = []
+    """The checkpoints that may be on disk in place of `latest`, whole or in part."""
+    unfinished_return: records.Restore | None = None
+    revision: int = 0
+    """How many captures have found changes by others."""
+    _theirs: dict[str, tuple[int, str]] = {}
+    """For each path that others changed, the revision and what they put there. Oldest first."""
+    _revisions: dict[str, int] = {}
+    _originals: dict[str, str] = {}
+    _starts: dict[tuple[str | None, str | None], str] = {}
+    """The first capture of each goal, by its commands. A goal can come back after another is refused."""
+    _commands: tuple[str | None, str | None] = (None, None)
 
     @property
     def start(self) -> str:

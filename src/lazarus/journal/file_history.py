@@ -80,24 +80,23 @@ class TurnFiles(Struct):
     neighbours: tuple[str, ...] = ()
     ran_code: bool = False
     doubts: dict[str, list[str]] = {}
-    edited: set[str] = field(default_factory=set[str])
+    edited: set[str] = set()
     """The absolute paths that `edit` and `write` changed."""
 
 
-class FileHistory:
-    def __init__(self) -> None:
-        self.captures = Captures()
-        self.turns: dict[str, TurnFiles] = {}
-        """By the name of the turn's snapshot, oldest first."""
-        self.unfinished: records.Restore | None = None
-        """The change to the files that was cut short, if no turn has begun since."""
-        self.restores = 0
-        self.last_old_checkpoint = ("", 0.0)
-        """The last files that a goal of format 2 saw, and until when the model was at work on them."""
-        self._named: list[Named] = []
-        self._count: Counter[str] = Counter()
-        self._turn: records.Turn | None = None
-        self._attempt = -1
+class FileHistory(Struct):
+    captures: Captures = field(default_factory=Captures)
+    turns: dict[str, TurnFiles] = {}
+    """By the name of the turn's snapshot, oldest first."""
+    unfinished: records.Restore | None = None
+    """The change to the files that was cut short, if no turn has begun since."""
+    restores: int = 0
+    last_old_checkpoint: tuple[str, float] = ("", 0.0)
+    """The last files that a goal of format 2 saw, and until when the model was at work on them."""
+    _named: list[Named] = []
+    _count: Counter[str] = field(default_factory=Counter[str])
+    _turn: records.Turn | None = None
+    _attempt: int = -1
 
     @property
     def named(self) -> list[Named]:
