@@ -100,7 +100,7 @@ def test_changes_have_kinds_and_line_counts(checkpoints):
         FileChange("private", "modified", 0, 0),
         FileChange("removed", "deleted", 0, 1),
     ]
-    diff = checkpoints.diff(before, after)
+    diff = checkpoints.diff(before, after).text
     assert "--- a/edited\n+++ b/edited\n@@ -1,2 +1,3 @@\n a\n-b\n+c\n+d\n" in diff
     assert diff.endswith("Permissions changed: private\n")
     assert checkpoints.take() == after
@@ -202,7 +202,7 @@ def test_odd_names_stay_names(checkpoints):
         write(name, "new\n")
     after = checkpoints.take()
     assert kinds(checkpoints, before, after) == dict.fromkeys(names, "modified")
-    assert checkpoints.diff(before, after).count("\n+new\n") == len(names)
+    assert checkpoints.diff(before, after).text.count("\n+new\n") == len(names)
     assert checkpoints.restore(before, after, ["*"]) == []
     assert [name for name in names if Path(name).read_text() == "old\n"] == ["*"]
     assert undo(checkpoints, before) == []
@@ -256,7 +256,7 @@ def test_a_change_of_ignore_rules_neither_adds_nor_deletes(checkpoints):
     write(".gitignore", "notes\ndocs/\n")
     after = checkpoints.take()
     assert kinds(checkpoints, before, after) == {".gitignore": "modified"}
-    assert "SECRET" not in checkpoints.diff(before, after)
+    assert "SECRET" not in checkpoints.diff(before, after).text
     assert len(checkpoints.restore(before, after, [".gitignore", ".env", "vendor/a/b"])) == 2
     assert state() == first
 
@@ -286,7 +286,7 @@ def test_large_files_are_reported_but_never_saved_or_touched(checkpoints, monkey
     second, after = state(), checkpoints.take()
     expected = {"comes": "added", "goes": "deleted", "grows": "modified", "shrinks": "modified"}
     assert kinds(checkpoints, before, after) == expected
-    assert checkpoints.diff(before, after).count("Too large") == 4
+    assert checkpoints.diff(before, after).text.count("Too large") == 4
     assert len(undo(checkpoints, before)) == 4
     assert state() == second
 
@@ -386,7 +386,7 @@ def test_the_repository_is_not_written_and_none_of_its_programs_runs(checkpoints
     repository = state(".git")
     before = checkpoints.take()
     write("a", "new\n")
-    assert checkpoints.diff(before, checkpoints.take()).endswith("+++ b/a\n@@ -1 +1 @@\n-old\n+new\n")
+    assert checkpoints.diff(before, checkpoints.take()).text.endswith("+++ b/a\n@@ -1 +1 @@\n-old\n+new\n")
     assert undo(checkpoints, before) == []
     assert Path("a").read_bytes() == b"old\n"
     assert state(".git") == repository
@@ -436,7 +436,7 @@ def test_a_diff_is_bounded(checkpoints, monkeypatch):
     before = checkpoints.take()
     for name in "abc":
         write(name, "line\n" * 100_000)
-    diff = checkpoints.diff(before, checkpoints.take())
+    diff = checkpoints.diff(before, checkpoints.take()).text
     assert len(diff) < comparing.DIFF_LIMIT + 100
     assert diff.endswith("within 512 KiB.]\n[1 more files are not shown.]\n")
 
@@ -445,7 +445,7 @@ def test_a_huge_change_does_not_crowd_later_files_out_of_a_diff(checkpoints):
     before = checkpoints.take()
     write("a.lock", "line\n" * 200_000)
     write("b.py", "x = 1\ny = 2\n")
-    diff = checkpoints.diff(before, checkpoints.take())
+    diff = checkpoints.diff(before, checkpoints.take()).text
     assert "+line\ndiff --git a/b.py" in diff and "+x = 1\n+y = 2\n[The longest diffs are cut" in diff
     assert comparing.DIFF_LIMIT - 100 < len(diff) < comparing.DIFF_LIMIT + 100
 
@@ -624,7 +624,7 @@ def test_a_version_2_store_opens(checkpoints, project):
         sample.extractall(place, filter="data")
     [first], [recent] = store.Store(project).kept("sample"), os.listdir(place / "sessions/sample/recent")
     assert checkpoints.neighbours() == {"sample": Path("/home/user/session")}
-    assert "-one\n+two" in checkpoints.diff(first, recent)
+    assert "-one\n+two" in checkpoints.diff(first, recent).text
     moves = checkpoints.git_changes(first, checkpoints.take()).moves
     assert moves[0] == "HEAD moved from branch feature to branch main"
 

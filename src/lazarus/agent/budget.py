@@ -24,13 +24,15 @@ def begin(context: Context, limits: Goal) -> None:
 
 def count_reply(context: Context, reply: Reply, *, steps: int) -> float | None:
     """Add a reply to the totals, and return its cost."""
-    totals, cost = context.totals, reply.billed
+    cost = reply.billed
     if cost is None and context.priced:
         cost = context.provider.cost(reply.usage)
-    total_cost = None if cost is None or totals.cost is None else totals.cost + cost
-    context.totals = replace(
-        totals, usage=totals.usage + reply.usage, cost=total_cost, steps=totals.steps + steps
-    )
+    with context.inbox.lock:  # A question on the side is counted on another thread.
+        totals = context.totals
+        total_cost = None if cost is None or totals.cost is None else totals.cost + cost
+        context.totals = replace(
+            totals, usage=totals.usage + reply.usage, cost=total_cost, steps=totals.steps + steps
+        )
     return cost
 
 

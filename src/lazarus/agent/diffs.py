@@ -10,7 +10,6 @@ from lazarus.agent import undo
 from lazarus.agent.context import Context
 from lazarus.data.errors import LazarusError
 from lazarus.data.masking import mask
-from lazarus.data.text import scrub
 from lazarus.journal import file as journal
 from lazarus.journal import records
 
@@ -67,4 +66,4 @@ class Diffs:
         return self._context.state.ledger.last_call != call_id and self._context.inbox.question is None
 
     def _between(self, before: str, after: str) -> str:
-        return "" if before == after else mask(scrub(self._context.machine.checkpoints.diff(before, after)))
+        return "" if before == after else self._context.machine.checkpoints.diff(before, after).masked().text

@@ -260,7 +260,7 @@ def diff(session: Session, store: Checkpoints) -> str:
     """From before the latest turn that ran a cell to the files as they are now."""
     try:
         if before := session.state.last_checkpoint:
-            return scrub(store.diff(before, store.take(before, lasting=False)))
+            return scrub(store.diff(before, store.take(before, lasting=False)).text)
         turns = [each for each in activities(session.folder.path) if each.turn and each.ran_code]
         if turns and not turns[-1].before:
             raise LazarusError(turns[-1].problem or _why_none(store) or "none was taken")

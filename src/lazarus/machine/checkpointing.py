@@ -8,6 +8,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from lazarus.data.diff import Diff
 from lazarus.data.results import FileChange
 from lazarus.journal.folder import SessionFolder
 
@@ -121,7 +122,7 @@ class Checkpoints(Protocol):
         """Those of `paths` for which git's index has a change that the checkpoint `target` does not have."""
         ...
 
-    def diff(self, before: str, after: str) -> str:
+    def diff(self, before: str, after: str) -> Diff:
         """`changes` as a unified diff of bounded size."""
         ...
 

@@ -11,6 +11,7 @@ from collections.abc import Collection, Generator
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
+from lazarus.data.diff import Diff
 from lazarus.data.results import FileChange
 from lazarus.journal.folder import SessionFolder
 from lazarus.machine.checkpointing import Capture, Files, GitChanges, Switched, TurnEnd, TurnStart
@@ -160,7 +161,7 @@ class Checkpoints:
         blobs = {path: version.blob for path, version in saved.items()}
         return [os.fsdecode(path) for path, blob in index.items() if blob != blobs.get(path, b"")]
 
-    def diff(self, before: str, after: str) -> str:
+    def diff(self, before: str, after: str) -> Diff:
         with as_checkpoint_error():
             return comparing.diff(Store(self._root), before, after)
 

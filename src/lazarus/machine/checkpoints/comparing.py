@@ -1,10 +1,12 @@
 """What differs between two checkpoints."""
 
 import hashlib
+import itertools
 import os
 import stat
 from typing import Literal
 
+from lazarus.data.diff import Diff, FilePatch
 from lazarus.data.results import FileChange
 from lazarus.data.text import visible
 from lazarus.machine.checkpoints.store import TEMPORARY, Metadata, Store
@@ -88,7 +90,7 @@ def ignored_files(metadata: Metadata) -> list[str]:
     return [os.fsdecode(path) for path in metadata.ignored if not path.endswith((b"/", b".pyc", TEMPORARY))]
 
 
-def diff(store: Store, before: str, after: str) -> str:
+def diff(store: Store, before: str, after: str) -> Diff:
     old, new = store.metadata(before), store.metadata(after)
     changed = _changes(store, before, after, old, new)
     saved: list[bytes] = []
@@ -96,29 +98,39 @@ def diff(store: Store, before: str, after: str) -> str:
     for change in changed[:DIFF_FILES]:
         path, shown = os.fsencode(change.path), visible(change.path)
         if path in old.unsaved or path in new.unsaved:
-            notes.append(f"Too large or unreadable, and {change.kind}: {shown}\n")
+            notes.append(f"Too large or unreadable, and {change.kind}: {shown}")
             continue
         saved.append(b"files/" + path)
         if change.kind == "modified" and old.modes.get(path) != new.modes.get(path):
-            notes.append(f"Permissions changed: {shown}\n")
-    patch = store.git(*_DIFF, "-p", before, after, "--", *saved, limit=_MOST_READ) if saved else b""
-    if len(patch) > DIFF_LIMIT:
-        patch = _shortened(patch)
-        notes.append(f"[The longest diffs are cut, to keep within {DIFF_LIMIT // 1024} KiB.]\n")
+            notes.append(f"Permissions changed: {shown}")
+    patches, cuts = _patches(store, before, after, saved) if saved else [], list[str]()
+    if sum(len(patch) for _, patch in patches) > DIFF_LIMIT:
+        _shorten(patches)
+        cuts.append(f"The longest diffs are cut, to keep within {DIFF_LIMIT // 1024} KiB.")
     if len(changed) > DIFF_FILES:
-        notes.append(f"[{len(changed) - DIFF_FILES} more files are not shown.]\n")
-    return patch.decode(errors="replace") + "".join(notes)
+        cuts.append(f"{len(changed) - DIFF_FILES} more files are not shown.")
+    files = (FilePatch(*(part.decode(errors="replace") for part in each)) for each in patches)
+    return Diff(tuple(files), tuple(notes), tuple(cuts))
 
 
-def _shortened(patch: bytes) -> bytes:
-    """The files share the limit, so that a generated one cannot crowd out those after it."""
+def _patches(store: Store, before: str, after: str, paths: list[bytes]) -> list[tuple[bytes, bytes]]:
+    """Each file's path and patch. Git first lists the files, unquoted, and then prints their patches."""
+    output = store.git(*_DIFF, "-z", "--raw", "-p", before, after, "--", *paths, limit=_MOST_READ)
+    listing, _, patch = output.partition(b"\0\0")
     parts = [b"diff --git " + part + b"\n" for part in (b"\n" + patch[:-1]).split(b"\ndiff --git ")[1:]]
+    by_file = itertools.groupby(parts, lambda part: part.partition(b"\n")[0])
+    names = listing.split(b"\0")[1::2]
+    return [(name, part) for name, (_, group) in zip(names, by_file, strict=False) for part in group]
+
+
+def _shorten(patches: list[tuple[bytes, bytes]]) -> None:
+    """The files share the limit, so that a generated one cannot crowd out those after it."""
     room = DIFF_LIMIT
-    for done, index in enumerate(sorted(range(len(parts)), key=lambda index: len(parts[index]))):
-        share = room // (len(parts) - done)
-        parts[index] = parts[index][: parts[index].rfind(b"\n", 0, share) + 1]
-        room -= len(parts[index])
-    return b"".join(parts)
+    for done, index in enumerate(sorted(range(len(patches)), key=lambda index: len(patches[index][1]))):
+        path, patch = patches[index]
+        kept = patch[: patch.rfind(b"\n", 0, room // (len(patches) - done)) + 1]
+        patches[index] = (path, kept)
+        room -= len(kept)
 
 
 def _changes(store: Store, before: str, after: str, old: Metadata, new: Metadata) -> list[FileChange]:

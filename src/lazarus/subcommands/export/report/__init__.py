@@ -8,12 +8,10 @@ from importlib import resources
 from pathlib import Path
 
 from lazarus.agent.goal import wording
-from lazarus.data import masking
 from lazarus.data.clock import duration
 from lazarus.data.errors import LazarusError
 from lazarus.data.results import FileChange
 from lazarus.data.text import count, one_line
-from lazarus.frontends import patches
 from lazarus.journal import records
 from lazarus.journal.attempts import Attempts
 from lazarus.machine.checkpoints import Checkpoints
@@ -172,14 +170,15 @@ def _changes(story: Story, folder: Path) -> tuple[list[FileChange], Content]:
         return [], ""
     store, ends = Checkpoints(Path(header.root), header.id), (story.checkpoints[0], story.checkpoints[-1])
     try:
-        changes, patch = store.changes(*ends), store.diff(*ends)
+        changes, diff = store.changes(*ends), store.diff(*ends)
     except LazarusError as error:
         return [], tag("p.notice", f"The changes cannot be shown: {error}")
-    learn_secrets_in(patch.encode(errors="replace"), folder)
-    parts, remarks = patches.split(masking.mask(patch))
+    learn_secrets_in(diff.text.encode(errors="replace"), folder)
+    diff = diff.masked()
+    remarks = diff.remarks
     files: list[Html] = []
     for change in changes[:_MOST_FILES]:
-        texts = [text for path, text in parts if path == change.path and "\n@@" in text]
+        texts = [file.text for file in diff.files if file.path == change.path and "\n@@" in file.text]
         kind = "" if change.kind == "modified" else tag("span.badge", change.kind)
         summary = tag("code.title", change.path), kind, markup.counts(change.added, change.removed)
         shown = map(markup.diff, texts) if texts else tag("p.dim", "There is no text diff of this file here.")
