@@ -47,10 +47,19 @@ def test_a_journal_cut_at_any_byte_loses_only_the_torn_record(tmp_path_factory, 
     with contextlib.closing(Session(folder)) as session:
         session.note("After \u2028 the \x85 cut \ud800")
         live = session.state.history
-    assert list(journal.read(folder))[:-1] == survivors
+    assert list(journal.read(folder))[1:-1] == survivors[1:]
     again, problems = replay(folder)
     assert again.history == live and again.history[-1].text == "After \u2028 the \x85 cut \ufffd"
     assert not problems or nuls
+
+
+def test_an_old_journal_says_the_new_format_once_it_is_added_to(tmp_path_factory):
+    folder = session_of(tmp_path_factory, WHOLE)
+    with contextlib.closing(Session(folder)) as session:
+        assert (folder / "journal.jsonl").read_bytes() == WHOLE
+        session.note("More.")
+    raised = WHOLE.replace(b'"version":1', b'"version":%d' % records.VERSION, 1)
+    assert (folder / "journal.jsonl").read_bytes().startswith(raised)
 
 
 @given(at=st.integers(0, len(WHOLE) - 1), junk=st.binary(min_size=1, max_size=20))
@@ -101,7 +110,7 @@ def test_a_damaged_line_is_reported_and_the_session_goes_on(start, model, line):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b'{"type":"session","version":3,"new":true}\n', "format 3"),
+        (b'{"type":"session","version":4,"new":true}\n', "format 4"),
         (b"someone's notes", "nothing"),
         (b"", "nothing"),
     ],

@@ -51,6 +51,7 @@ class Journal:
         line = masked_json(record) + b"\n"
         with self._writing():
             if not self._tail_is_whole:
+                self._raise_version()
                 self._repair_tail()
             self._tail_is_whole = self._synced = False
             view = memoryview(line)
@@ -58,7 +59,7 @@ class Journal:
                 view = view[os.write(self._fd, view) :]
             self._tail_is_whole = True
         self._fingerprints.save_new()
-        return version1.upgrade(_DECODER.decode(line))
+        return _DECODER.decode(line)
 
     def sync(self) -> None:
         """Make all that was appended outlast a power cut."""
@@ -100,6 +101,16 @@ class Journal:
                 file.write(chunk)
         os.close(self._fd)
         self._fd, self._synced, self._entry_is_synced = fresh, False, False
+
+    def _raise_version(self) -> None:
+        """Records of this format are about to follow, so an older release must refuse the journal.
+
+        This is the only byte of a journal that is ever rewritten. Old records are known by their shape.
+        """
+        found = _HEADER.search(os.pread(self._fd, 200, 0).partition(b"\n")[0])
+        if found and int(found[1]) < VERSION:
+            with open(self.path, "r+b", buffering=0) as file:  # `self._fd` can only append.
+                os.pwrite(file.fileno(), b"%d" % VERSION, found.start(1))
 
     def _repair_tail(self) -> None:
         """End an unfinished last line if it is a whole record, or else move it to a file of its own."""
