@@ -15,12 +15,22 @@ from lazarus.data.diff import Diff
 from lazarus.data.results import FileChange
 from lazarus.journal.folder import SessionFolder
 from lazarus.machine.checkpointing import Capture, Files, GitChanges, Switched, TurnEnd, TurnStart
-from lazarus.machine.checkpoints import activity, branches, comparing, files, restoring, saving, watching
+from lazarus.machine.checkpoints import (
+    activity,
+    branches,
+    comparing,
+    files,
+    replaying,
+    restoring,
+    saving,
+    watching,
+)
 from lazarus.machine.checkpoints.git import CheckpointError, as_checkpoint_error
 from lazarus.machine.checkpoints.session_store import SessionStore
 from lazarus.machine.checkpoints.store import Store
 from lazarus.machine.checkpoints.upkeep import forget
 from lazarus.machine.checkpoints.watching import Watcher
+from lazarus.machine.handover import Branch, OwnWork, Step
 
 __all__ = ["CheckpointError", "Checkpoints", "forget"]
 
@@ -164,6 +174,20 @@ class Checkpoints:
     def diff(self, before: str, after: str) -> Diff:
         with as_checkpoint_error():
             return comparing.diff(Store(self._root), before, after)
+
+    def own_work(self, steps: list[Step]) -> OwnWork:
+        with as_checkpoint_error():
+            return replaying.own_work(Store(self._root), steps, self._session_id)
+
+    def patch(self, before: str, after: str, binary: bool) -> bytes:
+        with as_checkpoint_error():
+            return replaying.patch(Store(self._root), before, after, binary=binary)
+
+    def make_branch(self, name: str, steps: list[Step], with_others: bool) -> Branch:
+        from lazarus.machine.checkpoints import committing
+
+        with as_checkpoint_error():
+            return committing.make_branch(Store(self._root), name, steps, with_others=with_others)
 
     def git_changes(self, before: str, after: str) -> GitChanges:
         with as_checkpoint_error():
