@@ -13,6 +13,8 @@ class FilePatch(Struct, frozen=True):
 
     path: str
     text: str
+    old_path: str = ""
+    """Where the file was before, if the diff looks for renames and has found one."""
 
 
 class Diff(Struct, frozen=True):
@@ -33,5 +35,5 @@ class Diff(Struct, frozen=True):
         return "".join([*(file.text for file in self.files), *(f"{remark}\n" for remark in remarks)])
 
     def masked(self) -> "Diff":
-        files = tuple(FilePatch(mask(file.path), mask(file.text)) for file in self.files)
+        files = tuple(FilePatch(mask(file.path), mask(file.text), mask(file.old_path)) for file in self.files)
         return Diff(files, tuple(map(mask, self.notes)), self.cuts)

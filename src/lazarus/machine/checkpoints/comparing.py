@@ -90,7 +90,7 @@ def ignored_files(metadata: Metadata) -> list[str]:
     return [os.fsdecode(path) for path in metadata.ignored if not path.endswith((b"/", b".pyc", TEMPORARY))]
 
 
-def diff(store: Store, before: str, after: str) -> Diff:
+def diff(store: Store, before: str, after: str, *, renames: bool = False) -> Diff:
     old, new = store.metadata(before), store.metadata(after)
     changed = _changes(store, before, after, old, new)
     saved: list[bytes] = []
@@ -103,24 +103,37 @@ def diff(store: Store, before: str, after: str) -> Diff:
         saved.append(b"files/" + path)
         if change.kind == "modified" and old.modes.get(path) != new.modes.get(path):
             notes.append(f"Permissions changed: {shown}")
-    patches, cuts = _patches(store, before, after, saved) if saved else [], list[str]()
+    patches, old_paths = _patches(store, before, after, saved, renames=renames) if saved else ([], {})
+    cuts: list[str] = []
     if sum(len(patch) for _, patch in patches) > DIFF_LIMIT:
         _shorten(patches)
         cuts.append(f"The longest diffs are cut, to keep within {DIFF_LIMIT // 1024} KiB.")
     if len(changed) > DIFF_FILES:
         cuts.append(f"{len(changed) - DIFF_FILES} more files are not shown.")
-    files = (FilePatch(*(part.decode(errors="replace") for part in each)) for each in patches)
+    parts = ((path, patch, old_paths.get(path, b"")) for path, patch in patches)
+    files = (FilePatch(*(part.decode(errors="replace") for part in each)) for each in parts)
     return Diff(tuple(files), tuple(notes), tuple(cuts))
 
 
-def _patches(store: Store, before: str, after: str, paths: list[bytes]) -> list[tuple[bytes, bytes]]:
-    """Each file's path and patch. Git first lists the files, unquoted, and then prints their patches."""
-    output = store.git(*_DIFF, "-z", "--raw", "-p", before, after, "--", *paths, limit=_MOST_READ)
+def _patches(
+    store: Store, before: str, after: str, paths: list[bytes], *, renames: bool
+) -> tuple[list[tuple[bytes, bytes]], dict[bytes, bytes]]:
+    """Each file's path and patch, and the old paths of renamed files.
+
+    Git first lists the files, unquoted, and then prints their patches.
+    """
+    options = ("-z", "--raw", "-p", *(["--find-renames"] if renames else []))
+    output = store.git(*_DIFF, *options, before, after, "--", *paths, limit=_MOST_READ)
     listing, _, patch = output.partition(b"\0\0")
     parts = [b"diff --git " + part + b"\n" for part in (b"\n" + patch[:-1]).split(b"\ndiff --git ")[1:]]
     by_file = itertools.groupby(parts, lambda part: part.partition(b"\n")[0])
-    names = listing.split(b"\0")[1::2]
-    return [(name, part) for name, (_, group) in zip(names, by_file, strict=False) for part in group]
+    old_paths: dict[bytes, bytes] = {}
+    fields = iter(listing.split(b"\0") if listing else ())
+    for details in fields:
+        old_path = next(fields) if b" R" in details else b""
+        old_paths[next(fields)] = old_path
+    named = zip(old_paths, by_file, strict=False)
+    return [(name, part) for name, (_, group) in named for part in group], old_paths
 
 
 def _shorten(patches: list[tuple[bytes, bytes]]) -> None:
