@@ -24,6 +24,7 @@ _GROWTH = {
     "files": growth.files,
     "namespace": growth.namespace,
     "output": growth.output,
+    "ready": streaming.ready,
     "terminal": streaming.terminal,
 }
 _SECTIONS = [*_COMPARISONS, *_GROWTH, "variables"]

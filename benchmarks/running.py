@@ -79,7 +79,7 @@ class Run:
     def __enter__(self) -> Self:
         self.model = Model(self._place.port)
         with self._log.open("wb") as log:
-            self._started = time.perf_counter()
+            self.started = time.perf_counter()
             self._process = subprocess.Popen(
                 self._command,
                 cwd=self._place.project,
@@ -94,7 +94,7 @@ class Run:
         try:
             if self._terminal is None:
                 self.await_request()
-                self.first_request = self.model.asked_at - self._started
+                self.first_request = self.model.asked_at - self.started
         except BaseException:
             self.__exit__()
             raise
@@ -136,7 +136,7 @@ class Run:
         ended = time.perf_counter()
         if self._process.poll() != 0:
             raise self.failure(f"did not exit cleanly (status {self._process.returncode})")
-        return ended - self._started
+        return ended - self.started
 
     def failure(self, what: str) -> BenchmarkError:
         output = self._log.read_bytes()[-2000:].decode(errors="replace")

@@ -24,7 +24,7 @@ _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _AT = r"""(?<!\w)[@\uff20]["']?"""
 _WHOLE_PATH = r"""(?<![!-~])\(?["'`]?(?=/|~/|file:///)"""
 _SUFFIX = rf"(?:{'|'.join(map(re.escape, _IMAGE_SUFFIXES))})(?![\w/]|\.\w)"
-_IMAGE_PATH = re.compile(rf"(?ai)(?:{_AT}|{_WHOLE_PATH})(?=([^\n]{{1,500}}?{_SUFFIX}))")
+_IMAGE_PATH = rf"(?ai)(?:{_AT}|{_WHOLE_PATH})(?=([^\n]{{1,500}}?{_SUFFIX}))"
 _ATTACHED = re.compile(r'(?<=\n)\n<attached from="([^\n]*)">\n(.*?)\n</attached>', re.DOTALL)
 
 
@@ -64,7 +64,7 @@ def folded(message: str) -> str:
 
 def images_in(message: str) -> list[str]:
     """The images that are named after an @, or by a whole path, as when one is dropped on the window."""
-    paths = dict.fromkeys(map(_unescaped, _IMAGE_PATH.findall(message)))
+    paths = dict.fromkeys(map(_unescaped, re.findall(_IMAGE_PATH, message)))
     # A path may hold spaces or any other character, so only the files themselves show where one begins.
     return [path for path in paths if os.path.isfile(os.path.expanduser(path))]
 
