@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from lazarus.data.settings import McpServer
-from lazarus.mcp.variables import expanded
+from lazarus.mcp.servers import expanded
 from tests.support import mcp_odd_server, mcp_sdk_server
 from tests.support.driving import results
 

@@ -19,6 +19,7 @@ from lazarus.agent.context import Context
 from lazarus.agent.diffs import Diffs
 from lazarus.agent.goal import choosing
 from lazarus.agent.inbox import Inbox
+from lazarus.agent.monitor import Monitor
 from lazarus.agent.undo import UndoPlan
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.goal import GoalStatus
@@ -29,6 +30,7 @@ from lazarus.events import ApprovalRequested, Event, Notice, Totals, TurnFinishe
 from lazarus.journal import listing
 from lazarus.journal.event_log import Subscription
 from lazarus.journal.transcript import past_events, turn_finished
+from lazarus.mcp.servers import Servers
 from lazarus.system.awake import kept_awake
 
 StrPath = str | os.PathLike[str]
@@ -114,9 +116,10 @@ class Agent:
             settings=settings,
             session=session,
             machine=machine,
+            monitor=Monitor(machine, session.state.cwd),
+            mcp=Servers(settings, Path(session.header.root)),
             provider=provider,
             inbox=Inbox(session, approve=settings.approve),
-            services=services.SERVICES,
             reminder=services.goal_reminder,
             priced=priced,
             resume_untold=resumed,
@@ -131,6 +134,7 @@ class Agent:
             self._context.warn(warning)
         try:
             machine.boot()
+            self._context.monitor.start(lambda request: services.begin(self._context, request))
         except BaseException:
             self.close()
             raise
@@ -142,9 +146,9 @@ class Agent:
             case commands.Cancel(job=None):
                 self.cancel()
             case commands.Cancel(job=int(job)):
-                if not any(each.job == job and each.state == "running" for each in context.machine.jobs()):
+                if not context.monitor.refresh().is_running(job):
                     raise UsageError(f"Job {job} is not running.")
-                context.machine.cancel(job)
+                context.monitor.cancel(job)
             case commands.Answer():
                 context.inbox.answer(command)
             case commands.SetGoal():
@@ -290,7 +294,7 @@ class Agent:
             context=context.state.tokens,
             limit=context.token_limit,
             totals=context.totals,
-            jobs=tuple(map(mask, results.job_list(context.machine.jobs()))),
+            jobs=tuple(map(mask, results.job_list(context.monitor.view.jobs))),
             busy=busy,
             steerable=inbox.steerable,
             queued=tuple(inbox.queue.values()),
@@ -309,10 +313,11 @@ class Agent:
         if was_closed:
             return
         with contextlib.ExitStack() as stack:  # These run last first, whatever the others raise.
-            for part in (context.session, context.provider, context.machine):
+            for part in (context.session, context.provider, context.mcp, context.machine):
                 stack.callback(part.close)
-            if running := context.machine.running():
-                context.machine.cancel(running.job)
+            stack.callback(context.monitor.stop)
+            if running := context.monitor.view.running:
+                context.monitor.cancel(running.job)
             with contextlib.suppress(LazarusError):
                 jobs.save_variables(context)
             jobs.warn_about_running_processes(context)

@@ -7,7 +7,7 @@ process is in the journal, and is read from `Context.state`. The fields here are
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from msgspec import Struct, field
 
 from lazarus import commands
 from lazarus.agent.inbox import Inbox
+from lazarus.agent.monitor import Monitor
 from lazarus.data import clock
 from lazarus.data.errors import InterruptError
 from lazarus.data.goal import Goal
@@ -26,10 +27,12 @@ from lazarus.journal import records
 from lazarus.journal.session import Session
 from lazarus.journal.state import State
 from lazarus.machine.interface import CellRequest, CellResponse, Machine, Unsaved
+from lazarus.mcp.servers import Servers
 from lazarus.providers.base import Cancelled, Provider
 
 Service = Callable[["Context", CellRequest, Cancelled], CellResponse]
 """Answers a cell's request, on a thread of its own. It must return soon after it is cancelled."""
+_MOST_REQUESTS = 256
 
 
 class CachedPrompt(NamedTuple):
@@ -78,10 +81,10 @@ class Context(Struct):
     settings: Settings
     session: Session
     machine: Machine
+    monitor: Monitor
+    mcp: Servers
     provider: Provider
     inbox: Inbox
-    services: Mapping[str, Service]
-    """What a cell can ask of the agent, by name."""
     reminder: Callable[[State], str]
     """What every reset must repeat besides the task."""
     priced: bool
@@ -100,8 +103,10 @@ class Context(Struct):
     cached_prompt: CachedPrompt | None = None
     told_unsaved: Unsaved = field(default_factory=lambda: Unsaved({}))
     told_once: set[Notice] = field(default_factory=set[Notice])
-    serving: threading.Thread | None = None
-    """The thread that answers a cell's request."""
+    request_slots: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(_MOST_REQUESTS))
+    """Limits how many requests of cells are answered at once."""
+    serving_goal: threading.Lock = field(default_factory=threading.Lock)
+    """Held while a cell's `score()` or `restore_best()` is answered."""
     interpreter_lock: threading.Lock = field(default_factory=threading.Lock)
     """Held while the interpreter is given work, since another thread may ask for its variables."""
 

@@ -1,7 +1,6 @@
 """Watches jobs on the machine, records what they report, and tells the model when the interpreter dies."""
 
 import math
-import threading
 import time
 
 from msgspec.structs import replace
@@ -9,14 +8,13 @@ from msgspec.structs import replace
 from lazarus.agent import caching, results
 from lazarus.agent.context import Context
 from lazarus.agent.inbox import TICK
-from lazarus.data.errors import LazarusError
 from lazarus.data.messages import UserMessage
 from lazarus.data.results import Report
 from lazarus.data.text import plain
 from lazarus.events import Notice, Output
 from lazarus.journal import records
 from lazarus.journal.folder import new_id
-from lazarus.machine.interface import CellRequest, CellResponse, Snapshots
+from lazarus.machine.interface import Snapshots
 from lazarus.providers import mask_stored_secrets
 from lazarus.providers.base import Cancelled
 
@@ -28,12 +26,15 @@ _STILL_STOPPING = (
 )
 
 
-def start(context: Context, code: str, timeout: float) -> int:
+def start(context: Context, code: str, timeout: float) -> int | None:
+    """Start a cell, and return its job. None means that it did not run, as the interpreter has died."""
     wait_for_service(context)
     mask_stored_secrets()  # Another process may have renewed them.
     context.session.sync()  # A crash must never leave an effect that the journal doesn't explain.
     with context.interpreter_lock:
-        return context.machine.start_cell(code, timeout, _snapshots(context))
+        job, view = context.machine.start_cell(code, timeout, _snapshots(context))
+        context.monitor.keep(view)
+    return job
 
 
 def watch(
@@ -55,18 +56,20 @@ def watch(
 
 def stop(context: Context, job: int) -> None:
     """The turn is stopping: cancel `job` and every other in the foreground. Servers are left running."""
-    servers = {report.job for report in context.machine.jobs() if report.background}
-    stopped = sorted({job, *(report.job for report in foreground(context))} - servers)
+    view = context.monitor.view
+    others = {report.job for report in view.jobs if report.background or report.check}
+    stopped = sorted({job, *(report.job for report in view.foreground)} - others)
     for each in stopped:
-        context.machine.cancel(each)
+        context.monitor.cancel(each)
     ended = [_show_output(context, each, _AFTER_CANCEL) for each in stopped]
     if not all(ended):
         context.warn(_STILL_STOPPING)
 
 
-def foreground(context: Context) -> list[Report]:
-    """The running cell, and the commands that go on as their cells' jobs."""
-    return [job for job in context.machine.jobs() if job.state == "running" and not job.background]
+def release(context: Context, job: int, seconds: float) -> None:
+    """Let a cell's last command go on without the interpreter, if the cell gets there within `seconds`."""
+    if context.monitor.view.is_running(job):
+        context.monitor.keep(context.machine.release(job, seconds))
 
 
 def warn_about_running_processes(context: Context) -> None:
@@ -77,8 +80,8 @@ def warn_about_running_processes(context: Context) -> None:
 
 def wait_for_stopping_job(context: Context) -> Report | None:
     """Let a job that is being stopped end. Returns a job that still runs in the foreground, if any."""
-    while (running := context.machine.running()) and running.stopping:
-        context.machine.wait(running.job, TICK)
+    while (running := context.monitor.view.running) and running.stopping:
+        context.monitor.wait(running.job, TICK)
     return running
 
 
@@ -90,8 +93,9 @@ def wait_for_stopping_cell(context: Context) -> Report | None:
 
 def report_news(context: Context) -> None:
     """Tell the model of jobs that ended unread, late output, and a worker that died between cells."""
-    for summary in context.machine.unread():
-        report = context.machine.read(
+    context.monitor.refresh()
+    for summary in _unread(context):
+        report = context.monitor.read(
             summary.job, _LATE_OUTPUT if summary.late or summary.background else context.output_limit
         )
         _note(context, results.job(report), report)
@@ -101,7 +105,8 @@ def report_news(context: Context) -> None:
 
 def report_unsaved(context: Context, seconds: float = 0) -> None:
     """Tell model and user of a save that failed or left a value out, once for as long as that lasts."""
-    told, context.told_unsaved = context.told_unsaved, context.machine.unsaved(_snapshots(context), seconds)
+    view = context.monitor.refresh(seconds) if seconds else context.monitor.view
+    told, context.told_unsaved = context.told_unsaved, view.unsaved
     failure, names = context.told_unsaved.failure, context.told_unsaved.names
     lines = [results.save_failed(failure)] if failure and not told.failure else []
     if new := {name: reason for name, reason in names.items() if told.names.get(name) != reason}:
@@ -113,25 +118,26 @@ def report_unsaved(context: Context, seconds: float = 0) -> None:
 
 def unfinished(context: Context) -> Report | None:
     """A job in the foreground whose end the model has not seen."""
-    running = context.machine.running()  # This comes first, or a job could end between the two looks.
-    unread = (job for job in context.machine.unread() if not (job.late or job.background))
-    return next(unread, running)
+    view = context.monitor.refresh()
+    unread = (job for job in view.jobs if job.job in view.unread and not (job.late or job.background))
+    return next(unread, view.running)
 
 
 def wait_and_report(context: Context, job: int) -> None:
     """The model has stopped while a job runs, so wait for it and hand over the result."""
     context.session.record(records.Call("wait", arguments=f'{{"id": {job}}}'))
     watch(context, job, steerable_after=0)
-    report = context.machine.read(job, context.output_limit)
+    report = context.monitor.read(job, context.output_limit)
     _note(context, results.job(report), report)
 
 
 def run_users_cell(context: Context, code: str) -> None:
     """The model is told of it, because they share the namespace."""
     context.session.record(records.Note(UserMessage(results.users_cell(code)), code=code))
-    job = start(context, code, math.inf)
+    while (job := start(context, code, math.inf)) is None:
+        report_loss(context)
     watch(context, job)
-    report = context.machine.read(job, context.output_limit)
+    report = context.monitor.read(job, context.output_limit)
     _note(context, results.cell(report), report)
 
 
@@ -154,31 +160,32 @@ def run_command(
     if cancelled is None:
         context.session.record(records.Call("check", command))
     context.session.sync()
-    job = context.machine.start_command(command, context.session.header.cwd, timeout)
+    job, view = context.machine.start_command(command, context.session.header.cwd, timeout)
+    context.monitor.keep(view)
     while not _show_output(context, job, TICK):
         if (cancelled or context.should_stop)():
-            context.machine.cancel(job)
+            context.monitor.cancel(job)
         elif cancelled is None:
             caching.keep_warm(context)
-    report = context.machine.read(job, limit)
+    report = context.machine.result(job, limit)
     if cancelled is None:
         context.session.record(records.Checked(results.job(report), report))
     return report
 
 
 def is_serving(context: Context) -> bool:
-    return context.serving is not None and context.serving.is_alive()
+    return context.serving_goal.locked()
 
 
 def wait_for_service(context: Context) -> None:
     """A request of a cell that was stopped may still be putting files back, so let it finish."""
-    if context.serving:
-        context.serving.join()
+    with context.serving_goal:
+        pass
 
 
 def pop_worker_crash(context: Context) -> str:
     """If the worker has died, record that, and return what the model must know."""
-    if (death := context.machine.take_loss()) is None:
+    if not (death := context.monitor.view.death):
         return ""
     fresh = "The next cell gets a fresh one, where revive() brings back the saved variables."
     context.warn(f"The interpreter {plain(death)}. {fresh}")
@@ -193,33 +200,34 @@ def report_loss(context: Context) -> None:
 def record_restart(context: Context, why: str) -> str:
     """Record that the interpreter is a fresh one, and return what the model must know."""
     context.session.record(records.Restart(new_id()))
-    return results.fresh_interpreter(why, context.machine.cwd, context.machine.revivable(_snapshots(context)))
+    revivable = context.machine.restart(_snapshots(context))
+    return results.fresh_interpreter(why, context.monitor.refresh().cwd, revivable)
 
 
 def inventory(context: Context) -> str:
     with context.interpreter_lock:
-        if running := wait_for_stopping_cell(context):
-            variables = f"job {running.job} is still running: {running.title}"
+        if cell := wait_for_stopping_cell(context):
+            variables = f"job {cell.job} is still running: {cell.title}"
         else:
             variables = context.machine.list_variables(_snapshots(context))
-    jobs = [
-        job for job in context.machine.jobs() if job.state == "running" and (job.background or job.released)
-    ]
+    running = [job for job in context.monitor.refresh().jobs if job.state == "running"]
+    jobs = [job for job in running if job.background or job.released]
     return results.inventory(variables, jobs, context.machine.subprocesses())
 
 
 def save_variables(context: Context) -> None:
     with context.interpreter_lock:
         if not wait_for_stopping_cell(context):
-            context.machine.save_variables(_snapshots(context))
+            context.monitor.keep(context.machine.save_variables(_snapshots(context)))
 
 
 def rewind_variables(context: Context) -> list[str]:
     """After an undo, make the namespace match the journal. Returns what could not be taken back."""
-    for summary in context.machine.unread():
-        context.machine.read(summary.job, _LATE_OUTPUT)  # This news belongs to the turn that is gone.
+    for job in context.monitor.refresh().unread:
+        context.monitor.read(job, _LATE_OUTPUT)  # This news belongs to the turn that is gone.
     remarks = context.machine.rewind_variables(_snapshots(context), context.state.cwd)
     remarks += [f"Still running: {plain(command)}" for command in context.machine.subprocesses()]
+    context.monitor.refresh()
     return list(filter(None, [*remarks, pop_worker_crash(context)]))
 
 
@@ -229,41 +237,27 @@ def _user_is_waiting(context: Context) -> bool:
 
 
 def _interpreter_is_free(context: Context) -> bool:
-    running = context.machine.running()
+    running = context.monitor.view.running
     return running is None or running.released
 
 
+def _unread(context: Context) -> list[Report]:
+    view = context.monitor.view
+    return [job for job in view.jobs if job.job in view.unread]
+
+
 def _show_output(context: Context, job: int, seconds: float) -> bool:
-    """Wait briefly, publish any new output, serve any request, and return whether the job has ended."""
-    progress = context.machine.wait(job, seconds)
-    if progress.output and (call_id := context.state.ledger.open_call):
-        context.emit(Output(call_id, progress.output))
-    if progress.request and not (progress.ended or is_serving(context) or context.should_stop()):
-        # The request gets a thread, so that its cell can still yield, and be read and cancelled.
-        arguments = (context, job, progress.request)
-        context.serving = threading.Thread(target=_serve, args=arguments, name="service", daemon=True)
-        context.serving.start()
-    return progress.ended
-
-
-def _serve(context: Context, job: int, request: CellRequest) -> None:
-    def cancelled() -> bool:
-        is_waiting = any(each.job == job and not each.stopping for each in foreground(context))
-        return context.should_stop() or not is_waiting
-
-    response = CellResponse(f"{request.name}() hit a bug in Lazarus", failed=True)
-    try:
-        response = context.services[request.name](context, request, cancelled)
-    except LazarusError as error:
-        response = CellResponse(str(error) or "it was cancelled", failed=True)
-    finally:
-        context.machine.respond(job, response)
+    """Wait briefly, publish any new output, and return whether the job has ended."""
+    output, ended = context.monitor.wait(job, seconds)
+    if output and (call_id := context.state.ledger.open_call):
+        context.emit(Output(call_id, output))
+    return ended
 
 
 def _note(context: Context, text: str, report: Report) -> None:
     message, stored = UserMessage(text, report.images), replace(report, images=())
     context.session.record(
-        records.Note(message, report.job, report.state, context.machine.cwd, report=stored)
+        records.Note(message, report.job, report.state, context.monitor.view.cwd, report=stored)
     )
 
 

@@ -54,7 +54,7 @@ def reset_if_full(context: Context) -> None:
             turn.warned_of_handoff = True
             context.session.note(results.HANDOFF_SOON)
         return
-    if turn.handoff_requests and context.machine.running() and state.tokens < limit * 1.15:
+    if turn.handoff_requests and context.monitor.view.running and state.tokens < limit * 1.15:
         return  # The model cannot hand off until its job has ended.
     turn.handoff_requests += 1
     if turn.handoff_requests == 1:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from lazarus.agent import checkpoints, jobs, results
 from lazarus.agent.context import Context
 from lazarus.data import arguments, masking
-from lazarus.data.errors import InterruptError
+from lazarus.data.errors import InterruptError, LazarusError
 from lazarus.data.messages import Reply, Tool, ToolCall, ToolResult
 from lazarus.data.results import Report
 from lazarus.events import ApprovalRequested
@@ -94,27 +94,30 @@ def _dispatch(context: Context, given: arguments.Arguments) -> tuple[str, Report
 def _python(context: Context, given: arguments.Python) -> tuple[str, Report]:
     job = _start(context, given.code, given.timeout)
     jobs.watch(context, job, min(max(0, given.yield_after), _LONGEST_YIELD), steerable_after=_UNDISTURBED)
-    context.machine.release(job, _RELEASE if given.yield_after > 0 else 0)
-    report = context.machine.read(job, context.output_limit)
+    jobs.release(context, job, _RELEASE if given.yield_after > 0 else 0)
+    report = context.monitor.read(job, context.output_limit)
     return results.cell(report), report
 
 
 def _job(context: Context, given: arguments.Job) -> tuple[str, Report | None]:
-    job, unfinished = given.id, jobs.unfinished(context)
-    is_only_one = len(jobs.foreground(context)) <= 1
-    if job is None and unfinished and is_only_one and (given.cancel or given.wait > 0):
-        job = (context.machine.running() or unfinished).job  # No other job can be meant.
+    job = given.id
     if job is None:
-        return "\n".join(results.job_list(context.machine.jobs())) or "no jobs", None
-    if all(known.job != job for known in context.machine.jobs()):
-        log = context.machine.log_of(job)
-        raise _RefusedError(f"job {job} is gone; its log is {log}" if log else f"there is no job {job}")
+        unfinished, view = jobs.unfinished(context), context.monitor.view
+        if not (unfinished and len(view.foreground) <= 1 and (given.cancel or given.wait > 0)):
+            return "\n".join(results.job_list(view.jobs)) or "no jobs", None
+        job = (view.running or unfinished).job  # No other job can be meant.
+    if all(known.job != job for known in context.monitor.view.jobs):
+        try:
+            context.machine.job(job)
+        except LazarusError as unknown:
+            raise _RefusedError(unknown) from None
+        context.monitor.refresh()
     if given.cancel:
-        context.machine.cancel(job)
+        context.monitor.cancel(job)
         jobs.watch(context, job)
     else:
         jobs.watch(context, job, max(0, given.wait), steerable_after=0)
-    report = context.machine.read(job, context.output_limit, given.cursor)
+    report = context.monitor.read(job, context.output_limit, given.cursor)
     return results.job(report), report
 
 
@@ -122,7 +125,7 @@ def _start_new_loop(context: Context, given: arguments.Handoff) -> tuple[str, Re
     """This only runs the cell. The history is reset once every call of the reply has a result."""
     job = _start(context, given.code, given.timeout)
     jobs.watch(context, job)
-    report = context.machine.read(job, context.output_limit)
+    report = context.monitor.read(job, context.output_limit)
     text = results.cell(report)
     return text if report.state == "done" else f"{text}\n{results.NOT_RESET}", report
 
@@ -135,7 +138,7 @@ def _start(context: Context, code: str, timeout: float) -> int:
             ' read the real value. If you do mean the mark itself, write "[mask" + "ed]"'
         )
     if running := jobs.wait_for_stopping_cell(context):
-        context.machine.release(running.job, _RELEASE_FOR_NEXT_CELL)
+        jobs.release(context, running.job, _RELEASE_FOR_NEXT_CELL)
     if running := jobs.wait_for_stopping_cell(context):
         raise _RefusedError(f"job {running.job} is still running. Wait for it or cancel it with the job tool")
     if context.inbox.approve:
@@ -144,9 +147,9 @@ def _start(context: Context, code: str, timeout: float) -> int:
         if not answer.allow:
             raise _RefusedError("the user said no" + (f": {answer.reason}" if answer.reason else ""))
     checkpoints.wait_for_first(context)
-    if lost := jobs.pop_worker_crash(context):  # The cell was written for variables that are gone.
-        raise _RefusedError(lost)
-    return jobs.start(context, code, timeout)
+    if (job := jobs.start(context, code, timeout)) is None:  # It was written for variables that are gone.
+        raise _RefusedError(jobs.pop_worker_crash(context))
+    return job
 
 
 def _result(context: Context, call: ToolCall, text: str, report: Report | None) -> records.Result:
@@ -155,7 +158,9 @@ def _result(context: Context, call: ToolCall, text: str, report: Report | None) 
     if lost := jobs.pop_worker_crash(context):
         text += f"\n[{lost}]"
     result = ToolResult(call.id, text, report.is_error, report.images)
-    return records.Result(result, report.job, report.state, context.machine.cwd, replace(report, images=()))
+    return records.Result(
+        result, report.job, report.state, context.monitor.view.cwd, replace(report, images=())
+    )
 
 
 def _refused(call: ToolCall, reason: str) -> records.Result:

@@ -57,7 +57,7 @@ class Cut(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True, omit_defaults=True):
-    """The state of a job, and what it has done since it was last read. The check command is job 0."""
+    """The state of a job, and what it has done since it was last read."""
 
     job: int
     state: JobState
@@ -87,6 +87,8 @@ class Report(Struct, frozen=True, omit_defaults=True):
     """For a check: the last line of its stdout that is not blank, cut to 200 characters."""
     background: bool = False
     """Whether it is a command that a cell started in the background. No turn waits for one."""
+    check: bool = False
+    """Whether it is a command that judges the work. The agent waits for it, and the model need not."""
     released: bool = False
     """Whether the cell's last command went on without the interpreter."""
     time_left: float | None = None

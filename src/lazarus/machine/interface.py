@@ -5,12 +5,16 @@ A machine sits above the worker's supervisor, because only a process beside a st
 """
 
 from collections.abc import Collection
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
+import msgspec
 from msgspec import Struct
 
+from lazarus.data.errors import LazarusError
 from lazarus.data.results import Report
 from lazarus.machine.checkpointing import Checkpoints
+
+T = TypeVar("T")
 
 
 class Skill(Struct, frozen=True):
@@ -54,37 +58,72 @@ class Unsaved(Struct, frozen=True):
 
 
 class CellRequest(Struct, frozen=True):
-    """Something that a cell asks of the agent. The cell waits for `Machine.respond`."""
+    """Something that a cell asks of the agent, such as `recall`. The cell waits for `Machine.respond`."""
 
+    id: int
     name: str
-    note: str
-    withdraw: int | None = None
+    arguments: dict[str, Any]
+    """JSON values, which nothing has checked yet."""
+
+    def parse(self, arguments: type[T]) -> T:
+        try:
+            return msgspec.convert(self.arguments, arguments)
+        except msgspec.ValidationError as error:
+            raise LazarusError(f"{self.name}() has a wrong argument: {error}") from None
 
 
 class CellResponse(Struct, frozen=True):
-    """`text` is printed in the cell, or raised there if the request `failed`."""
+    """`text` is printed in the cell, or raised there if the request `failed`. The cell gets `value`."""
 
-    text: str
-    score: float | None = None
+    text: str = ""
+    value: Any = None
     failed: bool = False
 
 
-class JobProgress(Struct, frozen=True):
-    """`output` is what the job wrote since the last wait, or a sample of that, for a person to watch."""
+class View(Struct, frozen=True):
+    """A machine's state at one moment. Of two views, the one with the higher `number` is the newer."""
 
-    ended: bool
-    output: str
-    request: CellRequest | None = None
+    number: int
+    cwd: str
+    """The interpreter's working directory."""
+    jobs: tuple[Report, ...] = ()
+    """The latest jobs, and all that run or are unread, oldest first. They have no output."""
+    unread: tuple[int, ...] = ()
+    """The jobs that have ended and have something that the model has not read."""
+    requests: tuple[int, ...] = ()
+    """The ids of the requests that a cell is still waiting on."""
+    death: str = ""
+    """How the interpreter died, if it has. It runs no cell until `Machine.restart` is called."""
+    unsaved: Unsaved = Unsaved({})
+
+    @property
+    def foreground(self) -> list[Report]:
+        """The running cell, and the commands that go on as their cells' jobs."""
+        return [job for job in self.jobs if job.state == "running" and not (job.background or job.check)]
+
+    @property
+    def running(self) -> Report | None:
+        """The running cell, or else a released command. A cell is newer than any of those."""
+        return self.foreground[-1] if self.foreground else None
+
+    def is_running(self, job: int) -> bool:
+        return any(each.job == job and each.state == "running" for each in self.jobs)
+
+
+class Update(Struct, frozen=True):
+    """What is new since the last `Machine.poll`."""
+
+    view: View
+    output: dict[int, str]
+    """What each job has written, or a sample of that, for a person to watch."""
+    requests: list[CellRequest]
 
 
 class Machine(Protocol):
-    @property
-    def checkpoints(self) -> Checkpoints: ...
+    """The calls that each step makes return a `View` too, which saves a round trip to ask for one."""
 
     @property
-    def cwd(self) -> str:
-        """The interpreter's working directory."""
-        ...
+    def checkpoints(self) -> Checkpoints: ...
 
     def describe(self, cwd: str) -> Project: ...
 
@@ -110,49 +149,45 @@ class Machine(Protocol):
 
     # Jobs
 
-    def start_cell(self, code: str, timeout: float, snapshots: Snapshots) -> int:
-        """Start a cell, and return its job's id. No other cell may be running."""
+    def poll(self, seconds: float) -> Update:
+        """Wait until something happens, or for `seconds`. Only one thread may poll."""
         ...
 
-    def start_command(self, command: str, cwd: str, timeout: float = 3600) -> int:
-        """Start a shell command outside the interpreter, where no cell can change how it is run."""
+    def view(self, wait_for_save: float = 0) -> View:
+        """The state now. A save of the variables that is under way is given some seconds to end."""
         ...
 
-    def wait(self, job: int, seconds: float) -> JobProgress:
-        """Return when the job ends, or after `seconds`."""
+    def start_cell(self, code: str, timeout: float, snapshots: Snapshots) -> tuple[int | None, View]:
+        """Start a cell, and return its job, or None if the interpreter is dead. No other may be running."""
         ...
 
-    def read(self, job: int, limit: int, cursor: int | None = None) -> Report:
+    def start_command(self, command: str, cwd: str, timeout: float) -> tuple[int, View]:
+        """Start a check: a shell command outside the interpreter, where no cell can change how it is run."""
+        ...
+
+    def read(self, job: int, limit: int, cursor: int | None = None) -> tuple[Report, View]:
         """The job's state and at most `limit` bytes of its output: what is new, or else from `cursor` on."""
         ...
 
-    def respond(self, job: int, response: CellResponse) -> None:
-        """Answer the request that `wait` gave. Until then, the cell's timeout does not run."""
+    def result(self, job: int, limit: int) -> Report:
+        """All that a job has done, whatever was read before. This does not count as reading it."""
         ...
 
-    def cancel(self, job: int) -> None: ...
+    def running(self) -> Report | None: ...
 
-    def release(self, job: int, seconds: float) -> None:
+    def job(self, number: int) -> Report:
+        """A job's state. Raises `LazarusError` for an unknown job, and names its log if there is one."""
+        ...
+
+    def respond(self, request: int, response: CellResponse) -> None: ...
+
+    def cancel(self, job: int) -> View: ...
+
+    def release(self, job: int, seconds: float) -> View:
         """If the cell's last statement is a command, let that go on as the job, and free the interpreter.
 
         This takes effect once the cell reaches the command, and waits `seconds` at most for that.
         """
-        ...
-
-    def running(self) -> Report | None:
-        """The running cell, or else a released command. This, `jobs` and `unread` give no output."""
-        ...
-
-    def jobs(self) -> list[Report]:
-        """The recent jobs and all that still run, oldest first."""
-        ...
-
-    def unread(self) -> list[Report]:
-        """The jobs that have ended and have something that was not read yet."""
-        ...
-
-    def log_of(self, job: int) -> str | None:
-        """The path of a job's log, even for a job of an earlier process."""
         ...
 
     def subprocesses(self) -> list[str]:
@@ -161,20 +196,14 @@ class Machine(Protocol):
 
     # Variables
 
-    def take_loss(self) -> str | None:
-        """How the interpreter died, if it has since the last call. The next cell gets a fresh one."""
+    def restart(self, snapshots: Snapshots) -> Revivable:
+        """Give the next cell a fresh interpreter if this one is dead, and say what `revive()` will find."""
         ...
 
     def list_variables(self, snapshots: Snapshots) -> str: ...
 
-    def save_variables(self, snapshots: Snapshots) -> None: ...
+    def save_variables(self, snapshots: Snapshots) -> View: ...
 
     def rewind_variables(self, snapshots: Snapshots, cwd: str) -> list[str]:
         """Return the namespace to its latest snapshot. Returns a sentence for each thing that stayed."""
         ...
-
-    def unsaved(self, snapshots: Snapshots, seconds: float) -> Unsaved:
-        """A save that is under way is given `seconds` to end."""
-        ...
-
-    def revivable(self, snapshots: Snapshots) -> Revivable: ...

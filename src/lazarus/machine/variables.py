@@ -16,8 +16,7 @@ def revivable(folder: SessionFolder, names: list[str]) -> Revivable:
     return Revivable(saved, found.lost, found.problems, found.stale)
 
 
-def unsaved(folder: SessionFolder, own: list[str], seconds: float) -> Unsaved:
-    wait_for_saves(folder.path, seconds)
+def unsaved(folder: SessionFolder, own: list[str]) -> Unsaved:
     snapshot = snapshots.latest(folder.snapshots, own)
     names = {name: why for name, why in snapshot.index.skipped.items() if name not in snapshot.index.handles}
     return Unsaved(names, snapshot.failure)

@@ -5,7 +5,7 @@ import concurrent.futures
 import contextlib
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +39,12 @@ class Clients:
         self._thread = threading.Thread(target=self._run, name="mcp", daemon=True)
         self._thread.start()
 
-    def ask(self, name: str, tool: str | None, arguments: dict[str, Any], cancelled: threading.Event) -> Any:
-        if not cancelled.is_set():
+    def ask(
+        self, name: str, tool: str | None, arguments: dict[str, Any], cancelled: Callable[[], bool]
+    ) -> Any:
+        if not cancelled():
             future = asyncio.run_coroutine_threadsafe(self._ask(name, tool, arguments), self._loop)
-            while not cancelled.is_set() and self._thread.is_alive():
+            while not cancelled() and self._thread.is_alive():
                 if concurrent.futures.wait([future], 0.05).done:
                     return future.result()
             future.cancel()

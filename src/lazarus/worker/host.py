@@ -48,6 +48,24 @@ def call(service: str, **arguments: Any) -> Message:
     return answer
 
 
+def ask(name: str, arguments: Message, *, for_cell: bool = False) -> Any:
+    """Ask the agent, which may be on another computer. Prints the text of its answer, and returns the value.
+
+    `for_cell` is for slow work that belongs to the running cell. The cell's timeout does not run meanwhile.
+    """
+    ticket = int.from_bytes(os.urandom(6), "big")  # Random, as an earlier worker's request may still run.
+    try:
+        answer = call("ask_agent", ticket=ticket, name=name, arguments=arguments, for_cell=for_cell)["result"]
+    except KeyboardInterrupt:
+        call("withdraw_request", ticket=ticket)
+        raise
+    if answer["failed"]:
+        raise HostError(answer["text"])
+    if answer["text"]:
+        print(answer["text"])
+    return answer["value"]
+
+
 def _read_one_answer(channel: Channel, waiting_for: int) -> None:
     """One thread reads at a time, and stores the answer for whichever thread is waiting for it."""
     with _reading:

@@ -2,6 +2,8 @@
 
 import math
 
+from msgspec import Struct
+
 from lazarus.agent import budget, checkpoints, jobs, loop, model, resets
 from lazarus.agent.context import Context
 from lazarus.agent.goal import wording
@@ -18,6 +20,11 @@ from lazarus.providers.base import Cancelled
 
 _STALLS_BEFORE_FRESH_START = 3
 _SHORTEST_TIMEOUT = 5
+
+
+class _ScoreArguments(Struct):
+    note: str
+    withdraw: int | None
 
 
 class Pursuit:
@@ -61,8 +68,9 @@ class Pursuit:
         """Answer a cell's `score()` or `restore_best()`."""
         try:
             if request.name == "score":
+                given = request.parse(_ScoreArguments)
                 measured = self._measurer.measure(
-                    self._attempts, "cell", request.note, withdraw=request.withdraw, cancelled=cancelled
+                    self._attempts, "cell", given.note, withdraw=given.withdraw, cancelled=cancelled
                 )
                 return CellResponse(wording.measured(measured, self._attempts), measured.record.score)
             if (best := self._attempts.best) is None:
@@ -129,7 +137,7 @@ class Pursuit:
         if not attempts.measurements:
             raise stop
         deadline, self._context.turn.deadline = self._context.turn.deadline, math.inf
-        if running := self._context.machine.running():
+        if running := self._context.monitor.view.running:
             jobs.stop(self._context, running.job)
         jobs.wait_for_stopping_job(self._context)
         jobs.wait_for_service(self._context)

@@ -10,7 +10,6 @@ from lazarus.data.results import CommandResult
 from lazarus.data.text import plain
 from lazarus.machine.interpreter.jobs import Effects, Job
 from lazarus.machine.interpreter.launch import Launcher
-from lazarus.machine.interpreter.logs import Log
 from lazarus.machine.interpreter.processes import ProcessSession
 from lazarus.worker.environment import TIMED_OUT, describe_exit, keep_copying
 
@@ -18,9 +17,8 @@ _CHUNK = 1 << 16
 _LONGEST_LINE = 200
 
 
-def start_check(launcher: Launcher, command: str, cwd: Path, log: Log, timeout: float) -> Job:
-    job = Job(0, command, log, timeout)
-    streams = _Streams(log.sink)
+def start_check(launcher: Launcher, job: Job, command: str, cwd: Path) -> None:
+    streams = _Streams(job.log.sink)
     try:
         with open(streams.stdout, "wb", 0), open(streams.stderr, "wb", 0):
             processes = launcher.shell(command, cwd, streams.stdout, streams.stderr)
@@ -28,7 +26,6 @@ def start_check(launcher: Launcher, command: str, cwd: Path, log: Log, timeout: 
         streams.close()
         raise
     threading.Thread(target=_supervise, args=(job, command, processes, streams), daemon=True).start()
-    return job
 
 
 def _supervise(job: Job, command: str, processes: ProcessSession, streams: "_Streams") -> None:

@@ -2,16 +2,16 @@
 
 import contextlib
 import math
-import queue
 import threading
 import time
+from collections.abc import Callable
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from lazarus.data.messages import Image
 from lazarus.data.results import CommandResult, Edit, JobState, Report
-from lazarus.machine.interface import CellRequest, CellResponse
 from lazarus.machine.interpreter.logs import Log
 from lazarus.machine.interpreter.output import page, sample, shape
 from lazarus.worker.clock import AwakeClock
@@ -22,6 +22,8 @@ _LIVE_BYTES = 8 << 10
 _LATE_REPORTS = 3
 """How often late output is reported. A server that was started with `&` would otherwise add to every step."""
 
+Kind = Literal["cell", "background", "check"]
+
 
 class Effects(msgspec.Struct):
     commands: tuple[CommandResult, ...] = ()
@@ -29,7 +31,19 @@ class Effects(msgspec.Struct):
 
 
 class Job:
-    def __init__(self, number: int, code: str, log: Log, timeout: float, *, background: bool = False) -> None:
+    def __init__(
+        self,
+        number: int,
+        kind: Kind,
+        code: str,
+        log: Log,
+        timeout: float,
+        wake_poll: threading.Event,
+        before_end: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.kind = kind
+        self._before_end = before_end
+        self._wake_poll = wake_poll
         self.id = number
         self.title = next((line.strip()[:80] for line in code.splitlines() if line.strip()), "")
         self.log = log
@@ -39,10 +53,8 @@ class Job:
         self.images: list[Image] = []
         self.finished = threading.Event()
         self._end_reported = False
-        self.request: CellRequest | None = None
-        self._responses: queue.SimpleQueue[CellResponse] = queue.SimpleQueue()
-        self._asking = threading.Lock()
-        self.background = background
+        self.waiting_for_agent = threading.Lock()
+        """Held while the cell waits for work that the agent does for it. Its timeout does not run then."""
         self.started_in_background: list[Job] = []
         self.release_wanted = False
         """Whether the cell's last command should go on without the interpreter."""
@@ -64,9 +76,9 @@ class Job:
         self._read = 0
         self._shown = 0
         self._late_reports = 0
-        self._is_known = False
+        self._is_known = kind == "check"
         self.effects = Effects()
-        log.supervised = not background  # At the limit, a background command finds its pipe closed.
+        log.supervised = kind != "background"  # At the limit, a background command finds its pipe closed.
 
     @property
     def seconds(self) -> float:
@@ -77,20 +89,13 @@ class Job:
         late = self._read < self.log.size and self._late_reports < _LATE_REPORTS
         return self.finished.is_set() and not self._is_known and (not self._end_reported or late)
 
-    def ask(self, request: CellRequest) -> CellResponse:
-        """Wait for the agent's response, or for the end of the job. A cell's threads take turns."""
-        with self._asking:
-            self.request = request
-            response = None
-            while response is None and not self.finished.is_set():
-                with contextlib.suppress(queue.Empty):
-                    response = self._responses.get(timeout=0.05)
-            self.request = None
-        return response or CellResponse("the cell has ended", failed=True)
+    @property
+    def has_live_output(self) -> bool:
+        return self._shown < self.log.size
 
-    def respond(self, response: CellResponse) -> None:
-        self.request = None
-        self._responses.put(response)
+    @property
+    def is_stopping(self) -> bool:
+        return self._stop is not None and not self.finished.is_set()
 
     def cancel(self) -> None:
         self._stop = self._stop or ("cancelled", "")
@@ -119,9 +124,9 @@ class Job:
         step = self._clock.tick()
         if self._pause_left() is not None:
             self._paused_for += step
-        elif not self._asking.locked():
+        elif not self.waiting_for_agent.locked():
             self._time_left -= step
-        if self._stop is None and self.log.problem and not self.background:
+        if self._stop is None and self.log.problem and self.kind != "background":
             self._stop = "failed", f"stopped because {self.log.problem}"
         elif self._stop is None and self._time_left < 0:
             self._stop = "timed out", f"its timeout was {self.timeout:g}s"
@@ -158,8 +163,11 @@ class Job:
         if state == "done" and self.log.problem:
             state, detail = "failed", self.log.problem
         self.log.supervised = False
-        self.state, self.detail, self._ended = state, detail, time.monotonic()
+        self._ended = time.monotonic()
+        self._before_end()
+        self.state, self.detail = state, detail
         self.finished.set()
+        self._wake_poll.set()
 
     def keep_effects(self, done: Message) -> None:
         """Note the commands and edits in the worker's `done` message, which a cell could have garbled."""
@@ -178,7 +186,8 @@ class Job:
             title=self.title,
             late=self._end_reported,
             last_line=self.last_line,
-            background=self.background,
+            background=self.kind == "background",
+            check=self.kind == "check",
             released=self.released,
             time_left=round(max(0, time_left), 1) if not ended and time_left < math.inf else None,
         )
@@ -204,6 +213,13 @@ class Job:
         self._end_reported = True
         images, self.images = tuple(self.images), []
         return replace(report, commands=self.effects.commands, edits=self.effects.edits, images=images)
+
+    def result(self, limit: int) -> Report:
+        """The state and the whole output, without counting as a read."""
+        summary = self.summary()
+        output = shape(self.log.path, 0, self.log.size, limit, growing=summary.state == "running")
+        log, commands = str(self.log.path), self.effects.commands
+        return replace(summary, output=output.text, cut=output.cut, log=log, late=False, commands=commands)
 
     def reread(self, start: int, limit: int) -> Report:
         summary, size = self.summary(), self.log.size

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lazarus.data import masking
+from lazarus.data.environment import for_programs
 from lazarus.data.errors import LazarusError
 from lazarus.data.paths import cache_dir
 from lazarus.data.settings import Settings
@@ -21,19 +22,6 @@ if TYPE_CHECKING:
     from lazarus.machine.sandbox import Sandbox
 
 _BOOT = Path(__file__).resolve().parents[2] / "worker" / "boot.py"
-_NON_INTERACTIVE = {
-    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER", "SYSTEMD_PAGER"), "cat"),
-    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "false"),
-    "GIT_MERGE_AUTOEDIT": "no",
-    "GIT_TERMINAL_PROMPT": "0",
-    "SSH_ASKPASS_REQUIRE": "never",
-    "DEBIAN_FRONTEND": "noninteractive",
-    # A notice of a new version comes last, where it pushes a test run's summary out of `tail=`.
-    "npm_config_update_notifier": "false",
-    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-    "MPLBACKEND": "agg",
-    "PYTHONUNBUFFERED": "1",
-}
 
 
 class Launcher:
@@ -67,7 +55,9 @@ class Launcher:
             from lazarus.machine.interpreter import pythons
 
             try:
-                self._python = pythons.ProjectPython(python, root, self._base_environment(), self._sandbox)
+                self._python = pythons.ProjectPython(
+                    python, root, for_programs(self._settings), self._sandbox
+                )
             except BaseException:
                 self.close()
                 raise
@@ -76,18 +66,19 @@ class Launcher:
         # The task is not among the arguments, so that a cell's `pkill -f` cannot match it here.
         boot = [str(_BOOT), str(control), str(calls)]
         command = self._python.command(boot) if self._python else [sys.executable, "-P", *boot]
-        environment = self._base_environment()
+        command[1:1] = ["-X", "utf8"] if sys.flags.utf8_mode else []
+        environment = for_programs(self._settings)
         if "PYTHONPATH" in environment:  # boot.py puts it back, once it can no longer hide our packages.
             environment["LAZARUS_PYTHONPATH"] = environment.pop("PYTHONPATH")
         return self._start(command, self.root, environment, output, output, (control, calls))
 
     def shell(self, command: str, cwd: Path, output: int, errors: int | None = None) -> ProcessSession:
-        environment = for_commands(self._base_environment(), self.root, cwd, command)
+        environment = for_commands(for_programs(self._settings), self.root, cwd, command)
         return self._start([BASH, "-c", command], cwd, environment, output, errors)
 
     def warnings(self, cwd: Path) -> list[str]:
         """Tell the user if commands do not get the environment that they have activated."""
-        variables = self._base_environment()
+        variables = for_programs(self._settings)
         conda = variables.get("CONDA_PREFIX") if variables.get("CONDA_DEFAULT_ENV") != "base" else None
         active, used = variables.get("VIRTUAL_ENV") or conda, project_venv(self.root, cwd)
         if self._python or not (active and used) or os.path.realpath(active) == os.path.realpath(used):
@@ -118,10 +109,6 @@ class Launcher:
             with contextlib.suppress(OSError):  # It is removed only if nothing was installed.
                 self.packages.rmdir()
 
-    def environment(self) -> dict[str, str]:
-        """The environment for programs outside the sandbox. Its PATH has no folder that a cell can write."""
-        return self._base_environment() | ({"PATH": self._sandbox.search_path} if self._sandbox else {})
-
     def _writable_packages(self) -> list[Path]:
         try:
             cache_dir().mkdir(0o700, parents=True, exist_ok=True)
@@ -129,18 +116,6 @@ class Launcher:
         except OSError:  # Only `%pip` needs it, and that will say what is wrong.
             return []
         return [self.packages]
-
-    def _base_environment(self) -> dict[str, str]:
-        withheld = self._settings.key_variables - set(self._settings.pass_env)
-        environment = {name: value for name, value in os.environ.items() if name not in withheld}
-        if sys.prefix != sys.base_prefix:  # Otherwise `pip install` in a cell would install into Lazarus.
-            own = os.path.realpath(sys.prefix)
-            path = environment.get("PATH", os.defpath).split(os.pathsep)
-            kept = (entry for entry in path if os.path.realpath(entry) != os.path.join(own, "bin"))
-            environment["PATH"] = os.pathsep.join(kept)
-            if os.path.realpath(environment.get("VIRTUAL_ENV") or "/") == own:
-                del environment["VIRTUAL_ENV"]
-        return environment | _NON_INTERACTIVE
 
     def _start(
         self,

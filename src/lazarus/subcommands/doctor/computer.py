@@ -13,11 +13,10 @@ from lazarus.data.settings import SandboxMode, Settings
 from lazarus.journal.folder import SessionFolder, new_id
 from lazarus.journal.session import Session
 from lazarus.machine.interface import Snapshots
-from lazarus.machine.interpreter.launch import Launcher
 from lazarus.machine.local import LocalMachine
 from lazarus.machine.project.instructions import read_instructions
 from lazarus.machine.project.skills import find_skills
-from lazarus.mcp import McpServices
+from lazarus.mcp.servers import Servers, ToolRequest
 from lazarus.providers.lenient_json import Json
 from lazarus.subcommands.doctor.finding import Finding
 from lazarus.worker import programs
@@ -77,21 +76,21 @@ def _run_cell(settings: Settings, sandbox: SandboxMode) -> str:
         machine = LocalMachine(replace(settings, sandbox=sandbox), root, str(root), session, new_id())
         with closing(machine):
             code = "import platform; print(platform.python_version())"
-            job = machine.start_cell(code, _CELL_SECONDS, Snapshots([], ["doctor"]))
-            machine.wait(job, 2 * _CELL_SECONDS)
-            report = machine.read(job, 2000)
+            job, view = machine.start_cell(code, _CELL_SECONDS, Snapshots([], ["doctor"]))
+            assert job is not None
+            while view.is_running(job):
+                view = machine.poll(_CELL_SECONDS).view
+            report = machine.result(job, 2000)
     if report.state != "done":
         raise LazarusError(f"A cell did not finish ({report.state}). {report.output}")
     return report.output.strip()
 
 
 def _mcp_servers(settings: Settings, root: Path) -> Iterator[Finding]:
-    with _scratch_session() as session, closing(Launcher(settings, root, session.path)) as launcher:
-        environment = launcher.environment()
-    with closing(McpServices(settings.mcp, root, environment)) as servers:
+    with closing(Servers(settings, root)) as servers:
         for name in settings.mcp:
             try:
-                tools = Json(servers.ask(0, name, None, {}))["tools"].items
+                tools = Json(servers.ask(ToolRequest(name, None, {}), lambda: False))["tools"].items
             except LazarusError as error:
                 yield Finding("warn", "mcp", str(error))
             else:

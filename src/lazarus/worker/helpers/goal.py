@@ -12,18 +12,14 @@ def score(note: str = "", *, withdraw: int | None = None) -> float | None:
     `withdraw=N` says that attempt N is wrong in a way that the goal's commands miss, so the run must not end
     on it. Mend or revert that change first, since the present files are then measured as usual.
     """
-    return _ask("score", str(note), None if withdraw is None else int(withdraw))
+    return _ask("score", note=str(note), withdraw=None if withdraw is None else int(withdraw))
 
 
 def restore_best() -> None:
     """Return the project's files to the best attempt so far. The present files are kept in a checkpoint."""
-    _ask("restore_best", "")
+    _ask("restore_best")
 
 
-def _ask(name: str, note: str, withdraw: int | None = None) -> float | None:
+def _ask(name: str, **arguments: object) -> float | None:
     streams.flush()
-    answer = host.call("ask_agent", name=name, note=note, withdraw=withdraw)["result"]
-    if answer["failed"]:
-        raise host.HostError(answer["text"])
-    print(answer["text"])
-    return answer["score"]
+    return host.ask(name, arguments, for_cell=True)

@@ -70,7 +70,7 @@ class _Namespace:
 
 class Servers(_Namespace):
     def _names(self, wanted: str = "") -> Collection[str]:
-        return host.call("mcp_names")["result"]
+        return host.ask("mcp_servers", {})
 
     def _member(self, name: str) -> "Server":
         return Server(name)
@@ -155,14 +155,10 @@ class Tool:
 
 
 def _ask(server: str, tool: str | None, arguments: Json) -> Any:
-    ticket = int.from_bytes(os.urandom(6), "big")  # Random, as an earlier worker's call may still run.
     try:
-        return host.call("mcp_ask", ticket=ticket, server=server, tool=tool, arguments=arguments)["result"]
+        return host.ask("mcp", {"server": server, "tool": tool, "arguments": arguments})
     except host.HostError as error:
         reason = str(error)
-    except KeyboardInterrupt:
-        host.call("mcp_cancel", ticket=ticket)
-        raise
     raise McpError(reason)
 
 
