@@ -21,6 +21,7 @@ from lazarus.agent.goal import choosing
 from lazarus.agent.inbox import Inbox
 from lazarus.agent.monitor import Monitor
 from lazarus.agent.undo import UndoPlan
+from lazarus.data.diff import Diff
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.goal import GoalStatus
 from lazarus.data.masking import mask
@@ -72,8 +73,8 @@ class Agent:
     events, and leaving that iteration early cancels the work. Or `send` queues commands, while any number of
     readers come and go through `subscribe`.
 
-    While work is running, `send`, `subscribe`, `steer`, `cancel`, `answer`, `status`, `history`, `cell_diff`
-    and `close` may be used from any thread, and the rest raise `UsageError`.
+    While work is running, `send`, `subscribe`, `steer`, `cancel`, `answer`, `status`, `history`,
+    the diffs and `close` may be used from any thread, and the rest raise `UsageError`.
     """
 
     @classmethod
@@ -130,6 +131,8 @@ class Agent:
         self._busy = self._closed = False
         self._finished = 0
         """How many commands have finished."""
+        self._beside = 0
+        """How many callers are using the session beside the turn."""
         for warning in warnings:
             self._context.warn(warning)
         try:
@@ -221,7 +224,7 @@ class Agent:
 
     def diff(self, *, whole_session: bool = False) -> str:
         """How the files differ from before the latest turn that ran a cell, or before the session's first."""
-        with self._exclusive() as context:
+        with self._beside_the_turn() as context:
             if whole_session:
                 return self._diffs.of_session()
             return mask(undo.diff(context.session, context.machine.checkpoints))
@@ -232,6 +235,11 @@ class Agent:
         None means that a later call has begun, and its diff will include this one. The diff is empty where
         there are no checkpoints, or they take too long. The turn does not wait for it.
         """
+        diff = self.cell_changes(call_id)
+        return None if diff is None else diff.text
+
+    def cell_changes(self, call_id: str) -> Diff | None:
+        """`cell_diff` as data."""
         return self._diffs.after_call(call_id)
 
     def plan_undo(self, *, redo: bool = False) -> UndoPlan:
@@ -309,7 +317,7 @@ class Agent:
         with self._changed:
             was_closed, self._closed = self._closed, True
             self.cancel()
-            self._changed.wait_for(lambda: not self._busy)
+            self._changed.wait_for(lambda: not (self._busy or self._beside))
         if was_closed:
             return
         with contextlib.ExitStack() as stack:  # These run last first, whatever the others raise.
@@ -376,6 +384,19 @@ class Agent:
         finally:
             with self._changed:
                 self._start_next()
+
+    @contextlib.contextmanager
+    def _beside_the_turn(self) -> Generator[Context]:
+        """Keep the session open while the caller uses it. Commands go on running."""
+        with self._changed:
+            self._raise_if_closed()
+            self._beside += 1
+        try:
+            yield self._context
+        finally:
+            with self._changed:
+                self._beside -= 1
+                self._changed.notify_all()
 
     def _claim(self) -> None:
         self._raise_unless_free()

@@ -8,6 +8,7 @@ import time
 
 from lazarus.agent import undo
 from lazarus.agent.context import Context
+from lazarus.data.diff import Diff
 from lazarus.data.errors import LazarusError
 from lazarus.data.masking import mask
 from lazarus.journal import file as journal
@@ -24,18 +25,18 @@ class Diffs:
         self._lock = threading.Lock()
         self._turn: object = None
         self._before = ""
-        self._latest = ("", "")
+        self._latest = ("", Diff())
         """The latest call that was asked about, and its diff, as several front ends may ask."""
         self._slow_in_a_row = 0
 
-    def after_call(self, call_id: str) -> str | None:
+    def after_call(self, call_id: str) -> Diff | None:
         """See `Agent.cell_diff`."""
         with self._lock:
             state, began = self._context.state, time.monotonic()
             if self._latest[0] == call_id:
                 return self._latest[1]
             if not state.checkpoint or self._slow_in_a_row >= _SLOW_IN_A_ROW:
-                return ""
+                return Diff()
             if self._turn is not state.request:
                 self._turn, self._before = state.request, state.checkpoint
             if self._is_overtaken(call_id):
@@ -48,7 +49,7 @@ class Diffs:
                 before, self._before = self._before, now
                 self._latest = (call_id, self._between(before, now))
             except LazarusError:
-                return ""
+                return Diff()
             return self._latest[1]
 
     def of_session(self) -> str:
@@ -56,14 +57,13 @@ class Diffs:
         store = self._context.machine.checkpoints
         for record in journal.read(self._context.session.folder.path):
             if isinstance(record, records.Checkpoint) and record.files:
-                return self._between(record.files, store.take(record.files, lasting=False))
-        return mask(
-            undo.diff(self._context.session, store)
-        )  # This is empty, or says why there is no checkpoint.
+                return self._between(record.files, store.take(record.files, lasting=False)).text
+        # This is empty, or says why there is no checkpoint.
+        return mask(undo.diff(self._context.session, store))
 
     def _is_overtaken(self, call_id: str) -> bool:
         """Whether a later call may have written files. One that waits for approval has not."""
         return self._context.state.ledger.last_call != call_id and self._context.inbox.question is None
 
-    def _between(self, before: str, after: str) -> str:
-        return "" if before == after else self._context.machine.checkpoints.diff(before, after).masked().text
+    def _between(self, before: str, after: str) -> Diff:
+        return Diff() if before == after else self._context.machine.checkpoints.diff(before, after).masked()
