@@ -101,6 +101,7 @@ BLOCKS = {
         "CREATE TRIGGER target AFTER INSERT ON t\nBEGIN\nSELECT 1;\nEND;",
         "SELECT 2;",
     ),
+    "oracle.sql": ("CREATE PACKAGE BODY p AS", "  PROCEDURE target IS\n  BEGIN\n    f;\n  END;", "END p;\n/"),
     "table.sql": ("SELECT 1;", "CREATE TABLE target (\na text DEFAULT ';',\nb int\n);", "SELECT 2;"),
 }
 

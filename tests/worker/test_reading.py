@@ -78,6 +78,11 @@ def test_many_matches_come_as_an_index_under_the_definitions_that_hold_them(show
     assert lines[4:10] == ["a.py", " 1: use(0)", " 3-14 A.m0", "  5: use(0)", " 15-26 A.m1", "  17: use(1)"]
 
 
+def test_a_search_only_lists_a_definition_whose_name_merely_contains_the_word(shown):
+    lines = shown("a.py", "def test_use():\n    pass\n" + "use()\nx = 1\n" * 9, match="use")
+    assert lines[1:4] == ["a.py", " 1-2 def test_use():", " 3: use()"]
+
+
 def test_every_one_of_very_many_matches_is_named(shown):
     lines = shown("a.py", "".join(f"def function_{n}():\n    pass\n" for n in range(1500)), match="def")
     assert lines[2:] == [f" {2 * n + 1}-{2 * n + 2} function_{n}: {2 * n + 1}" for n in range(1500)]

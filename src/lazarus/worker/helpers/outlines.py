@@ -10,6 +10,7 @@ Lines count from 0, and an end is the line after the last.
 
 import bisect
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -95,6 +96,7 @@ def _kind(path: str, text: str) -> str:
 
 _CONTINUES = re.compile(r"[)\]}{]|</|(end\w*|fi|done|esac|else|elsif|elseif|catch|rescue|begin)\b(?! *[=:])")
 _LEADS = re.compile(r"#|//|/\*|\*|--|;|@|\[\w.*\]$")
+_LABEL = re.compile(r"(case .*|[\w ]+):(?!:)")
 _DECLARES = re.compile(
     r"([a-z]+ +)*?(class|struct|enum|interface|trait|object|module|defmodule|namespace|protocol|extension"
     r"|def|defp|function|fn|fun|func|sub|proc|public|private|protected|internal|static|override) +[\w(<]"
@@ -111,19 +113,22 @@ class _Indentation:
     def end(self, line: int) -> int:
         first = self._lines[line].strip()
         if not first or _CONTINUES.match(first) or _LEADS.match(first):
-            return line + 1
+            continued = (n for n in range(line, len(self._lines)) if not self._lines[n].endswith("\\"))
+            return next(continued, line) + 1
         depth, last = _depth(self._lines[line]), line
-        in_braces = first.endswith("{")
+        in_braces, is_closed = first.endswith("{"), False
         for number in range(line + 1, len(self._lines)):
             if not (code := self._lines[number].strip()):
                 continue
             if (other := _depth(self._lines[number])) <= depth:
-                if code.startswith("#") or (in_braces and (_LEADS.match(code) or code.endswith(":"))):
+                if code.startswith("#") or (in_braces and (_LEADS.match(code) or _LABEL.match(code))):
                     continue  # A comment, a directive or a label may stand at any depth.
                 is_item = first.endswith(":") and code.startswith("- ") and not first.startswith("- ")
                 if other < depth or not (_CONTINUES.match(code) or is_item):
                     break
-                in_braces = False
+                in_braces, is_closed = False, code in ("}", "};")
+            elif is_closed:
+                break
             in_braces = in_braces or code.endswith("{")
             last = number
         return last + 1
@@ -142,16 +147,17 @@ class _Indentation:
                 yield Definition(start, line, end, title, title)
 
     def mend(self, parsed: list[Definition]) -> list[Definition]:
-        """Macros and new syntax can make a parser end a definition early, or miss it altogether."""
-        mended = [
-            found._replace(end=max(found.end, self.end(found.line))) if found.has_errors else found
-            for found in parsed
-        ]
+        """Macros and new syntax can make a parser end a definition in the wrong place, or miss it."""
+        mended: list[Definition] = []
+        for found in parsed:
+            end = self.end(found.line)
+            is_closed = end > found.line + 1 and self._lines[end - 1].strip() in ("}", "};")
+            mended.append(found._replace(end=end if found.has_errors and is_closed else max(end, found.end)))
         known: set[int] = set()
         for found in mended:
             known.update(range(found.start, found.line + 1 if found.has_errors else found.end))
         missed = (found for found in self.definitions() if found.line not in known)
-        return mended + [found for found in missed if self._lines[found.end - 1].startswith("}")]
+        return mended + [found for found in missed if self._lines[found.end - 1].lstrip().startswith("}")]
 
 
 def _depth(line: str) -> int:
@@ -198,6 +204,7 @@ _SQL_CREATE = re.compile(
     r"|TABLE|VIEW|INDEX|TYPE|DOMAIN|SEQUENCE|SCHEMA|AGGREGATE|RULE|POLICY)"
     r"\s+(?:(?:IF|NOT|EXISTS|ONLY|BODY|CONCURRENTLY)\s+)*(?P<name>[^\s(;]+)"
 )
+_SQL_MEMBER = re.compile(r"(?i)\s*(FUNCTION|PROCEDURE) +(\w+)")
 _SQL_BATCH_END = r"^(?:GO|/)[ \t]*$|^DELIMITER\b|^(?:CREATE|ALTER) +(?!TEMP|TABLE +#)|\Z"
 
 
@@ -226,3 +233,13 @@ def _sql_definitions(lines: list[str]) -> Iterator[Definition]:
             start -= 1
         title = " ".join(created[0].split())
         yield Definition(start, line, line + statement.count("\n") + 1, created["name"], title)
+        if (created["routine"] or "").upper() == "PACKAGE":
+            yield from _package_members(statement.split("\n"), line)
+
+
+def _package_members(lines: list[str], offset: int) -> Iterator[Definition]:
+    """A function or procedure of a PL/SQL package goes on until the next one, or the package's last line."""
+    members = {n: found for n, text in enumerate(lines) if (found := _SQL_MEMBER.match(text))}
+    for first, end in itertools.pairwise([*members, len(lines) - 1]):
+        line, member = offset + first, members[first]
+        yield Definition(line, line, max(offset + end, line + 1), member[2], member[0].strip())

@@ -118,7 +118,7 @@ def _print_outline(source: Source) -> None:
     }
     for line, text in enumerate(source.lines):
         if (
-            text[:1].isalpha()
+            re.match(r"(?!import|from|use )\w", text)
             and not outline.holding(line)
             and outline.block_end(line) - line >= _NOTABLE_BLOCK
         ):

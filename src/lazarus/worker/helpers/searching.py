@@ -60,14 +60,25 @@ def print_matches(found: Sequence[tuple[Source, list[int]]], pattern: re.Pattern
         for line in lines
     ]
     definitions = _joined([match for match in matches if match.is_definition], gaps=False)
-    if not _are_few(definitions, _FEW_DEFINITIONS):
-        definitions = []
-    uses = _outside(definitions, matches)
-    if _are_few(_joined(uses, gaps=False), _FEW_PLACES):
-        _print_whole(matches)
-    else:
-        _print_whole(definitions)
-        _print_index(uses, pattern, more=bool(definitions))
+    if _are_few(definitions, _FEW_DEFINITIONS):
+        uses = _joined(_outside(definitions, matches), gaps=False)
+        if _are_few(uses, _FEW_PLACES):
+            _print_whole(matches)
+            return
+    # This is a search. A definition whose name merely contains the word is not what it is for.
+    named = _joined([match for match in matches if _covers_name(match, pattern)], gaps=False)
+    named = named if _are_few(named, _FEW_DEFINITIONS) else []
+    _print_whole(named)
+    if others := _outside(named, matches):
+        _print_index(others, pattern, more=bool(named))
+
+
+def _covers_name(match: _Match, pattern: re.Pattern[str]) -> bool:
+    if not match.is_definition:
+        return False
+    name = re.findall(r"\w+", match.holders[-1].name)[-1:]
+    texts = pattern.finditer(match.source.lines[match.line])
+    return any(word in name for text in texts for word in re.findall(r"\w+", text[0]))
 
 
 def _place(source: Source, outline: Outline, line: int) -> _Match:
