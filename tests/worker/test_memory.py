@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from lazarus.worker.variables import format as snapshots
-from lazarus.worker.variables import store
-from lazarus.worker.variables.plain import is_small_and_plain
+from lazarus.worker.variables import storage
+from lazarus.worker.variables.pickling import is_small_and_plain
 from tests.support.driving import eventually, play, results
 from tests.support.model_server import call, say
 
@@ -147,11 +147,11 @@ def test_a_damaged_snapshot_is_reported_and_an_older_one_serves(start, model):
 
 
 def test_disk_use_is_bounded(agent, model):
-    for number in range(store.KEPT_SNAPSHOTS + 3):
+    for number in range(storage.KEPT_SNAPSHOTS + 3):
         play(agent, model, f"x = {number}")
     agent.close()
     sizes = [path.stat().st_size for path in (agent.status.directory / "snapshots").glob("*.zip")]
-    assert len([size for size in sizes if size]) == store.KEPT_SNAPSHOTS < len(sizes)
+    assert len([size for size in sizes if size]) == storage.KEPT_SNAPSHOTS < len(sizes)
 
 
 def test_a_snapshot_of_a_newer_format_or_behind_a_link_is_refused(tmp_path):
@@ -230,7 +230,7 @@ def test_only_a_little_plain_data_is_saved_without_a_fork():
 def test_every_module_name_that_a_stored_snapshot_may_hold_still_loads(across_a_resume):
     names = ["shell.Result", "recall.Hits", "mcp.Server", "editing.edit", "images.show_image", "host.call"]
     names += ["memory.Memory", "pickling.cached", "helpers.shell.Result", "variables.pickling.import_with"]
-    names += ["helpers.files.edit"]
+    names += ["helpers.files.edit", "helpers.background.Process", "rest.Rest"]
     pickles = ["c_lazarus.{}\n{}\n.".format(*name.rsplit(".", 1)).encode() for name in names]
     load = f"import pickle; [pickle.loads(data).__name__ for data in {pickles}] == "
     load += repr([name.rpartition(".")[2] for name in names])
@@ -259,3 +259,8 @@ def test_undo_takes_back_what_a_script_did_to_a_variable(agent, model, project, 
     play(agent, model, change)
     agent.undo(agent.plan_undo())
     assert results(play(agent, model, "items")) == ["[1]"]
+
+
+def test_the_answer_of_a_terminal_loads_under_the_name_that_older_snapshots_have(across_a_resume):
+    load = r"import pickle; str(pickle.loads(b'c_lazarus.helpers.background\nReply\n(Vhi\ntR.'))"
+    assert across_a_resume(["x = 1"], "revive()", load)[-1] == "'hi'"

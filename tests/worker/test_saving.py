@@ -121,7 +121,7 @@ hangs, many, pickling.Pickler.objects = Hangs(), [1], slow_listing
 
 def test_values_that_wait_for_revive_outlast_newer_snapshots(agent, model):
     play(agent, model, "old = [1]", CRASH)
-    play(agent, model, "import _lazarus.variables.store as s; s.KEPT_SNAPSHOTS = 1")
+    play(agent, model, "import _lazarus.variables.storage as s; s.KEPT_SNAPSHOTS = 1")
     for number in range(3):
         play(agent, model, f"x = {number}")
     assert results(play(agent, model, "revive('old'); old")) == ["revived: old\n[1]"]

@@ -171,8 +171,10 @@ _ATTACHED = re.compile(r"comment|haddock|marginalia|pragma|^attribute_item|decor
 """These nodes belong to the definition that follows them."""
 _SEQUENCE = re.compile(r"(block|body|body_statement|declarations|statement_list|imports|binds|alternatives)$")
 """These nodes are a series of statements, so the first statement's line does not stand for all of them."""
-_MACRO = re.compile(rb"(?m)(^[ \t]*#.*)|\b[A-Z][A-Z0-9]*_[A-Z0-9_]+(?=\s+[A-Za-z_~]|[ \t]*\n\s*[\n/#])")
-"""A macro in a C++ declaration, as in `class DLL_EXPORT Table`, which no grammar knows. Group 1 is a directive."""
+_MACRO = re.compile(
+    rb"(?m)(?P<directive>^[ \t]*#.*)|\b[A-Z][A-Z0-9]*_[A-Z0-9_]+(?=\s+[A-Za-z_~]|[ \t]*\n\s*[\n/#])"
+)
+"""A macro in a C++ declaration, as in `class DLL_EXPORT Table`, which no grammar knows."""
 _FUNCTION_BODIES = {"block", "statement_block", "compound_statement", "arrow_function"}
 
 
@@ -187,7 +189,8 @@ def outline(kind: str, text: str) -> dict[str, Any]:
     source = text.encode(errors="replace")
     root = parser.parse(source).root_node
     if root.has_error and GRAMMARS[kind].module == "cpp":
-        root = parser.parse(_MACRO.sub(lambda word: word[1] or b" " * len(word[0]), source)).root_node
+        without_macros = _MACRO.sub(lambda found: found["directive"] or b" " * len(found[0]), source)
+        root = parser.parse(without_macros).root_node
     by_line: dict[int, dict[str, Any]] = {}
     for _, captures in QueryCursor(query).matches(root):
         node = (captures.get("definition") or captures["outside_functions"])[0]

@@ -36,12 +36,12 @@ def _adapt_to_project_python(bytecode: str, packages: str = "") -> None:
     _load("dependencies").add_to_path(packages)
     path, loaded = list(sys.path), set(sys.modules)
     try:
-        _load("server")
+        _load("main_loop")
     except Exception:  # One of the project's packages breaks IPython. Try again with ours first.
         for name in sys.modules.keys() - loaded:
             del sys.modules[name]
         sys.path.insert(0, packages)
-        _load("server")
+        _load("main_loop")
         sys.path[:] = path
 
 
@@ -58,7 +58,7 @@ if __name__ == "__main__":
         _adapt_to_project_python(*folders)
         _load("host").is_project_python = True
     sys.path.extend(users_path)
-    runner = _load("server").JobRunner(int(control), int(calls))
+    runner = _load("main_loop").JobRunner(int(control), int(calls))
     if folders:  # The project's Python sees the variable as it usually does, unless that would hide Pillow.
         sys.path.sort(key=lambda entry: entry not in users_path or os.path.isdir(f"{entry}/PIL"))
     sys.path.append("")

@@ -1,20 +1,21 @@
-"""Runs cells in IPython, with the interactive conveniences that would mislead a model turned off."""
+"""Runs cells in IPython, with the interactive conveniences that would mislead a model turned off.
+
+A cell's statements run one by one. If one fails, `run_rest()` can run those after it, so that the model need
+not send them again.
+"""
 # Much of IPython has no type information.
 # pyright: reportUnknownMemberType=false, reportUnknownVariableType=false, reportIncompatibleMethodOverride=false
 
 import ast
 import builtins
 import contextlib
-import itertools
 import linecache
 import os
 import re
 import sys
-import traceback
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-import IPython
 from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 from IPython.core.inputtransformer2 import HelpEnd, leading_empty_lines
@@ -22,23 +23,19 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.text import SList
 from traitlets.config import Config
 
-from . import host, imports, notebooks, rewriting, streams
-from .compiling import Compiler
+from . import host, imports, notebooks, rewriting
 from .environment import project_venv
-from .helpers import packages, registry
-from .helpers.background import Reply
-from .helpers.mismatches import similar_name
+from .helpers.handles import Answer
 from .helpers.shell import Result, sh
-from .protocol import is_cell_filename
-from .rest import Rest
+from .tracebacks import Compiler, show_error
 
 if TYPE_CHECKING:
     import asyncio
 
-_HIDDEN_IN_TRACEBACKS = tuple(os.path.dirname(file) + os.sep for file in (__file__, IPython.__file__))
-_HELPERS = os.path.dirname(packages.__file__) + os.sep
-_OUR_MODULE = re.compile(rf"^{__package__}\.(\w+\.)+", re.MULTILINE)
 _LITERAL_DOCUMENT = re.compile(r"""(?ms)<<-?[ \t]*["'\\](\w+)[^\n]*\n(.*?)^\t*\1$""")
+_WORTH_MENTIONING = 200
+"""Characters. Less than this is as cheap to send again."""
+_ATTEMPTS = 3
 
 
 class _Display(DisplayHook):
@@ -46,7 +43,7 @@ class _Display(DisplayHook):
 
     def __call__(self, result: object = None) -> None:
         # A command's output has been shown already.
-        if result is not None and type(result) not in (Result, Reply) and not self.quiet():
+        if result is not None and type(result) not in (Result, Answer) and not self.quiet():
             print(cast(Any, self.shell).display_formatter.format(result)[0].get("text/plain", ""))
 
     def quiet(self) -> bool:
@@ -63,7 +60,7 @@ class _HelpEnd(HelpEnd):
 
 class Cells(InteractiveShell):
     source = ""
-    rest: Rest
+    rest: "Rest"
 
     @classmethod
     def create(cls) -> "Cells":
@@ -87,7 +84,7 @@ class Cells(InteractiveShell):
         magics: Any = shell.magics_manager
         for name in ("bash", "sh"):
             magics.register_function(_run_script, "cell", name)
-        magics.register_function(packages.pip, "line", "pip")
+        magics.register_function(imports.pip, "line", "pip")
         for name in ("uv", "conda", "mamba", "micromamba"):
             magics.register_function(_refuse_install, "line", name)
         magics.register_function(notebooks.matplotlib_magic, "line", "matplotlib")
@@ -194,49 +191,6 @@ class Cells(InteractiveShell):
         """IPython would mix an activated environment's packages into ours."""
 
 
-def show_error(error: BaseException) -> None:
-    streams.restore()
-    report = traceback.TracebackException.from_exception(error)
-    link: traceback.TracebackException | None = report
-    while link is not None:
-        # What a helper called in turn, such as `subprocess`, is of no use to the model either.
-        frames = itertools.takewhile(lambda frame: not frame.filename.startswith(_HELPERS), link.stack)
-        link.stack[:] = [frame for frame in frames if not frame.filename.startswith(_HIDDEN_IN_TRACEBACKS)]
-        link = link.__cause__ or link.__context__
-    if isinstance(error, SyntaxError) and len(report.text or "") > 400:  # It may quote the whole cell.
-        report.text, report.offset = report.text[:200].partition("\n")[0] + " ...", 0
-    lines = report.format_exception_only() if isinstance(error, UsageError) else report.format()
-    print(_OUR_MODULE.sub("", "".join(lines)), end="")
-    if isinstance(error, ModuleNotFoundError):
-        print(imports.missing_module_hint())
-    elif isinstance(error, FileNotFoundError) and isinstance(error.filename, str):
-        if twin := similar_name(error.filename):
-            print(f"[{twin}]")
-    elif isinstance(error, EOFError):
-        print("[nobody can type here: input is always at its end]")
-    elif isinstance(error, TypeError | AttributeError | UnboundLocalError):
-        _hint_at_hidden_helper(error)
-
-
-def _hint_at_hidden_helper(error: Exception) -> None:
-    """A loop such as `for score in scores` leaves a variable that hides the helper of that name."""
-    frames = [
-        pair
-        for pair in traceback.walk_tb(error.__traceback__)
-        if is_cell_filename(pair[0].f_code.co_filename)
-    ]
-    for frame, number in frames[-1:]:
-        for name in set(
-            re.findall(r"(?<![\w.])(\w+)[(.]", linecache.getline(frame.f_code.co_filename, number))
-        ):
-            if name not in registry.NAMES:
-                continue
-            if name in frame.f_code.co_varnames:
-                print(f"[In this function, a variable hides the helper {name}. Rename the variable]")
-            elif name in frame.f_globals:
-                print(f"[A variable of yours hides the helper {name}. `del {name}` brings the helper back]")
-
-
 def _run_script(_: str, cell: str) -> Any:
     return sh(cell)
 
@@ -283,3 +237,63 @@ def _run_without_loop(cell: Coroutine[Any, Any, Any]) -> Any:
     except StopIteration as finished:
         return finished.value
     raise RuntimeError("the cell awaited without a loop")
+
+
+class Statement(NamedTuple):
+    node: ast.stmt
+    filename: str
+    source: Any
+    """The cell's entry in `linecache`, for tracebacks."""
+
+
+class Rest:
+    """The statements that a failed cell did not reach."""
+
+    def __init__(self, execute: Callable[[ast.stmt, str, bool], None]) -> None:
+        self._execute = execute
+        self._statements: list[Statement] = []
+        self._cells_since = 0
+
+    def begin_cell(self) -> None:
+        self._cells_since += 1
+
+    def forget(self) -> None:
+        self._statements = []
+
+    def keep(self, filename: str, nodes: list[ast.stmt]) -> None:
+        """The first of `nodes` has failed, or there are none because the cell did not parse."""
+        left: list[Statement] = []
+        was_promised = self._cells_since <= _ATTEMPTS and _is_much(self._statements)
+        for node in nodes:
+            if "run_rest" in {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}:
+                left += self._statements  # What it would have run, or has not run yet.
+            elif node is not nodes[0]:
+                left.append(Statement(node, filename, linecache.cache.get(filename)))
+        # A failed attempt to mend the statement must not cost the rest, but an old rest is not wanted.
+        is_displaced = bool(left) and was_promised and self._statements[0] not in left
+        if is_displaced and not _is_much(left):
+            self._statements += left
+            print("[run_rest() runs what was left of the earlier cell, and then the rest of this one]")
+        elif left or self._cells_since > _ATTEMPTS:
+            self._statements, self._cells_since = left, 0
+            if is_displaced:
+                print("[What was left of the earlier cell is dropped]")
+        if _is_much(left):
+            print(
+                f"[The statements from line {left[0].node.lineno} on did not run. Don't send them again:"
+                " redo the one that failed, then call run_rest()]"
+            )
+
+    def run_rest(self) -> None:
+        """Run the top-level statements after the one at which the last failed cell stopped."""
+        if not self._statements:
+            raise RuntimeError("no failed cell has statements left to run")
+        while self._statements:
+            node, filename, source = self._statements.pop(0)
+            if source:
+                linecache.cache[filename] = source
+            self._execute(node, filename, not self._statements)
+
+
+def _is_much(statements: list[Statement]) -> bool:
+    return sum(len(ast.unparse(statement.node)) for statement in statements) >= _WORTH_MENTIONING

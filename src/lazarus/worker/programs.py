@@ -12,6 +12,7 @@ import fcntl
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from subprocess import DEVNULL, PIPE, STDOUT, TimeoutExpired
 from typing import IO, Any
@@ -20,6 +21,7 @@ __all__ = [
     "DEVNULL",
     "PIPE",
     "STDOUT",
+    "AwakeClock",
     "Program",
     "TimeoutExpired",
     "inheritable",
@@ -34,6 +36,7 @@ Command = Sequence["str | bytes | os.PathLike[str]"]
 Stream = int | IO[Any] | None
 
 _Popen: Any = subprocess.Popen
+_LONGEST_STEP = 0.5
 
 
 class Program(subprocess.Popen[bytes]):
@@ -208,3 +211,22 @@ def inheritable() -> set[int]:
             if descriptor > 2 and os.get_inheritable(descriptor):
                 found.add(descriptor)
     return found
+
+
+class AwakeClock:
+    """The clock for a program's timeout. It does not count the time that this process is stopped or asleep.
+
+    Its owner calls `tick` many times a second, so a long gap between two calls means that it did not run.
+    """
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._last = time.monotonic()
+
+    def tick(self) -> float:
+        """Returns the seconds that were added."""
+        now = time.monotonic()
+        step = min(now - self._last, _LONGEST_STEP)
+        self._last = now
+        self.seconds += step
+        return step

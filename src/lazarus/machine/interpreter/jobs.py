@@ -14,8 +14,8 @@ from lazarus.data.messages import Image
 from lazarus.data.results import CommandResult, Edit, JobState, Report
 from lazarus.machine.interpreter.logs import Log
 from lazarus.machine.interpreter.output import page, sample, shape
-from lazarus.worker.clock import AwakeClock
 from lazarus.worker.environment import TIMED_OUT, describe_exit
+from lazarus.worker.programs import AwakeClock
 from lazarus.worker.protocol import Message
 
 _LIVE_BYTES = 8 << 10

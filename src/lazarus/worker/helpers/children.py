@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import host, programs
-from ..clock import AwakeClock
 from ..environment import BASH, for_commands, keep_copying
+from ..programs import AwakeClock
 from ..protocol import readable
 from .textfiles import LOGS_VARIABLE
 
@@ -61,7 +61,7 @@ class Child:
                 **options,
             )
 
-    def follow(self, output: "Output", leave: Callable[[], bool] = lambda: False) -> int | None:
+    def follow(self, output: "OutputReader", leave: Callable[[], bool] = lambda: False) -> int | None:
         """Read the output until the shell exits, and return its status. Return None if `leave` says so.
 
         This does not wait for the pipe to close, because something that the shell started may hold it.
@@ -90,7 +90,7 @@ class Child:
                 self.process.wait(0.5)
 
 
-class Output:
+class OutputReader:
     """Reads a command's pipe or terminal, passes the text to `write`, and keeps the start and the end."""
 
     def __init__(self, source: int, write: Callable[[str], object], *, echo: bool = True) -> None:

@@ -1,18 +1,26 @@
-"""`sh`: shell commands without the traps of `subprocess` and `os.system`."""
+"""`sh`: shell commands without the traps of `subprocess` and `os.system`.
 
+A long command would hold the interpreter. But if it is its cell's last statement, nothing in the cell needs
+its result. So such a command goes on as the cell's job, and the cell ends without it.
+"""
+
+import ast
+import builtins
 import contextlib
 import os
 import re
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from .. import environment, host, last_command, report, streams
+from .. import environment, host, report, streams
 from ..environment import TIMED_OUT, describe_exit
-from ..protocol import is_cell_filename
-from .background import COLOUR, Process
-from .children import Child, Output, outlast_cell_timeout
+from ..protocol import Channel, is_cell_filename
+from .children import Child, OutputReader, outlast_cell_timeout
+from .handles import COLOUR, Process
 from .textfiles import LOGS_VARIABLE
 
 _PROGRESS = re.compile(r"(\S+ )?[.sxXFE]+ *\[ *\d+%\]|[sxXFE*]*\.[.sxXFE*]{3,}")
@@ -20,6 +28,9 @@ _PROGRESS = re.compile(r"(\S+ )?[.sxXFE]+ *\[ *\d+%\]|[sxXFE*]*\.[.sxXFE*]{3,}")
 _FEW_LEFT_OUT = 10
 _HELD_BYTES = 1 << 20
 _ONLY_CHANGES_THE_SHELL = re.compile(r"\s*(cd|export|source)\s[^;&|\n]*")
+_MARKER = "__last_statement__"
+_this_thread = threading.local()
+"""Its `last` is set only while a cell's last statement runs."""
 
 
 class Result:
@@ -92,10 +103,10 @@ class _Foreground:
         self._quiet = quiet
 
     def run(self, cwd: Path | None, input: str | bytes | None) -> Result:
-        last = last_command.running()
+        last: LastCommand | None = getattr(_this_thread, "last", None)
         with outlast_cell_timeout(self._timeout, is_last=last is not None) as cleanup:
             source, sink = os.pipe()
-            output = Output(source, sys.stdout.write, echo=not self._quiet and self._tail is None)
+            output = OutputReader(source, sys.stdout.write, echo=not self._quiet and self._tail is None)
             log = os.dup(streams.job_pipe())
             cleanup.callback(os.close, log)
             cleanup.callback(output.close, log)
@@ -131,7 +142,7 @@ class _Foreground:
 class _Tail:
     """Prints the last lines of a command's output, and keeps all of it in a log."""
 
-    def __init__(self, output: Output, count: int) -> None:
+    def __init__(self, output: OutputReader, count: int) -> None:
         self._output = output
         self._count = count
         self._line_ends = 0
@@ -181,7 +192,7 @@ class _Tail:
 
 
 def _finish_as_job(
-    job: int, command: str, child: Child, output: Output, cleanup: contextlib.ExitStack
+    job: int, command: str, child: Child, output: OutputReader, cleanup: contextlib.ExitStack
 ) -> None:
     try:
         with cleanup:
@@ -194,3 +205,56 @@ def _finish_as_job(
 def _is_in_a_cells_function() -> bool:
     codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))  # pyright: ignore[reportPrivateUsage]
     return any(is_cell_filename(code.co_filename) and code.co_name != "<module>" for code in codes)
+
+
+class LastCommand:
+    """IPython passes each syntax tree to `visit` before it runs."""
+
+    def __init__(self, control: Channel) -> None:
+        self.released_pid: int | None = None
+        """The process that goes on as the cell's job, if one does."""
+        self._control = control
+        self._cell_is_next = False
+        setattr(builtins, _MARKER, self._mark)
+
+    def begin_cell(self) -> None:
+        self._cell_is_next, self.released_pid = True, None
+
+    def visit(self, tree: ast.Module) -> ast.Module:
+        """Turn a last `sh(...)` into `__last_statement__(sh)(...)`, and likewise `!command` and `%%bash`."""
+        if self._cell_is_next:  # Later trees are the snippets of magics such as `%time`.
+            self._cell_is_next = False
+            if call := _last_call(tree):
+                call.func = ast.Call(ast.Name(_MARKER, ast.Load()), [call.func], [])
+            else:
+                self._control.send({"type": "keeps_interpreter"})
+        return tree
+
+    def should_release(self) -> bool:
+        """Whether the host has stopped waiting for the cell."""
+        return "release" in (self._control.receive(0) or {})
+
+    def _mark(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        package = str(getattr(function, "__module__", "")).partition(".")[0]
+        if package not in (__name__.partition(".")[0], "IPython"):
+            return function  # A cell has defined its own `sh`.
+
+        def marked(*arguments: Any, **keywords: Any) -> Any:
+            _this_thread.last = self
+            try:
+                return function(*arguments, **keywords)
+            finally:
+                _this_thread.last = None
+
+        return marked
+
+
+def _last_call(tree: ast.Module) -> ast.Call | None:
+    match tree.body[-1:]:
+        case [ast.Expr(ast.Call() as call)]:
+            name = ast.unparse(call.func)
+            if name == "get_ipython().run_cell_magic" and call.args:
+                return call if ast.unparse(call.args[0]) in ("'bash'", "'sh'") else None
+            return call if name in ("sh", "get_ipython().system") else None
+        case _:
+            return None

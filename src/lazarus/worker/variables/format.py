@@ -27,7 +27,7 @@ class DroppedError(SnapshotError):
     pass
 
 
-class Entry(NamedTuple):
+class StoredValue(NamedTuple):
     """How one value is stored."""
 
     parts: list[str]
@@ -52,7 +52,7 @@ class Index(NamedTuple):
     """Every name that the interpreter ever had. Older snapshots' values for these are out of date."""
     path: list[str]
     """What cells added to `sys.path`."""
-    entries: dict[str, Entry]
+    entries: dict[str, StoredValue]
     """Format 1 has none, and lacks the fields below too."""
     stamps: dict[str, str]
     """For each name, a text that changes whenever a cell rebinds it or refers to its value."""
@@ -86,7 +86,7 @@ def read_index(path: Path) -> Index | None:
             for key, empty in empty_index()._asdict().items()
             if key not in ("python", "entries")
         }
-        entries = {name: Entry(*entry) for name, entry in fields.get("entries", {}).items()}
+        entries = {name: StoredValue(*entry) for name, entry in fields.get("entries", {}).items()}
         return Index(python=str(fields["python"]), entries=entries, **values)
     except FileNotFoundError:
         return None

@@ -11,7 +11,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any, cast
 
 from ..helpers.shell import Process, Result
-from .plain import CACHED_FUNCTION, is_imported
+from .pickling import CACHED_FUNCTION, is_imported
 
 _MOST = 80
 _SIZED: Any = (

@@ -14,13 +14,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from .format import PYTHON, Entry, Index
-from .parts import joined
+from .format import PYTHON, Index, StoredValue
+from .storage import joined
 
 # A pickle names the module of each class and function in it, so a module that moves must be listed here.
 _MOVED_MODULES = {
     "editing": "helpers.editing",
-    "helpers.files": "helpers.editing",
     "images": "helpers.images",
     "mcp": "helpers.mcp",
     "recall": "helpers.recall",
@@ -29,12 +28,15 @@ _MOVED_MODULES = {
     "loading": "variables.load",
     "memory": "variables.memory",
     "pickling": "variables.pickling",
-    "plain": "variables.plain",
+    "plain": "variables.pickling",
     "save_lock": "variables.lock",
     "saving": "variables.save",
     "snapshots": "variables.format",
     "writing": "variables.write",
     "lending": "dependencies",
+    "helpers.background": "helpers.handles",
+    "helpers.files": "helpers.editing",
+    "rest": "cells",
 }
 # The instructions that fill an object, with the number of operands above it. None means all up to a mark.
 _FILLING = {
@@ -82,13 +84,13 @@ def share_as_in_format_1(path: Path, index: Index, values: dict[str, object]) ->
             values.update({name: together[name] for name in values if name in together})
 
 
-def read_links(archive: zipfile.ZipFile, entry: Entry) -> dict[int, int]:
+def read_links(archive: zipfile.ZipFile, entry: StoredValue) -> dict[int, int]:
     """The identity of each object that a value shares, by its index in the pickle's memo."""
     table = array("Q", joined(archive, entry.links).read())
     return dict(zip(table[::2], table[1::2], strict=True))
 
 
-def _load_value(archive: zipfile.ZipFile, entry: Entry, shared: Shared) -> object:
+def _load_value(archive: zipfile.ZipFile, entry: StoredValue, shared: Shared) -> object:
     if entry.identity is not None and entry.identity in shared:
         return shared[entry.identity]
     links = read_links(archive, entry)
@@ -136,3 +138,5 @@ def _register_old_module_names() -> None:
     package = __name__.partition(".")[0]
     for old, new in _MOVED_MODULES.items():
         sys.modules[f"{package}.{old}"] = importlib.import_module(f"{package}.{new}")
+    handles: Any = sys.modules[f"{package}.helpers.handles"]
+    handles.Reply = handles.Answer  # Older snapshots know the class by this name.

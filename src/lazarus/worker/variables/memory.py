@@ -1,4 +1,8 @@
-"""Decides when the variables are saved, and brings them back for `revive()` and for an undo."""
+"""Decides when the variables are saved, and brings them back for `revive()` and for an undo.
+
+Saving after every cell would be slow, so a save is skipped if the cell cannot have reached any variable. An
+undo keeps each live object that still equals its saved copy, because a copy would lose its identity.
+"""
 
 import contextlib
 import io
@@ -8,19 +12,21 @@ import sys
 import threading
 import time
 import types
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from subprocess import Popen
-from typing import Any
+from typing import Any, cast
 
 from .. import host
 from ..helpers.shell import Process
 from ..protocol import is_cell_filename
-from .changes import unchanged, words_reached
-from .format import Snapshot, empty_index, latest, revivable
-from .load import load, share_as_in_format_1
+from .format import Index, Snapshot, StoredValue, empty_index, latest, revivable
+from .load import Shared, load, read_links, share_as_in_format_1
 from .lock import wait_for_saves
-from .pickling import INTERPRETER
+from .pickling import INTERPRETER, Pickler
 from .save import Saver
+from .storage import Splitter
 from .write import Contents
 
 _REACHES_ANY_NAME = re.compile(
@@ -127,7 +133,7 @@ class Memory:
         """Note what `code` refers to, and return whether it or a thread may have changed any variable."""
         words = set[str]()
         with contextlib.suppress(Exception):  # An odd metaclass must not end the worker.
-            words = words_reached(code, variables) if variables else words
+            words = _words_reached(code, variables) if variables else words
         reaches_any = "globals" in words or _REACHES_ANY_NAME.search(code)
         used = variables.keys() if reaches_any else variables.keys() & words
         identities = {id(variables[name]) for name in used}
@@ -224,7 +230,7 @@ class Memory:
         index, now = target.index, latest(self._folder, self._written).index
         # A value that the last save could not pickle might hang or crash this process.
         candidates = [value for name, value in live.items() if name not in now.skipped]
-        same = unchanged(target.path, index, candidates, self._namespace)
+        same = _unchanged(target.path, index, candidates, self._namespace)
         values = {
             name: same[entry.identity] for name, entry in index.entries.items() if entry.identity in same
         }
@@ -258,3 +264,57 @@ def _is_closed_file(value: Any) -> bool:
         return type(value) in _FILES and value.closed
     except ValueError:  # It was detached from its buffer.
         return True
+
+
+def _words_reached(code: str, variables: dict[str, object]) -> set[str]:
+    """The words of a cell, and the names in the functions and classes of earlier cells that those lead to."""
+    words: set[str] = set(re.findall(r"\w+", code))
+    waiting = list(words & variables.keys())
+    while waiting:
+        new = set(_names_in(variables[waiting.pop()])) - words
+        words |= new
+        waiting += new & variables.keys()
+    return words
+
+
+def _names_in(value: Any) -> Iterator[str]:
+    """The names in a cell's function, or in the methods of a cell's class or of its instance."""
+    kind = cast(Any, type)(value)
+    bases: Any = (value if issubclass(kind, type) else kind).__mro__
+    methods: list[Any] = [
+        m for base in bases if base.__module__ == "__main__" for m in base.__dict__.values()
+    ]
+    functions = [each for each in (value, *methods) if type(each) is types.FunctionType]
+    codes = [each.__code__ for each in functions if each.__globals__.get("__name__") == "__main__"]
+    while codes:
+        yield from (code := codes.pop()).co_names
+        codes += [constant for constant in code.co_consts if type(constant) is types.CodeType]
+
+
+def _unchanged(path: Path, index: Index, candidates: list[object], namespace: dict[str, Any]) -> Shared:
+    """Those `candidates` that are just as the snapshot has them, and the objects that they share."""
+    live = {id(value): value for value in candidates}
+    entries = {entry.identity: entry for entry in index.entries.values()}
+    tables: list[Shared] = []
+    for identity, value in live.items():
+        with contextlib.suppress(Exception):  # The snapshot lacks it, or it can no longer be pickled.
+            tables.append(_shared_objects(path, entries[identity], value, namespace) | {identity: value})
+    # Two equal values may no longer share an object that they did. The one that has a copy has changed.
+    originals: Shared = {}
+    for key, obj in (item for table in tables for item in table.items()):
+        if key not in originals or id(obj) == key:
+            originals[key] = obj
+    intact = [table for table in tables if all(originals[key] is obj for key, obj in table.items())]
+    return {key: obj for table in intact for key, obj in table.items()}
+
+
+def _shared_objects(path: Path, entry: StoredValue, value: object, namespace: dict[str, Any]) -> Shared:
+    """The objects in `value` that `entry` has as shared. Raises `ValueError` if the two differ."""
+    pickler = Pickler(splitter := Splitter(lambda _name, _part: None), namespace)
+    pickler.dump(value)
+    if splitter.finish() != entry.parts:
+        raise ValueError("it has changed")
+    # They are found by place, as Python makes some objects, such as a `__dict__`, only when they are pickled.
+    objects = dict(pickler.objects().values()) if entry.links else {}
+    with zipfile.ZipFile(path) as archive:
+        return {identity: objects[place] for place, identity in read_links(archive, entry).items()}

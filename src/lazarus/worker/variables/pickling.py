@@ -1,4 +1,9 @@
-"""How values are turned into bytes: for snapshots, and for pools whose processes are spawned."""
+"""How values are turned into bytes: for snapshots, and for pools whose processes are spawned.
+
+cloudpickle alone would give a cell's function a stale copy of the globals, turn an open file into a string,
+and make different bytes in each fork. `Pickler` corrects that. `is_small_and_plain` tells when a namespace is
+so ordinary that saving it needs no process of its own.
+"""
 # cloudpickle has no type information.
 # pyright: reportMissingTypeStubs=false, reportUnknownMemberType=false, reportUnknownVariableType=false
 
@@ -7,21 +12,23 @@ import importlib
 import io
 import multiprocessing
 import os
+import pathlib
 import pickle
+import re
 import socket
 import subprocess
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from multiprocessing import process, reduction
 from multiprocessing.context import get_spawning_popen
 from typing import Any, TypeVar, cast
 
 import cloudpickle
 
-from .parts import LARGE
-from .plain import CACHED_FUNCTION, is_imported
+from ..helpers.shell import Result
+from .storage import LARGE
 
 INTERPRETER = os.urandom(8).hex()
 """Tells this interpreter's objects from another's that had the same `id`."""
@@ -32,6 +39,13 @@ _REFUSED: dict[Any, str] = {
     io.IOBase: "a file",
     types.GeneratorType: "a generator",
 }
+CACHED_FUNCTION: Any = type(functools.cache(len))
+_MOST_OBJECTS = 2000
+_FUNCTION = 100
+"""A function takes about as long as this many other objects."""
+_MOST_BYTES = 256 << 10
+_ATOMS: Any = {type(None), bool, int, float, str, bytes, range, re.Pattern, pathlib.PosixPath}
+_COLLECTIONS: Any = {list, tuple, set, frozenset, dict}
 
 
 class _Call:
@@ -176,3 +190,44 @@ def _spawning() -> bool:
     methods = (getattr(child, "_popen", None) for child in multiprocessing.active_children())
     starting = get_spawning_popen() is not None
     return starting or any(getattr(popen, "method", "fork") != "fork" for popen in methods)
+
+
+def is_small_and_plain(values: Iterable[object]) -> bool:
+    """Whether pickling them takes a few milliseconds at most, and runs no code that could hang or crash."""
+    waiting = list(values)
+    objects = size = 0
+    while waiting:
+        value = waiting.pop()
+        if (parts := _parts(value)) is None:
+            return False
+        waiting += parts
+        objects += _FUNCTION if type(value) is types.FunctionType else 1
+        size += sys.getsizeof(value)
+        if objects > _MOST_OBJECTS or size > _MOST_BYTES:  # A cycle ends here too.
+            return False
+    return True
+
+
+def _parts(value: Any) -> Iterable[object] | None:
+    """The objects that are saved along with `value`, or None if it is not plain."""
+    kind = cast(Any, type)(value)
+    if type(kind) is not type:  # Even hashing it could run a metaclass's code.
+        return None
+    if kind in _ATOMS or is_imported(value, kind):
+        return ()
+    if kind in _COLLECTIONS and len(value) <= _MOST_OBJECTS:
+        return (*value, *value.values()) if kind is dict else value
+    if kind is Result:
+        return [value.__dict__]
+    if kind is types.FunctionType and value.__module__ == "__main__" and not value.__closure__:
+        return value.__defaults__, value.__kwdefaults__, value.__dict__, value.__annotations__
+    return None
+
+
+def is_imported(value: Any, kind: Any) -> bool:
+    """Whether `value` can be imported, and so is saved as just its name."""
+    if kind is types.ModuleType:
+        return sys.modules.get(value.__dict__.get("__name__")) is value
+    if kind in (type, types.FunctionType, types.BuiltinFunctionType) and value.__module__ != "__main__":
+        return getattr(sys.modules.get(value.__module__), "__dict__", {}).get(value.__name__) is value
+    return False

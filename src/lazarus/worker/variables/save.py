@@ -21,7 +21,7 @@ from pathlib import Path
 
 from .format import CRASHED, Index, latest
 from .lock import holding_save_lock, wait_for_lock
-from .plain import is_small_and_plain
+from .pickling import is_small_and_plain
 from .write import Contents, Watch, Writer
 
 _PATIENCE = 5
@@ -137,9 +137,9 @@ class Saver:
 
 
 def _skip_slow_failures(index: Index, previous: Index) -> None:
-    """Values that were slow to fail wait until a cell refers to one of them, or to another large value.
+    """Skip the values that were slow to fail, until a cell refers to one of them or to a large value.
 
-    Through that one they may have shrunk, or its deletion may have made room for them.
+    A skipped value is retried when a large value changes, because it may fit now.
     """
     large = [name for name, entry in previous.entries.items() if len(entry.parts) > 1]
     if all(index.stamps.get(name) == previous.stamps.get(name) for name in (*previous.slow, *large)):

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from . import parts
-from .format import PYTHON, Entry, Index, latest, revivable
+from . import storage
+from .format import PYTHON, Index, StoredValue, latest, revivable
 from .inventory import describe
 from .pickling import Pickler
-from .store import prune, replace_snapshot, room_on_disk
+from .storage import prune, replace_snapshot, room_on_disk
 
 _SLOW = 1.0
 """A value that takes this many seconds to fail is not tried again at every save."""
@@ -86,18 +86,18 @@ class Writer:
                 sizes[key] = len(part)
                 room -= len(part)
                 if room < 0:
-                    raise parts.TooLargeError
-                if len(part) < parts.LARGE or not self._part_path(key).exists():
+                    raise storage.TooLargeError
+                if len(part) < storage.LARGE or not self._part_path(key).exists():
                     missing[key] = part
 
         try:
             self._watch(name)
             pickler = Pickler(
-                splitter := parts.Splitter(take, self._contents.limit), self._contents.namespace
+                splitter := storage.Splitter(take, self._contents.limit), self._contents.namespace
             )
             pickler.dump(value)
             entry, description = (
-                Entry(splitter.finish(), id(value), [], pickler.has_finalizer),
+                StoredValue(splitter.finish(), id(value), [], pickler.has_finalizer),
                 describe(value),
             )
             self._watch(name, can_hang=False)  # Listing millions of objects takes longer than pickling them.
@@ -105,7 +105,7 @@ class Writer:
         except BaseException as error:
             too_large = f"past the limit of {self._contents.limit >> 20} MiB, which --save-limit-mib raises"
             reason = (
-                too_large if isinstance(error, parts.TooLargeError) else str(error).partition("\n")[0][:100]
+                too_large if isinstance(error, storage.TooLargeError) else str(error).partition("\n")[0][:100]
             )
             index.skipped[name] = reason or type(error).__name__
             if time.monotonic() - began > _SLOW:
@@ -134,12 +134,12 @@ class Writer:
             index.with_code.append(name)
 
     def _store(self, missing: dict[str, memoryview]) -> None:
-        large = {key: part for key, part in missing.items() if len(part) >= parts.LARGE}
+        large = {key: part for key, part in missing.items() if len(part) >= storage.LARGE}
         self._has_new_parts |= bool(large)
         if large and sum(map(len, large.values())) > room_on_disk(self._contents.folder):
             raise OSError(errno.ENOSPC, "the disk has too little room")
         for key, part in large.items():
-            parts.store(self._part_path(key), part)
+            storage.store(self._part_path(key), part)
         self._small_parts |= {key: bytes(part) for key, part in missing.items() if key not in large}
 
     def _keep_older_value(self, name: str) -> None:
@@ -168,7 +168,7 @@ class Writer:
             met.update(objects)
         for name, objects in self._objects.items():
             if rows := sorted((objects[identity][0], identity) for identity in shared & objects.keys()):
-                splitter = parts.Splitter(self._store_link_part)
+                splitter = storage.Splitter(self._store_link_part)
                 splitter.write(array("Q", itertools.chain.from_iterable(rows)).tobytes())
                 self._index.entries[name].links.extend(splitter.finish())
 

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from .. import host, streams
-from ..clock import AwakeClock
 from ..environment import TIMED_OUT, describe_exit
-from .children import KEPT, Child, Output, outlast_cell_timeout
+from ..programs import AwakeClock
+from .children import KEPT, Child, OutputReader, outlast_cell_timeout
 
 _TICK = 0.03
 _SEARCHED_AGAIN = 1 << 16
@@ -28,7 +28,7 @@ _ROWS, _COLUMNS = 50, 200
 COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\r(?=\n)")
 
 
-class Reply(str):
+class Answer(str):
     """What a command answered. It has been printed, so a cell does not show it again."""
 
 
@@ -103,7 +103,7 @@ class Process:
             self._explain_miss(pattern, timeout)
         return match if pattern else self.status
 
-    def send(self, text: str | bytes = "") -> Reply:
+    def send(self, text: str | bytes = "") -> Answer:
         r"""Type a line, wait until the command is quiet, and print and return its answer.
 
         A control character, such as "\x03" for Ctrl-C or "\x04" for the end of input, is sent with no Enter.
@@ -117,7 +117,7 @@ class Process:
         self._type(data if data and data[-1] < 32 else data + _ENTER)
         return self.wait_until_quiet()
 
-    def wait_until_quiet(self) -> Reply:
+    def wait_until_quiet(self) -> Answer:
         """Wait for what looks like a prompt, or for two quiet seconds, or for ten seconds in all."""
         size, changed = self._sent_at, 0.0
         for seconds in self._ticks(10):
@@ -129,7 +129,7 @@ class Process:
         reply = self._show_new_output()
         if self.status:
             print(f"[{describe_exit(self.status)}]")
-        return Reply(reply)
+        return Answer(reply)
 
     def kill(self) -> None:
         """End the command and what it started."""
@@ -140,7 +140,9 @@ class Process:
     def _watch(self, log: int, files: contextlib.ExitStack) -> None:
         with files:
             if self._terminal is not None:
-                self._child.follow(Output(self._terminal, lambda text: streams.write_all(log, text.encode())))
+                self._child.follow(
+                    OutputReader(self._terminal, lambda text: streams.write_all(log, text.encode()))
+                )
             self._report_exit(self._child.process.wait())
 
     def _report_exit(self, status: int) -> None:

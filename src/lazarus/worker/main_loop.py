@@ -1,5 +1,10 @@
-"""The worker's main loop: take a job, run it, report."""
+"""The worker's main loop: take a job, run it, report.
 
+A cell may do anything to this process: replace its streams and signal handlers, fork, or delete the current
+directory. So the loop sets all of those up again before and after each job.
+"""
+
+import builtins
 import contextlib
 import os
 import signal
@@ -10,10 +15,17 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
-from . import dependencies, environment, host, imports, last_command, report, streams, threads
-from .cells import Cells, show_error
-from .helpers import packages, registry
+from . import dependencies, environment, host, imports, report, streams, threads
+from .cells import Cells
+from .helpers.editing import edit, write
+from .helpers.goal import restore_best, score
+from .helpers.images import show_image
+from .helpers.mcp import Servers
+from .helpers.reading import read
+from .helpers.recall import recall
+from .helpers.shell import LastCommand, sh
 from .protocol import INTERRUPT, SAVE_IF_SAFE, Channel, ChannelClosedError, Message
+from .tracebacks import show_error
 from .variables import pickling
 from .variables.inventory import inventory
 from .variables.memory import Memory
@@ -32,11 +44,11 @@ class JobRunner:
         host.packages = Path(setup["packages"], dependencies.tag())
         self._cells = Cells.create()
         self._memory = Memory(self._cells.namespace, setup["save_limit"])
-        registry.install(self._memory)
-        self._last_command = last_command.LastCommand(self._control)
+        _install_helpers(self._memory)
+        self._last_command = LastCommand(self._control)
         shell: Any = self._cells
         shell.ast_transformers.append(self._last_command)
-        packages.make_importable()
+        imports.make_importable()
         _enter(setup["cwd"])
         self._report_directory_changes()
         sys.breakpointhook = _no_debugger
@@ -158,6 +170,13 @@ class JobRunner:
         if host.channel is not None:
             host.channel.socket.close()
         host.channel = None
+
+
+def _install_helpers(memory: Memory) -> None:
+    """Make the helpers builtins, so that they outlast `del`, `%reset` and a variable of the same name."""
+    for helper in (sh, read, edit, write, show_image, recall, memory.revive, score, restore_best):
+        builtins.__dict__[helper.__name__] = helper
+    builtins.__dict__["mcp"] = Servers()
 
 
 def _enter(directory: str) -> None:
