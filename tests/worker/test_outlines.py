@@ -127,6 +127,11 @@ def test_a_match_gives_just_the_block_that_begins_there(shown, name):
             "package a\ntype T int\nfunc (t T) F() {\n\tvar local int\n}",
             ["2 type T", "3 func (t T) F"],
         ),
+        (
+            "a.h",
+            "class DLL_EXPORT A {\n  MY_INLINE A() : x(0) {}\n};",
+            ["1 class DLL_EXPORT A", "2  MY_INLINE A"],
+        ),
         ("a.rs", "impl A for B {\n    /// Why\n    fn f() {}\n}", ["1 impl A for B", "3  fn f"]),
         (
             "a.ts",

@@ -111,6 +111,11 @@ def test_at_prints_the_definition_around_a_line(shown, at, expected):
     )
 
 
+def test_at_between_the_methods_of_a_large_class_prints_the_lines_nearby(shown):
+    text = "class A:\n" + "    x = 1\n" * 9 + "    def f(self): pass\n" * 500
+    assert shown("a.py", text, at=5)[0] == "[a.py 2-8 of 510, in 1-510 class A]"
+
+
 def test_at_outside_any_definition_prints_the_lines_nearby(shown):
     assert shown("a.txt", "".join(f"{n}\n" for n in range(1, 20)), at=10)[1:] == [*map(str, range(7, 14))]
 

@@ -40,15 +40,20 @@ class _Match(NamedTuple):
 
 def print_definitions_at(source: Source, lines: Sequence[int]) -> None:
     [outline] = outlines_of([(source.name, source.lines)])
-    places: list[_Match] = []
-    for line in lines:
-        if holders := outline.holding(line):
-            places.append(_Match(source, holders[-1].line, holders, holders[-1].start, holders[-1].end))
-        else:  # The outermost block that holds the line stands in for a definition.
-            start = next(above for above in range(line + 1) if outline.block_end(above) > line)
-            end = max(outline.block_end(start), min(line + _NEIGHBOURS + 1, len(source.lines)))
-            places.append(_Match(source, line, [], max(0, min(start, line - _NEIGHBOURS)), end))
-    _print_whole(sorted(places, key=lambda place: place.start))
+    _print_whole(sorted((_around(source, outline, line) for line in lines), key=lambda place: place.start))
+
+
+def _around(source: Source, outline: Outline, line: int) -> _Match:
+    holders = outline.holding(line)
+    if not holders:  # The outermost block that holds the line stands in for a definition.
+        start = next(above for above in range(line + 1) if outline.block_end(above) > line)
+        end = max(outline.block_end(start), min(line + _NEIGHBOURS + 1, len(source.lines)))
+        return _Match(source, line, holders, max(0, min(start, line - _NEIGHBOURS)), end)
+    holder = holders[-1]
+    has_members = any(holder.line < other.line < holder.end for other in outline.definitions)
+    if has_members and holder.end - holder.start > _MOST_LINES:
+        return _place(source, outline, line)  # A line between a large class's methods does not need them all.
+    return _Match(source, holder.line, holders, holder.start, holder.end)
 
 
 def print_matches(found: Sequence[tuple[Source, list[int]]], pattern: re.Pattern[str]) -> None:

@@ -112,6 +112,8 @@ def _download(url: str, encoding: str | None) -> Source:
 
 def _fetch_in_time(url: str) -> tuple[bytes, str, str | None]:
     """A socket's timeout applies to each read, so only a thread can limit the time of the whole request."""
+    from urllib.error import URLError
+
     outcome: list[tuple[bytes, str, str | None] | Exception] = []
 
     def fetch() -> None:
@@ -125,7 +127,8 @@ def _fetch_in_time(url: str) -> tuple[bytes, str, str | None]:
     thread.join(_PAGE_SECONDS)
     result = outcome[0] if outcome else TimeoutError(f"it took more than {_PAGE_SECONDS} s")
     if isinstance(result, Exception):
-        raise OSError(f"cannot read {url}: {result}".replace("<urlopen error ", "<")) from None
+        cause = result.reason if type(result) is URLError else result
+        raise OSError(f"cannot read {url}: {cause}") from None
     return result
 
 
@@ -137,9 +140,9 @@ def _fetch(url: str) -> tuple[bytes, str, str | None]:
 
     headers = {"User-Agent": "Lazarus", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
     quoted = parse.quote(url, safe="%/:=&?~#+!$,;'@()*[]")
-    with request.build_opener().open(
-        request.Request(quoted, headers=headers), timeout=_PAGE_SECONDS
-    ) as response:
+    # Only the environment names a proxy. Asking macOS for its own can make later forks crash.
+    opener = request.build_opener(request.ProxyHandler(request.getproxies_environment()))
+    with opener.open(request.Request(quoted, headers=headers), timeout=_PAGE_SECONDS) as response:
         is_compressed = response.headers["Content-Encoding"] == "gzip"
         data = (gzip.GzipFile(fileobj=response) if is_compressed else response).read(_LARGEST_PAGE + 1)
         if len(data) > _LARGEST_PAGE:
