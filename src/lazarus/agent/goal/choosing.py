@@ -44,7 +44,7 @@ def status(context: Context) -> GoalStatus | None:
 
 def choose(settings: Settings, stored: Goal | None) -> Goal | None:
     """Settings that are given change the stored goal. If they name other commands, they replace it."""
-    given = _given(settings, [name for name in Goal.__struct_fields__ if name != "task"])
+    given = _given(settings, [name for name in Goal.__struct_fields__ if hasattr(settings, name)])
     named = [name for name in ("until", "score") if name in given]
     if (
         stored is None
