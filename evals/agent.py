@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from harbor.agents.agent_auth_resolution import ModelConnectionSpec
 from harbor.agents.capabilities import AgentCapabilities
 from harbor.agents.installed import base as harbor
 from harbor.agents.options import Cli, InstalledAgentOptions
@@ -35,11 +36,18 @@ _ERRORS = {
     "length": harbor.OutputTokenExceededError,
 }
 _ALIASES = {"gemini": "google", "moonshot": "kimi"}
+# Each provider's variable for the key comes first, and that for the base URL second.
 _VARIABLES = {
-    "kimi": ("KIMI_API_KEY", "MOONSHOT_API_KEY", "KIMI_BASE_URL"),
+    "kimi": ("KIMI_API_KEY", "KIMI_BASE_URL", "MOONSHOT_API_KEY"),
     "openai": ("OPENAI_API_KEY", "OPENAI_BASE_URL"),
-    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"),
-    "google": ("GOOGLE_API_KEY", "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"),
+    "anthropic": (
+        "ANTHROPIC_API_KEY",
+        "ANTHROPIC_BASE_URL",
+        "ANTHROPIC_AUTH_TOKEN",
+        "ANTHROPIC_WORKSPACE_ID",
+    ),
+    "google": ("GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY"),
+    "openrouter": ("OPENROUTER_API_KEY", "OPENROUTER_BASE_URL"),
     "openai-legacy": ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_REASONING_KEY"),
 }
 # A verifier runs after Lazarus has exited, and Lazarus takes its subprocesses with it.
@@ -90,8 +98,9 @@ class Options(InstalledAgentOptions):
 
 class Lazarus(harbor.BaseInstalledAgent):
     capabilities = AgentCapabilities(
-        atif=True, reasoning_effort=True, skills=True, mcp_servers=True, mcp_http_headers=True
+        atif=True, reasoning_effort=True, skills=True, mcp_servers=True, mcp_http_headers=True, base_url=True
     )
+    MODEL_CONNECTION = ModelConnectionSpec(base_url_destination_names={"default": None})
     options_model = Options
     options: Options
 
@@ -216,7 +225,14 @@ class Lazarus(harbor.BaseInstalledAgent):
         return f"{max(limit - min(max(limit / 20, 30), 300), limit / 2):.1f}s"
 
     def _credentials(self) -> dict[str, str]:
-        return {name: value for name in _VARIABLES[self._provider] if (value := self._get_env(name))}
+        """Harbor's --base-url and --api-key-name win over the provider's own variables."""
+        key_variable, url_variable, *_ = names = _VARIABLES[self._provider]
+        values = {name: self._get_env(name) for name in names}
+        if self._base_url:
+            values[url_variable] = self._base_url
+        if self._model_api_key_name:
+            values[key_variable] = self._get_env(self._model_api_key_name)
+        return {name: value for name, value in values.items() if value}
 
     def _command(self) -> str:
         events, errors, pid_file = map(self._log, ("events.jsonl", "stderr.txt", "pid"))

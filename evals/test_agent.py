@@ -95,6 +95,17 @@ def test_settings_arrive_and_a_spent_budget_is_a_finished_run(trial, model):
     assert 0 < counted["cost_usd"] == pytest.approx(trajectory["final_metrics"]["total_cost_usd"])
 
 
+def test_harbors_own_options_for_the_address_and_the_key_apply(trial, model, monkeypatch):
+    monkeypatch.setenv("GATEWAY_KEY", "the-key-of-the-gateway")
+    monkeypatch.setenv("ANTHROPIC_WORKSPACE_ID", "workspace-1")
+    model.script(say("Done."))
+    trial("--base-url", f"{model.url}/gateway", "--api-key-name", "GATEWAY_KEY")
+    [request] = model.requests
+    assert request.path == "/gateway/v1/messages"
+    assert request.headers["authorization"] == "Bearer the-key-of-the-gateway"
+    assert request.headers["anthropic-workspace-id"] == "workspace-1"
+
+
 def test_a_time_out_stops_lazarus_and_still_reports(trial, model):
     model.script(cell("import time; time.sleep(600)", yield_after=60))
     result, trajectory = trial("--agent-timeout-multiplier", "0.05", "--ak", "max_time=off")

@@ -3,6 +3,8 @@
 import itertools
 import re
 
+import pytest
+
 from lazarus import events
 from tests.support.driving import of, play, results
 from tests.support.model_server import call, cell, fail, say
@@ -114,6 +116,35 @@ def test_a_known_window_lowers_the_limit(start, model, monkeypatch):
     agent = start(model="gpt-4o")
     play(agent, model, say("", call("job"), input_tokens=97_000), handoff())
     assert agent.status.limit == 96_000 and "start_new_loop" in model.requests[1].news
+
+
+@pytest.mark.parametrize(("given", "limit"), [(None, 75_000), (150_000, 150_000)])
+def test_only_the_default_limit_stays_below_a_rise_in_price(start, model, monkeypatch, given, limit):
+    for name, value in model.env("anthropic").items():
+        monkeypatch.setenv(name, value)
+    agent = start(model="claude-haiku-5-5", loop_token_limit=given)
+    play(agent, model, say(call("job"), input_tokens=80_000))
+    assert agent.status.limit == limit
+    assert ("start_new_loop" in model.requests[1].news) == (given is None)
+
+
+def test_the_system_prompt_has_the_sizes_that_a_configured_window_allows(start, model):
+    play(start(providers={"openai-legacy": {"context_window": 32_000}}), model)
+    assert "at most 23 KiB, and this chat 24,000 tokens" in model.requests[0].system
+    assert model.requests[0].text == "Do it."
+
+
+def test_a_limit_that_is_learned_later_is_told_once_in_each_chat(agent, model):
+    model.pages["/v1/models"] = {"data": [{"id": "scripted", "max_model_len": 32_000}]}
+    look = say(call("job"), input_tokens=5000)
+    play(agent, model, look, look, handoff())
+    assert [seen.text.count("this chat 24,000 tokens") for seen in model.requests] == [0, 1, 1, 1]
+
+
+def test_the_user_is_warned_once_of_a_window_that_is_too_small(agent, model):
+    model.pages["/v1/models"] = {"data": [{"id": "scripted", "max_model_len": 8192}]}
+    stream = play(agent, model, *[say(call("job", wait=n), input_tokens=3500) for n in range(2)])
+    assert ["OLLAMA_CONTEXT_LENGTH" in notice.text for notice in of(events.Notice, stream)] == [True]
 
 
 def test_resets_that_make_no_progress_stop_resumably(agent, model):

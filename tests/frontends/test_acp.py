@@ -174,7 +174,7 @@ def test_a_session_is_listed_and_loaded_with_its_history_and_variables(connect, 
 
 
 def test_a_long_list_of_sessions_comes_in_pages(editor, model, project, monkeypatch):
-    monkeypatch.setattr("lazarus.frontends.acp.server._PAGE", 1)
+    monkeypatch.setattr("lazarus.frontends.acp.methods._PAGE", 1)
     model.default = say("Done.")
     sessions = {editor.new(project) for _ in range(2)}
     for session in sessions:
@@ -251,7 +251,6 @@ def test_each_ending_has_its_stop_reason_or_error(connect, model, project):
     editor = connect(max_steps=5)
     session = editor.new(project)
     for steps, reason in [
-        ([say("No.", stop="refusal")], "refusal"),
         ([say("And", stop="length")] * 4, "max_tokens"),
         ([python(str(n)) for n in range(5)], "max_turn_requests"),
     ]:
@@ -261,6 +260,23 @@ def test_each_ending_has_its_stop_reason_or_error(connect, model, project):
     model.script(fail("auth"))
     code, message = refusal(editor.ask, session)
     assert code == -32603 and "401" in message
+
+
+def test_a_refusal_is_an_error_because_the_prompt_stays_in_the_chat(editor, model, project):
+    model.script(say("No.", stop="refusal"))
+    code, message = refusal(editor.ask, editor.new(project))
+    assert (code, message.partition(". ")[0]) == (-32603, "The model refused to go on")
+
+
+def test_the_cost_is_the_whole_sessions_after_a_resume(connect, model, project):
+    priced = {"providers": {"openai-legacy": {"prices": {"input": 1000, "output": 0}}}}
+    model.default = say("Done.", input_tokens=1000)
+    before, after = connect(**priced), connect(**priced)
+    before.ask(session := before.new(project))
+    before.close_session(session_id=session)
+    after.resume_session(session_id=session, cwd=str(project), mcp_servers=[])
+    after.ask(session)
+    assert after.of("usage_update")[-1]["cost"]["amount"] == 2
 
 
 def test_only_a_step_that_lasts_is_shown_as_progress(monkeypatch):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,7 @@ from lazarus.data.messages import Image, Reply, ToolResult, Usage, UserMessage
 from lazarus.events import CallDelta
 from tests.support.model_server import KEY, PROVIDERS, call, cell, fail, raw_call, say, stall
 from tests.support.wire import Mangle, Raw
+from tests.support.wire_client import Chat
 
 FULL = say(
     "Caf\u00e9 \u2028 \U0001f40d next",
@@ -189,7 +191,7 @@ def test_broken_arguments_are_kept_raw_and_sent_back_as_json(model, chat):
     model.script(say(raw_call("python", '{"code": "pri')), cell("again"))
     reply = chat.ask()
     if chat.provider.name == "google":  # It sends no call that it cannot parse.
-        assert "MALFORMED_FUNCTION_CALL" in chat.retries[0].reason
+        assert (reply.flaw, reply.calls) == ("malformed_call", ())
         return
     assert reply.calls[0].arguments == '{"code": "pri'
     chat.answer("That was not JSON.")
@@ -292,3 +294,18 @@ def test_a_native_part_that_does_not_fit_its_reply_is_ignored(model, chat):
     chat.history[1:] = [Reply("Edited.", origin=origin, native=chat.history[1].native), UserMessage("On.")]
     chat.send()
     assert [message.text for message in model.requests[-1].messages] == ["Go.", "Edited.", "On."]
+
+
+def test_a_sibling_is_answered_while_the_first_request_is_still_open(model, chat):
+    over, answers = threading.Event(), []
+    model.script(stall("So far", until=over), say("On the side."))
+
+    def ask_aside():
+        if chat.shown()[0] == "So far" and not answers:
+            with closing(chat.provider.sibling()) as sibling:
+                answers.append(Chat(sibling).ask("By the way?").text)
+            over.set()
+        return False
+
+    assert chat.ask(cancelled=ask_aside).text == "So far"
+    assert answers == ["On the side."]

@@ -4,12 +4,12 @@ The words come from the makers' SDKs and documentation and from public bug repor
 """
 
 import json
-import time
 from datetime import UTC, datetime
 
 import pytest
 
-from lazarus.providers.errors import ServerError, classify
+from lazarus.data import clock
+from lazarus.providers.failures import MalformedCallError, ServerError, classify
 from lazarus.providers.lenient_json import Json
 
 # Server, status (200 is inside a stream), message, and other fields of the error.
@@ -78,7 +78,7 @@ MEANINGS = {
         ("Bedrock", 400, "Too many tokens, please wait.", {"type": "ThrottlingException"}),
         ("llama.cpp", 503, "Loading model"),
     ],
-    "bad sample": [
+    "malformed call": [
         ("Groq", 400, "Failed to call a function.", {"code": "tool_use_failed"}),
         ("Groq", 200, "", {"code": "tool_use_failed", "type": "invalid_request_error"}),
         ("Ollama", 500, "error parsing tool call: raw='{'"),
@@ -123,7 +123,7 @@ MEANINGS = {
 TREATMENTS = {
     "quota that renews": ("quota", True, False),
     "outage": ("unavailable", True, True),
-    "bad sample": ("unavailable", False, True),
+    "malformed call": ("unavailable", False, False),
 }
 
 
@@ -143,6 +143,7 @@ def test_a_real_servers_error_has_its_meaning(meaning, error):
     assert (failure.kind, failure.transient, failure.retry) == TREATMENTS.get(
         meaning, (meaning, False, False)
     )
+    assert isinstance(failure, MalformedCallError) == (meaning == "malformed call")
 
 
 def test_the_window_is_read_from_the_errors_that_name_it():
@@ -169,8 +170,9 @@ def test_a_request_of_too_many_bytes_loses_its_images_before_its_text():
 def test_words_that_an_error_quotes_from_the_request_or_the_model_mean_nothing(words):
     assert classified(422, "", {"detail": [{"msg": "Field required", "input": words}]}).kind == "rejected"
     assert classified(400, f"[{{'msg': 'Field required', 'input': '{words}'}}]").kind == "rejected"
-    assert classified(400, "", {"code": "tool_use_failed", "failed_generation": words}).costly
-    assert classified(500, f"error parsing tool call: raw='{words}'").costly
+    groq = classified(400, "", {"code": "tool_use_failed", "failed_generation": words})
+    assert isinstance(groq, MalformedCallError)
+    assert isinstance(classified(500, f"error parsing tool call: raw='{words}'"), MalformedCallError)
 
 
 NOW = datetime(2026, 7, 14, 10, tzinfo=UTC).timestamp()
@@ -202,6 +204,6 @@ NOW = datetime(2026, 7, 14, 10, tzinfo=UTC).timestamp()
     ],
 )
 def test_a_limit_says_when_it_resets_in_any_servers_way(monkeypatch, message, fields, headers, seconds):
-    monkeypatch.setattr(time, "time", lambda: NOW)
-    error = classified(429, message, fields, headers).as_provider_error("")
+    monkeypatch.setattr(clock, "now", lambda: NOW)
+    error = classified(429, message, fields, headers)
     assert (error.transient, error.retry_at) == (True, seconds and NOW + seconds)

@@ -220,6 +220,25 @@ def test_only_a_known_finish_reason_is_a_success(model, agent, reason, kind, req
     assert reason in end.error
 
 
+@pytest.mark.parametrize("wait", [0, "1d"])
+def test_the_model_is_told_of_each_call_that_the_server_could_not_parse(model, start, wait):
+    model.script(*[refusal("error parsing tool call: raw='{'", 500)] * 3, say("Done."))
+    prices = {"openai-legacy": {"prices": {"input": 1, "output": 1}}}
+    assert end_of(start(wait=wait, max_cost=1, providers=prices)).text == "Done."
+    assert ["could not be parsed" in seen.news for seen in model.requests] == [False, True, True, True]
+
+
+def test_an_unattended_run_gets_as_many_retries_of_an_unknown_finish_reason_as_a_watched_one(model, start):
+    model.script(*[say("Half", stop="a_new_reason")] * 3, say("Done."))
+    assert end_of(start(wait="1d")).text == "Done."
+
+
+def test_an_unattended_run_waits_until_a_captive_portal_is_gone(model, start, monkeypatch):
+    simulate_time(monkeypatch)
+    model.script(LOOK, *[Raw([], 302, {"Location": "/login"})] * 30, say("Back."))
+    assert end_of(start(wait="1d")).text == "Back."
+
+
 @pytest.mark.parametrize("status", [200, 404])
 def test_a_wrong_path_stops_at_once_and_shows_the_address(model, start, status):
     body = (

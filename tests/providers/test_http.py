@@ -18,7 +18,7 @@ import pytest
 
 from lazarus.data.errors import InterruptError, ProviderError, UsageError
 from lazarus.data.messages import Image
-from lazarus.providers import remote, retry, urls
+from lazarus.providers import http_provider, retry, urls
 from lazarus.providers.urls import Url, proxy_for
 from lazarus.providers.wires import draft
 from tests.support.driving import eventually
@@ -214,7 +214,7 @@ def test_error_text_is_short_plain_and_without_the_key(model, chat):
 )
 def test_an_endless_stream_is_given_up(model, chat, monkeypatch, chunk, message):
     monkeypatch.setattr(draft, "REPLY_LIMIT", 50_000)
-    monkeypatch.setattr(remote, "STREAM_LIMIT", 200_000)
+    monkeypatch.setattr(http_provider, "STREAM_LIMIT", 200_000)
     model.script(Raw(itertools.repeat(chunk)))
     with pytest.raises(ProviderError, match=message):
         chat.ask()
@@ -222,7 +222,7 @@ def test_an_endless_stream_is_given_up(model, chat, monkeypatch, chunk, message)
 
 
 def test_a_stream_of_nothing_but_keep_alives_is_retried(model, chat, monkeypatch):
-    monkeypatch.setattr(remote, "_KEEP_ALIVE_TIMEOUTS", 0)
+    monkeypatch.setattr(http_provider, "_KEEP_ALIVE_TIMEOUTS", 0)
     model.script(Raw(itertools.repeat(b": ping\n\n")), say("Hello."))
     assert chat.ask().text == "Hello."
     assert "without replying" in chat.retries[0].reason

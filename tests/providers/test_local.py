@@ -153,3 +153,17 @@ def test_without_llama_server_the_message_says_how_to_install_it(monkeypatch, tm
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UsageError, match=r"brew install llama\.cpp"):
         connect(Settings(provider="local"))
+
+
+def test_a_sibling_shares_the_server_and_leaves_it_running(llama):
+    provider = llama.start()
+    sibling = provider.sibling()
+    assert Chat(sibling).ask().text == "Hello."
+    sibling.close()
+    assert alive(llama.report["pid"])
+
+
+def test_the_one_program_of_llama_cpps_own_installer_will_do(llama, tmp_path):
+    (tmp_path / "bin/llama-server").rename(tmp_path / "bin/llama")
+    llama.start()
+    assert llama.report["arguments"][:2] == ["serve", "--model"]

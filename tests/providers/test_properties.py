@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from lazarus.data.messages import Image, Reply, Request, ToolCall, ToolResult, UserMessage
 from lazarus.providers import sse
-from lazarus.providers.errors import AttemptError, ServerError, classify
+from lazarus.providers.failures import AttemptError, ServerError, classify
 from lazarus.providers.sse import EventReader
 from lazarus.providers.wires.anthropic import AnthropicWire
 from lazarus.providers.wires.chat import KimiWire

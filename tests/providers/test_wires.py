@@ -13,6 +13,8 @@ from lazarus.providers.base import REASONING_DROPPED
 from tests.support.model_server import call, cell, raw_call, refusal, say
 from tests.support.wire import Raw, event
 
+MALFORMED = "MALFORMED_FUNCTION_CALL"
+
 
 def stream(*events):
     return Raw([event(data) for data in events])
@@ -171,10 +173,22 @@ def test_kimi_gets_a_space_once_it_takes_empty_reasoning_for_none(model, open_ch
     assert [seen.body["messages"][2]["reasoning_content"] for seen in model.requests[1:]] == ["", " "]
 
 
-def test_a_malformed_call_that_a_server_reports_as_its_own_error_is_no_outage(model, open_chat):
-    model.default = refusal("error parsing tool call: raw='{'", 500)
-    with pytest.raises(ProviderError, match="tried 4 times"):
-        open_chat("openai-legacy").ask()
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("openai-legacy", refusal("error parsing tool call: raw='{'", 500)),
+        ("kimi", refusal("Failed to call a function.", code="tool_use_failed")),
+        (
+            "openai-legacy",
+            stream({"choices": [{"finish_reason": "error", "native_finish_reason": MALFORMED}]}),
+        ),
+        ("google", say(call("job"), stop=MALFORMED)),
+    ],
+)
+def test_a_call_that_the_server_cannot_parse_is_a_flawed_reply_with_no_calls(model, open_chat, name, step):
+    model.script(step)
+    reply = open_chat(name).ask()
+    assert (reply.flaw, reply.calls, len(model.requests)) == ("malformed_call", (), 1)
 
 
 def test_responses_items_are_replayed_whole_but_for_the_status_of_reasoning(model, open_chat):

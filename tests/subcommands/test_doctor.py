@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from lazarus import cli, config
-from lazarus.subcommands.doctor import model as model_checks
+from lazarus.subcommands.doctor.checks import check_model
 from tests.support import mcp_sdk_server
 from tests.support.driving import lazarus
 from tests.support.model_server import KEY, PROVIDERS, call, cell, fail, refusal, say, stall
@@ -16,7 +16,7 @@ HANDOFF = say(call("start_new_loop", code="# marmalade"))
 
 
 def findings(**chosen):
-    return {each.check: each for each in model_checks.check(config.load(chosen))}
+    return {each.check: each for each in check_model(config.load(chosen))}
 
 
 def verdicts(**chosen):

@@ -2,6 +2,7 @@
 
 from lazarus.data.messages import Request, Tool, ToolResult, UserMessage
 from lazarus.events import Retrying, TextDelta, ThinkingDelta
+from lazarus.providers.retry import retrying
 
 TOOLS = (
     Tool(
@@ -15,6 +16,11 @@ TOOLS = (
     ),
     Tool("job", "Look at a job.", {"type": "object", "properties": {"id": {"type": "integer"}}}),
 )
+
+
+def complete(provider, request, emit, cancelled):
+    """A reply, with the retries of a watched run."""
+    return retrying(lambda: provider.complete(request, emit, cancelled), emit, cancelled)
 
 
 class Chat:
@@ -38,7 +44,7 @@ class Chat:
     def send(self, cancelled=lambda: False):
         self.events = []
         request = Request("conversation-1", self.system, TOOLS, tuple(self.history))
-        self.history.append(self.provider.complete(request, self.events.append, cancelled))
+        self.history.append(complete(self.provider, request, self.events.append, cancelled))
         return self.history[-1]
 
     @property

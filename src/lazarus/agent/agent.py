@@ -39,7 +39,10 @@ _LONGEST_MESSAGE = 8 << 20
 
 
 class Status(Struct, frozen=True):
-    """`context` and `limit` are in tokens. `jobs` has a line for each recent job."""
+    """`context` and `limit` are in tokens. `jobs` has a line for each recent job.
+
+    `provider` and `model` are those in use, which may be a fallback's.
+    """
 
     session_id: str
     directory: Path
@@ -64,6 +67,8 @@ class Status(Struct, frozen=True):
     goal: GoalStatus | None = None
     unfinished: bool = False
     """Whether there is a request that `commands.Continue` would go on with."""
+    session_cost: float = 0.0
+    """In USD, of all the session's requests that have a price. `totals` are those of this process."""
 
 
 class Agent:
@@ -111,7 +116,7 @@ class Agent:
         return cls(opened, prices, resumed=True)
 
     def __init__(self, opened: opening.Opened, prices: bool, *, resumed: bool = False) -> None:
-        settings, provider, session, machine, warnings = opened
+        settings, models, session, machine, warnings = opened
         priced = prices or bool(settings.max_cost or session.state.goal or settings.until or settings.score)
         self._context = Context(
             settings=settings,
@@ -119,7 +124,8 @@ class Agent:
             machine=machine,
             monitor=Monitor(machine, session.state.cwd),
             mcp=Servers(settings, Path(session.header.root)),
-            provider=provider,
+            models=models,
+            provider=models[0],
             inbox=Inbox(session, approve=settings.approve),
             reminder=services.goal_reminder,
             priced=priced,
@@ -210,9 +216,11 @@ class Agent:
         with self._exclusive() as context:
             chosen = {"provider": provider, "model": model, "thinking_effort": thinking_effort}
             settings = config.load(chosen | {"allow_download": allow_download}, self.settings)
-            old, context.provider = context.provider, opening.connect(settings)
-            old.close()
-            context.settings, context.window = settings, None
+            old, context.models = context.models, opening.connect(settings, Path(context.session.header.root))
+            context.settings = settings
+            context.use(context.models[0])
+            for each in old:
+                each.close()
             opening.remember(context.session, settings, context.provider)
 
     def variables(self) -> str:
@@ -279,7 +287,7 @@ class Agent:
     @property
     def settings(self) -> dict[str, Any]:
         """The settings in force, from wherever they came, as keywords for `open`."""
-        provider = self._context.provider
+        provider = self._context.models[0]
         now = {"provider": provider.name, "model": provider.model or None}
         return structs.asdict(self._context.settings) | now
 
@@ -309,6 +317,7 @@ class Agent:
             question=inbox.question,
             goal=choosing.status(context),
             unfinished=context.state.unfinished,
+            session_cost=context.state.ledger.cost,
         )
 
     def close(self) -> None:
@@ -321,7 +330,7 @@ class Agent:
         if was_closed:
             return
         with contextlib.ExitStack() as stack:  # These run last first, whatever the others raise.
-            for part in (context.session, context.provider, context.mcp, context.machine):
+            for part in (context.session, *context.models, context.mcp, context.machine):
                 stack.callback(part.close)
             stack.callback(context.monitor.stop)
             if running := context.monitor.view.running:

@@ -26,7 +26,7 @@ def count_reply(context: Context, reply: Reply, *, steps: int) -> float | None:
     """Add a reply to the totals, and return its cost."""
     cost = reply.billed
     if cost is None and context.priced:
-        cost = context.provider.cost(reply.usage)
+        cost = context.provider.cost_of(reply)
     with context.inbox.lock:  # A question on the side is counted on another thread.
         totals = context.totals
         total_cost = None if cost is None or totals.cost is None else totals.cost + cost

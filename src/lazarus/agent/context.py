@@ -34,6 +34,8 @@ Service = Callable[["Context", CellRequest, Cancelled], CellResponse]
 """Answers a cell's request, on a thread of its own. It must return soon after it is cancelled."""
 _MOST_REQUESTS = 256
 
+_USUAL_TOKEN_LIMIT = 150_000
+
 
 class CachedPrompt(NamedTuple):
     """The latest request, which `provider` probably has in its prompt cache. The times are Unix times."""
@@ -60,6 +62,8 @@ class TurnState(Struct):
     """When the work in hand is interrupted, on the monotonic clock."""
     longest_outage: float = 0.0
     """The seconds for which one outage of the provider is waited out."""
+    prepared: set[Provider] = field(default_factory=set[Provider])
+    """The models whose slow set-up has been done for this command."""
     tenths_told: int | None = None
     """How many tenths of the budget were left when the model was last told."""
 
@@ -83,7 +87,10 @@ class Context(Struct):
     machine: Machine
     monitor: Monitor
     mcp: Servers
+    models: tuple[Provider, ...]
+    """The session's model, and then its fallbacks."""
     provider: Provider
+    """The one of them that is in use."""
     inbox: Inbox
     reminder: Callable[[State], str]
     """What every reset must repeat besides the task."""
@@ -100,6 +107,8 @@ class Context(Struct):
     """The goal that was set for the next request, in place of the one in the settings."""
     window: int | None = None
     """The model's context window, once it has been looked up or learned from an overflow."""
+    dearer_above: int | None = None
+    """The size of context past which the model's price rises, once that has been looked up."""
     cached_prompt: CachedPrompt | None = None
     told_unsaved: Unsaved = field(default_factory=lambda: Unsaved({}))
     told_once: set[Notice] = field(default_factory=set[Notice])
@@ -116,13 +125,19 @@ class Context(Struct):
 
     @property
     def token_limit(self) -> int:
-        """A quarter of the window is left for the handoff and the result before it."""
-        return self._within_window(self.settings.loop_token_limit)
+        return token_limit(self.settings, self.window or self.provider.configured_window, self.dearer_above)
 
     @property
     def output_limit(self) -> int:
-        """In bytes. At three bytes a token or more, one result fills a quarter of the window at most."""
-        return self._within_window(self.settings.tool_output_limit_kib << 10)
+        return output_limit(self.settings, self.window or self.provider.configured_window)
+
+    @property
+    def is_on_fallback(self) -> bool:
+        return self.provider is not self.models[0]
+
+    def use(self, provider: Provider) -> None:
+        if provider is not self.provider:
+            self.provider, self.window, self.dearer_above = provider, None, None
 
     def emit(self, event: Event) -> None:
         self.session.events.publish(event)
@@ -142,5 +157,17 @@ class Context(Struct):
         if self.should_stop():
             raise InterruptError
 
-    def _within_window(self, limit: int) -> int:
-        return min(limit, self.window * 3 // 4) if self.window else limit
+
+def token_limit(settings: Settings, window: int | None, dearer_above: int | None = None) -> int:
+    """The size of context at which the model hands off. Only the default gives way to a rise in price."""
+    return _with_room(settings.loop_token_limit or _with_room(_USUAL_TOKEN_LIMIT, dearer_above), window)
+
+
+def output_limit(settings: Settings, window: int | None) -> int:
+    """In bytes. At three bytes a token or more, one result fills a quarter of the window at most."""
+    return _with_room(settings.tool_output_limit_kib << 10, window)
+
+
+def _with_room(limit: int, ceiling: int | None) -> int:
+    """A quarter of the ceiling is left for the handoff and the result before it."""
+    return min(limit, ceiling * 3 // 4) if ceiling else limit

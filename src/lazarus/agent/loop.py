@@ -18,6 +18,10 @@ _FLAWS = {
         "The model's calls keep arriving as text, so nothing runs. Switch on tool calls in the server"
         " (llama.cpp: --jinja; vLLM: --tool-call-parser), or change model. `lazarus doctor` tests it.",
     ),
+    "malformed_call": (
+        "The server could not parse the model's call, so nothing ran.",
+        "The server keeps failing to parse the model's calls. Try another model.",
+    ),
     "paused": ("", "The model keeps stopping before it has finished. Try another model."),
     "recitation": (
         "The provider stopped the reply for reciting published text.",
@@ -78,10 +82,7 @@ def _ask_again(context: Context, flawed: list[Reply]) -> None:
     """Tell the model what was wrong with the last of these replies in a row, or give up."""
     reply = flawed[-1]
     if reply.stop == "refusal" and not reply.flaw:
-        reason = f" ({reply.explanation})" if reply.explanation else ""
-        raise LazarusError(
-            f"The model refused to go on{reason}. Reword the request, or change model.", "refusal"
-        )
+        raise model.refusal(reply)
     if reply.stop == "length" and resets.shrink_if_window_ended(context, flawed):
         flawed.clear()
         return

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from lazarus.agent import budget, resets, waiting
+from lazarus.agent import budget, outages, resets
 from lazarus.agent.context import CachedPrompt, Context
 from lazarus.agent.resets import Rewrite
 from lazarus.agent.tools import TOOLS
@@ -19,6 +18,7 @@ from lazarus.events import (
     CallDelta,
     Emit,
     Event,
+    Notice,
     RequestStarted,
     Retrying,
     TextDelta,
@@ -26,6 +26,7 @@ from lazarus.events import (
 )
 from lazarus.journal import records
 from lazarus.journal.state import count_seen, images_in, trimmed
+from lazarus.providers.failures import deserves_retry
 
 # In base64 this is 16 MiB, which leaves room for text under the smallest limit on a request, Gemini's 20 MiB.
 IMAGE_BYTES = 12 << 20
@@ -34,19 +35,19 @@ IMAGE_COUNT = 100
 
 def prepare(context: Context) -> None:
     """Do the provider's slow set-up, such as loading a local model, unless it is done."""
-    provider = context.provider
-    provider.project = Path(context.session.header.root)
-    provider.caller_waits = context.turn.longest_outage > 0
-    waiting.wait_out_outages(context, lambda: provider.prepare(context.emit, context.should_stop))
-    if (remembered := context.state.settings).get("model") != provider.model:
-        context.session.record(records.Configured({**remembered, "model": provider.model}))
+    first = context.models[0]
+    if context.is_on_fallback and context.turn.on_record:
+        context.emit(Notice(f"{context.provider.label} stands in for {first.label} until the next reset."))
+    outages.persist(context, lambda: None)  # Each attempt begins with the set-up.
+    if first.model and (remembered := context.state.settings).get("model") != first.model:
+        context.session.record(records.Configured({**remembered, "model": first.model}))
 
 
 def ask(context: Context) -> Reply:
     """Get a whole reply and record it. A history that the provider finds too long is reset first."""
     while True:
         try:
-            reply = waiting.wait_out_outages(context, lambda: _request(context))
+            reply = outages.persist(context, lambda: _request(context))
         except ProviderError as error:
             if error.kind != "overflow":
                 raise
@@ -58,14 +59,29 @@ def ask(context: Context) -> Reply:
 
 
 def _request(context: Context) -> Reply:
+    """One attempt at a reply from the model in use."""
     _fit_images(context)
+    if context.is_on_fallback:
+        resets.raise_if_past_window(context)
     context.emit(RequestStarted())
     try:
-        return _complete(context, context.state.history)
+        reply = _complete(context, context.state.history)
     except ProviderError as error:
         if error.kind != "rejected":
             raise
-        return _try_rewrites(context, error)
+        reply = _try_rewrites(context, error)
+    if reply.stop == "refusal" and not reply.flaw and len(context.models) > 1:
+        # It is paid for, but stays out of the chat that the next model reads.
+        context.session.record(records.Spend(reply.usage, budget.count_reply(context, reply, steps=0)))
+        raise refusal(reply)
+    return reply
+
+
+def refusal(reply: Reply) -> ProviderError:
+    reason = f" ({reply.explanation})" if reply.explanation else ""
+    return ProviderError(
+        f"The model refused to go on{reason}. Reword the request, or change model.", "refusal"
+    )
 
 
 def _try_rewrites(context: Context, rejection: ProviderError) -> Reply:
@@ -75,7 +91,7 @@ def _try_rewrites(context: Context, rejection: ProviderError) -> Reply:
         try:
             reply = _complete(context, rewrite.history)
         except ProviderError as error:
-            if error.transient or error.kind in ("overflow", "refusal"):
+            if error.transient or deserves_retry(error) or error.kind in ("overflow", "refusal"):
                 raise
             if error.kind != "rejected":
                 break

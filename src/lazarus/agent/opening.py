@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from lazarus import config, providers
 from lazarus.agent import prompt
+from lazarus.agent.context import output_limit, token_limit
 from lazarus.agent.goal.choosing import choose
 from lazarus.data import masking
 from lazarus.data.errors import LazarusError, UsageError
@@ -27,7 +28,7 @@ _CONFINEMENT = ("sandbox", "allow_network", "allow_write", "hide")
 
 class Opened(NamedTuple):
     settings: Settings
-    provider: Provider
+    models: tuple[Provider, ...]
     session: Session
     machine: Machine
     warnings: list[str]
@@ -35,15 +36,15 @@ class Opened(NamedTuple):
 
 def new(cwd: Path, folder: Path | None, chosen: Mapping[str, object]) -> Opened:
     settings = _settings(chosen, {})
-    provider = connect(settings)
     session_id, root = new_id(), project_root(cwd)
+    models = connect(settings, root)
     if os.fsencode(cwd).decode(errors="replace") != str(cwd):
         raise UsageError(
             f"The path {str(cwd)!a} is not UTF-8, so a session cannot record it. Rename the folder."
         )
     session = Session(folder or SessionFolder.default(session_id).path, create=True)
     try:
-        return _set_up(session, settings, provider, session_id, root, cwd)
+        return _set_up(session, settings, models, session_id, root, cwd)
     except BaseException:
         session.close()
         raise
@@ -57,20 +58,21 @@ def existing(folder: Path, chosen: Mapping[str, object]) -> Opened:
 
             session.problems.append(moving.follow(session))
         settings = _settings(chosen, session.state.settings)
-        provider = connect(settings)
         if (header := session.state.header) is None:  # Its line was damaged.
             cwd = working_directory()
-            return _set_up(session, settings, provider, new_id(), project_root(cwd), cwd)
-        return _set_up(session, settings, provider, header.id, Path(header.root), Path(session.state.cwd))
+            root = project_root(cwd)
+            return _set_up(session, settings, connect(settings, root), new_id(), root, cwd)
+        root = Path(header.root)
+        return _set_up(session, settings, connect(settings, root), header.id, root, Path(session.state.cwd))
     except BaseException:
         session.close()
         raise
 
 
 def _set_up(
-    session: Session, settings: Settings, provider: Provider, session_id: str, root: Path, cwd: Path
+    session: Session, settings: Settings, models: tuple[Provider, ...], session_id: str, root: Path, cwd: Path
 ) -> Opened:
-    state = session.state
+    state, provider = session.state, models[0]
     masking.learn_environment(root)
     goal = choose(settings, state.goal.goal if state.goal else None)
     machine = LocalMachine(settings, root, str(cwd), session.folder, session_id)
@@ -87,12 +89,16 @@ def _set_up(
         )
     if session.state.header is None:
         project = machine.describe(str(cwd))
-        system = prompt.system_prompt(str(cwd), prompt.surroundings(settings, machine.limits()), project)
+        window = provider.configured_window
+        sizes = prompt.sizes(token_limit(settings, window), output_limit(settings, window))
+        system = prompt.system_prompt(
+            str(cwd), sizes, prompt.surroundings(settings, machine.limits()), project
+        )
         lasting = _lasting(settings, provider)
         session.record(records.Header(records.VERSION, session_id, str(root), str(cwd), system, lasting))
         warnings += project.warnings
     remember(session, settings, provider)
-    return Opened(settings, provider, session, machine, warnings)
+    return Opened(settings, models, session, machine, warnings)
 
 
 def fork(source: Path, target: Path | None, chosen: Mapping[str, object]) -> Opened:
@@ -114,14 +120,16 @@ def _settings(chosen: Mapping[str, object], stored: Mapping[str, object]) -> Set
     return settings
 
 
-def connect(settings: Settings) -> Provider:
-    provider = providers.connect(settings)
-    if settings.max_cost and not provider.reports_cost and provider.cost(Usage(1, 0, 0, 1)) is None:
-        raise UsageError(
-            f"--max-cost cannot be kept: the price of {provider.model or provider.name} is unknown."
-            f" Use --max-steps or --max-time, or set prices under [providers.{provider.name}] in config.toml."
-        )
-    return provider
+def connect(settings: Settings, root: Path) -> tuple[Provider, ...]:
+    """The session's model, and then its fallbacks."""
+    models = (providers.connect(settings, root), *providers.connect_fallbacks(settings, root))
+    for provider in models if settings.max_cost else ():
+        if not provider.reports_cost and provider.cost(Usage(1, 0, 0, 1)) is None:
+            raise UsageError(
+                f"--max-cost cannot be kept: the price of {provider.model or provider.name} is unknown. Use"
+                f" --max-steps or --max-time, or set prices under [providers.{provider.name}] in config.toml."
+            )
+    return models
 
 
 def remember(session: Session, settings: Settings, provider: Provider) -> None:
@@ -134,7 +142,9 @@ def _lasting(settings: Settings, provider: Provider) -> dict[str, Any]:
     names = ("thinking_effort", "python", *(_CONFINEMENT if settings.sandbox != "off" else ()))
     values: dict[str, Any] = {"provider": provider.name, "model": provider.model or None}
     values |= {name: getattr(settings, name) for name in names}
-    values |= {"account": settings.account} if provider.name == "chatgpt" else {}
+    values |= {"fallback": settings.fallback or None}
+    uses_plan = "chatgpt" in (provider.name, *(entry.partition("/")[0] for entry in settings.fallback))
+    values |= {"account": settings.account} if uses_plan else {}
     return {
         name: [*value] if type(value) is tuple else value
         for name, value in values.items()

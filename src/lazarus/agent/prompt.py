@@ -5,6 +5,7 @@ import time
 from lazarus.data.settings import Settings
 from lazarus.machine.interface import Project
 
+SIZES_OPENING = "A result holds at most"
 _GUIDANCE = """\
 You are Lazarus, a coding agent. One long-lived IPython interpreter is your computer and memory: variables \
 outlast this chat. Batch steps in one cell. Output is your main cost: print only what you need, never whole \
@@ -27,13 +28,17 @@ and variables.
 by running. End with a short, honest report: what changed, what you checked, what you couldn't."""
 
 
-def system_prompt(cwd: str, surroundings: str, project: Project) -> str:
+def system_prompt(cwd: str, sizes: str, surroundings: str, project: Project) -> str:
     place = f"Started in {cwd} on {time.strftime('%Y-%m-%d')}. {project.overview}"
-    parts = [_GUIDANCE, f"{place}\n{surroundings}"]
+    parts = [_GUIDANCE, f"{place}\n{sizes}\n{surroundings}".rstrip()]
     if project.skills:
         index = "\n".join(f"- {skill.name}: {skill.description} ({skill.path})" for skill in project.skills)
         parts.append(f"Skills. When one fits the task, read its file first:\n{index}")
     return "\n\n".join(filter(None, [*parts, project.instructions]))
+
+
+def sizes(token_limit: int, output_limit: int) -> str:
+    return f"{SIZES_OPENING} {max(1, output_limit >> 10)} KiB, and this chat {token_limit:,} tokens."
 
 
 def surroundings(settings: Settings, limits: str) -> str:
@@ -42,6 +47,4 @@ def surroundings(settings: Settings, limits: str) -> str:
     about_mcp = (
         f"MCP servers (no import needed); their tools are functions that dir() and help() show: {servers}."
     )
-    kib, tokens = settings.tool_output_limit_kib, settings.loop_token_limit
-    output = f"A result holds at most {kib} KiB, and this chat {tokens:,} tokens."
-    return "\n".join(filter(None, (output, limits, servers and about_mcp)))
+    return "\n".join(filter(None, (limits, servers and about_mcp)))

@@ -12,14 +12,16 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from lazarus.agent import handoff, jobs, results
+from lazarus.agent import handoff, jobs, outages, prompt, results
 from lazarus.agent.context import Context
 from lazarus.agent.tools import FinishedCall
 from lazarus.data import arguments
 from lazarus.data.errors import LazarusError, ProviderError
 from lazarus.data.messages import Image, Message, Reply, UserMessage
+from lazarus.events import Notice
 from lazarus.journal import records
 from lazarus.journal.state import images_in
+from lazarus.providers.base import SMALL_WINDOW, small_window_warning
 
 _FRUITLESS_RESETS = 3
 _NEARLY_FULL = 0.85
@@ -40,13 +42,15 @@ class Rewrite(NamedTuple):
 def reset_if_full(context: Context) -> None:
     """At the limit, ask the model for a handoff, then ask again, and then reset without one."""
     state, turn = context.state, context.turn
-    if context.window is None and state.tokens > _SURELY_FITS:
-        context.window = context.provider.context_window()
+    _look_up_limits(context)
+    _tell_model_its_limits(context)
     limit = context.token_limit
     if turn.fruitless_resets >= _FRUITLESS_RESETS:
+        is_the_window = context.window and limit >= context.window * 3 // 4
+        remedy = "give the model a larger context window" if is_the_window else "raise --loop-token-limit"
         raise LazarusError(
             f"Stopped after {_FRUITLESS_RESETS} context resets in a row with no new work between them."
-            f" If {limit} tokens are too few for the task, raise --loop-token-limit and resume.",
+            f" If {limit} tokens are too few for the task, {remedy} and resume.",
             "no_progress",
         )
     if not (turn.handoff_wanted or (state.tokens >= limit and has_steps(context))):
@@ -63,6 +67,33 @@ def reset_if_full(context: Context) -> None:
         context.session.note(results.LAST_CALL_FOR_HANDOFF)
     else:
         _reset(context, "forced", handoff.from_host(state, min(_DIGEST, limit // 2)))
+
+
+def raise_if_past_window(context: Context) -> None:
+    """A fallback's window may be smaller than the chat, and some servers would cut the chat in silence."""
+    _look_up_limits(context)
+    if context.window and context.state.tokens >= context.window:
+        message = f"The chat does not fit the context window of {context.provider.label}."
+        raise ProviderError(message, "overflow", window=context.window)
+
+
+def _look_up_limits(context: Context) -> None:
+    if context.state.tokens <= _SURELY_FITS:
+        return
+    context.window = context.window or context.provider.context_window()
+    if not context.settings.loop_token_limit:
+        context.dearer_above = context.provider.dearer_above()
+    if context.window and context.window < SMALL_WINDOW:
+        context.emit_once(Notice(small_window_warning(context.window), "warning"))
+
+
+def _tell_model_its_limits(context: Context) -> None:
+    """The system prompt has the limits that were known at the start, and it never changes."""
+    now = prompt.sizes(context.token_limit, context.output_limit)
+    notes = [message.text for message in context.state.history if isinstance(message, UserMessage)]
+    told = [text for text in notes if text.startswith(f"[{prompt.SIZES_OPENING}")]
+    if now not in (told[-1] if told else context.session.header.system):
+        context.session.note(f"[{now}]")
 
 
 def shrink(context: Context, overflow: ProviderError) -> None:
@@ -172,6 +203,8 @@ def _reset(
         files = context.machine.checkpoints.take()
     context.session.record(records.Reset(UserMessage(text, tuple(images)), reason, written, files))
     context.totals = replace(context.totals, loops_started=context.totals.loops_started + 1)
+    if reason != "overflow":  # That one makes the chat fit the model in use.
+        outages.return_to_first_model(context)
     turn = context.turn
     turn.fruitless_resets = 0 if turn.made_new_call else turn.fruitless_resets + 1
     turn.handoff_requests = 0

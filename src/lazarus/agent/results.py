@@ -13,6 +13,8 @@ ASK_AGAIN = {
     "empty": "[Your reply was empty. Go on with the task, or give your final report.]",
     "call_as_text": "[Your call arrived as plain text, so nothing ran. Make it again, as a real tool call."
     " If that was your final report, give it without the call.]",
+    "malformed_call": "[Your call could not be parsed, so nothing ran. Make it again as one tool call with"
+    " valid arguments, and shorter if it was long.]",
     "paused": "[Go on.]",
     "recitation": "[Your reply was stopped for reciting published text; nothing ran. Use your own words.]",
 }

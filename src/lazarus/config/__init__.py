@@ -50,9 +50,18 @@ def load(chosen: Mapping[str, object], stored: Mapping[str, object] = {}) -> Set
                 value = merged.get(key, {}) | value
             merged[key] = value
     settings = Settings(**merged)
-    if settings.provider and settings.provider not in provider_names(settings):
-        source = [source for source, layer in layers.items() if "provider" in layer][-1]
-        raise _unknown_provider(settings, checking.place_of("provider", source))
+    fallbacks = [] if "none" in settings.fallback else [each.partition("/")[0] for each in settings.fallback]
+    for key, names in (
+        ("provider", [settings.provider] if settings.provider else []),
+        ("fallback", fallbacks),
+    ):
+        for name in names:
+            if name not in provider_names(settings):
+                source = [source for source, layer in layers.items() if key in layer][-1]
+                place = checking.place_of(key, source)
+                raise _unknown_provider(
+                    name, settings, place if key == "provider" else f"The provider of {place}"
+                )
     return settings
 
 
@@ -200,10 +209,10 @@ def _misspelt_setting(key: str, value: str) -> str | None:
     return None
 
 
-def _unknown_provider(settings: Settings, place: str) -> UsageError:
-    if settings.provider == "codex":
+def _unknown_provider(name: str, settings: Settings, place: str) -> UsageError:
+    if name == "codex":
         return UsageError(
             f"{place}: there is no provider codex. To use a ChatGPT plan, run `lazarus auth login` "
             "and choose the provider chatgpt."
         )
-    return UsageError(checking.not_among(place, str(settings.provider), provider_names(settings)))
+    return UsageError(checking.not_among(place, name, provider_names(settings)))

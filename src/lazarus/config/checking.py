@@ -130,6 +130,9 @@ def _resolved(key: str, value: Any) -> Any:
     match key:
         case "provider":
             return _provider_name(value)
+        case "fallback":  # A model's own name may have slashes too.
+            parts = (entry.partition("/") for entry in value)
+            return tuple(_provider_name(name) + slash + model.strip() for name, slash, model in parts)
         case "providers":
             return {_provider_name(name): endpoint for name, endpoint in value.items()}
         case "allow_write":

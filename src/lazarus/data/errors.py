@@ -31,7 +31,7 @@ class NoCredentialsError(UsageError):
 
 
 class ProviderError(LazarusError):
-    """A model call failed, and the provider's own retries are spent.
+    """A request to a provider failed.
 
     `kind` is "overflow" when the history is too long (`window` is the real size, if the server named it),
     "refusal" when a policy blocks the request, and "rejected" for any other objection to its content or size.

@@ -51,7 +51,7 @@ class UserMessage(Struct, frozen=True, omit_defaults=True):
     images: tuple[Image, ...] = ()
 
 
-Flaw = Literal["empty", "call_as_text", "paused", "recitation", "window_full"]
+Flaw = Literal["empty", "call_as_text", "malformed_call", "paused", "recitation", "window_full"]
 """Why a reply is neither an answer nor a step, though asking again may give one."""
 
 
@@ -75,6 +75,10 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     """The provider's reason for a refusal."""
     billed: float | None = None
     """In USD, if the provider said what it charged."""
+    served_by: str = ""
+    """The model that answered, if the server named another than the one that was asked."""
+    service_tier: str = ""
+    """Such as "flex" or "priority". It is empty for the standard tier."""
 
 
 class ToolResult(Struct, frozen=True, omit_defaults=True):

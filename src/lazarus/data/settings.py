@@ -84,13 +84,14 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     provider: Text | None = None
     model: Text | None = None
     thinking_effort: Effort | None = None
+    fallback: Texts = ()
     account: Text = "default"
-    idle_timeout: Seconds = 300.0
+    idle_timeout: Seconds | None = None
     """Seconds that a provider's stream may stay silent."""
     allow_download: bool = False
     """Whether the `local` provider may download a model without asking."""
 
-    loop_token_limit: Count = 150_000
+    loop_token_limit: Count | None = None
     tool_output_limit_kib: Count = 48
     save_limit_mib: Count = 2048
     verbose: bool = False

@@ -20,11 +20,25 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         metavar="LEVEL",
         help="off, low, medium, high, xhigh or max (default the provider's own)",
     )
+    add(
+        "--fallback",
+        action="append",
+        metavar="PROVIDER/MODEL",
+        help="go on with this model after an outage, a spent quota or a refusal; none turns that off",
+    )
     add("--account", metavar="LABEL", help="the label of the ChatGPT sign-in")
     add("--allow-download", action="store_const", const=True, help="let the local provider download a model")
-    add("--idle-timeout", metavar="DURATION", help="retry a stream that is silent this long (default 300s)")
+    add(
+        "--idle-timeout",
+        metavar="DURATION",
+        help="retry a stream that is silent this long (default 300s; 30m for a server on loopback)",
+    )
     add = parser.add_argument_group("limits").add_argument
-    add("--loop-token-limit", metavar="N", help="hand off at this context size (default 150000)")
+    add(
+        "--loop-token-limit",
+        metavar="N",
+        help="hand off at this context size (default 150000, or less if the model's price rises sooner)",
+    )
     add("--tool-output-limit-kib", metavar="N", help="output that the model gets per call (default 48)")
     add("--save-limit-mib", metavar="N", help="size of the variables that are saved (default 2048)")
     add("--max-steps", metavar="N", help="stop a task after this many model calls")

@@ -2,14 +2,15 @@
 
 from lazarus.providers import keys
 from lazarus.providers.base import DownloadNeededError, ModelInfo, Provider
+from lazarus.providers.connecting import connect, connect_fallbacks, facts_of, list_models
 from lazarus.providers.keys import mask_stored_secrets
-from lazarus.providers.registry import connect, facts_of, list_models
 
 __all__ = [
     "DownloadNeededError",
     "ModelInfo",
     "Provider",
     "connect",
+    "connect_fallbacks",
     "facts_of",
     "keys",
     "list_models",

@@ -3,7 +3,6 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -16,6 +15,14 @@ Cancelled = Callable[[], bool]
 POLL = 0.025
 """How often every wait checks `cancelled`, in seconds."""
 REASONING_DROPPED = "earlier reasoning is left out"
+SMALL_WINDOW = 16_000
+
+
+def small_window_warning(window: int) -> str:
+    return (
+        f"The model's context window of {window:,} tokens is too small for real work. Raise it in the server"
+        " (Ollama: OLLAMA_CONTEXT_LENGTH; llama.cpp: LLAMA_ARG_CTX_SIZE)."
+    )
 
 
 class DownloadNeededError(UsageError):
@@ -41,16 +48,19 @@ class Provider(ABC):
 
     name: str
     model: str
-    caller_waits = False
-    """Whether the caller waits out outages and rate limits itself, so that they should be raised early."""
     reports_cost = False
     """Whether every reply says what it was billed, so that no price need be known."""
     cache_lifetime: float | None = None
     """Seconds for which an unused prompt stays cached, if that is known and using it starts them again."""
     seller = ""
     """Whose list prices apply, as `prices.Catalogue` takes it."""
-    project: Path | None = None
-    """The folder that cells work in. No program in it is run to get a key."""
+    configured_window: int | None = None
+    """The context window that the config file gives. It is known without looking anything up."""
+
+    @property
+    def label(self) -> str:
+        """The provider and the model, as --fallback takes them."""
+        return f"{self.name}/{self.model}".rstrip("/")
 
     def load(self) -> None:
         """Import what the first request needs. This uses no network, and cannot fail."""
@@ -62,11 +72,15 @@ class Provider(ABC):
 
     @abstractmethod
     def complete(self, request: Request, emit: Emit, cancelled: Cancelled) -> Reply:
-        """Get one whole reply, emitting its deltas and any `Retrying` on the way.
+        """Make one attempt at a whole reply, emitting its deltas on the way. Call it in `retry.retrying`.
 
-        Raises `InterruptError` soon after `cancelled()` turns true, and `ProviderError` once retries are
-        spent. A reply lacks both text and calls only if it has a `flaw`, or its `stop` is not "end".
+        Raises `InterruptError` soon after `cancelled()` turns true, and `ProviderError` if the attempt fails.
+        A reply lacks both text and calls only if it has a `flaw`, or its `stop` is not "end".
         """
+
+    @abstractmethod
+    def sibling(self) -> "Provider":
+        """The same model on a connection of its own, for another thread. Closing it leaves this one open."""
 
     def refresh_cache(self, request: Request, cancelled: Cancelled) -> Reply | None:
         """Send `request` once more, asking for as little output as can be. None if that failed."""
@@ -84,9 +98,18 @@ class Provider(ABC):
     def context_window(self) -> int | None:
         """In tokens, if known. The first call may block for a moment."""
 
-    def cost(self, usage: Usage) -> float | None:
+    def dearer_above(self) -> int | None:
+        """The number of input tokens past which the price rises, if it does."""
+        return None
+
+    def cost(self, usage: Usage, service_tier: str = "", served_by: str = "") -> float | None:
         """The price of one call in USD, if known. The first call may block for a moment."""
         return None
+
+    def cost_of(self, reply: Reply) -> float | None:
+        if reply.billed is not None:
+            return reply.billed
+        return self.cost(reply.usage, reply.service_tier, reply.served_by)
 
     @abstractmethod
     def close(self) -> None:

@@ -24,7 +24,7 @@ from lazarus import __version__
 from lazarus.data.masking import mask
 from lazarus.data.text import one_line
 from lazarus.providers.base import POLL, Cancelled, raise_if_cancelled
-from lazarus.providers.errors import AddressError, AttemptError, InterceptedError, ServerError
+from lazarus.providers.failures import AddressError, AttemptError, InterceptedError, ServerError
 from lazarus.providers.lenient_json import Json
 from lazarus.providers.urls import Url, proxy_for
 
@@ -67,7 +67,7 @@ class HttpClient:
         raise_if_cancelled(cancelled)
         self.last_address = self._url.origin + self._url.path + path.partition("?")[0]
         reused = self._last.release_connection() if self._last else None
-        connection = reused or _Connection(self._url, self._proxy)
+        connection = reused or _AbortableConnection(self._url, self._proxy)
         response = self._last = Response(connection, self._idle_timeout, cancelled)
         try:
             response.start(self._url.target(path), self._headers | headers, body)
@@ -111,7 +111,7 @@ def _raise_if_failed(response: "Response") -> None:
 class Response:
     """Iterate over a response to get the chunks of its body as they arrive."""
 
-    def __init__(self, connection: "_Connection", idle_timeout: float, cancelled: Cancelled) -> None:
+    def __init__(self, connection: "_AbortableConnection", idle_timeout: float, cancelled: Cancelled) -> None:
         self.status = 0
         self.headers: dict[str, str] = {}
         self._connection = connection
@@ -138,7 +138,7 @@ class Response:
                 body += chunk
         return body
 
-    def release_connection(self) -> "_Connection | None":
+    def release_connection(self) -> "_AbortableConnection | None":
         """Return the connection if it can carry another request, and close it otherwise."""
         self._thread_done.wait(POLL)  # The caller may have stopped reading just before the last bytes.
         if time.time() - self._completed_at < _LONGEST_IDLE:  # The wall clock counts a laptop's sleep.
@@ -193,7 +193,7 @@ class Response:
         self._chunks.put(last)
 
 
-class _Connection(httpcore2.SyncBackend):
+class _AbortableConnection(httpcore2.SyncBackend):
     """A pool of one connection. It opens the pool's sockets itself, so that another thread can abort them."""
 
     def __init__(self, url: Url, proxy: Url | None) -> None:

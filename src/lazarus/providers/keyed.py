@@ -18,12 +18,12 @@ from lazarus.data.providers import ProviderFacts
 from lazarus.data.settings import HEADER_VARIABLE, Endpoint, Settings
 from lazarus.providers import keys
 from lazarus.providers.base import Cancelled, Emit, ModelInfo
-from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.failures import AttemptError, ServerError
+from lazarus.providers.http_provider import HttpProvider
 from lazarus.providers.lenient_json import Json
-from lazarus.providers.prices import Catalogue, Entry
-from lazarus.providers.remote import RemoteProvider
+from lazarus.providers.prices import Catalogue, Listing
 from lazarus.providers.urls import Url
-from lazarus.providers.wires.base import Wire
+from lazarus.providers.wires.wire import Wire
 
 # The module in `wires` and the class for each API. Only the one in use is imported.
 _WIRES = {
@@ -38,7 +38,7 @@ _WIRES = {
 _LOCAL_WINDOW_PAGES = ["/props", "/api/ps", "/api/v0/models"]
 
 
-class KeyedProvider(RemoteProvider):
+class KeyedProvider(HttpProvider):
     def __init__(
         self,
         facts: ProviderFacts,
@@ -48,6 +48,7 @@ class KeyedProvider(RemoteProvider):
         key: keys.Key,
         settings: Settings,
         address_advice: str,
+        project: Path | None,
     ) -> None:
         wire = _wire(facts, table, model, url, key, settings)
         if "{model}" in url.path:  # Then it is the whole address, as on Vertex.
@@ -61,7 +62,9 @@ class KeyedProvider(RemoteProvider):
         # A compatible server's prices are found by its address. One on this machine has none.
         self.seller = facts.prices or ("" if url.is_loopback else f"https://{url.host}{url.path}")
         self.key = key
-        self._catalogue = Catalogue(self.seller, model)
+        self.configured_window = table.context_window
+        self._catalogues: dict[str, Catalogue] = {}
+        self._project = project
         self._facts = facts
         self._table = table
         self._settings = settings
@@ -90,10 +93,10 @@ class KeyedProvider(RemoteProvider):
                 raise
             self.key = keys.Key(source=self.key.source)
             reply = super().complete(request, emit, cancelled)
-        return replace(reply, billed=None) if self._table.prices else reply
+        return replace(reply, billed=None) if self._table.prices and reply.usage.total else reply
 
     def models(self, emit: Emit, cancelled: Cancelled) -> list[ModelInfo]:
-        from lazarus.providers.listing import all_models
+        from lazarus.providers.model_lists import all_models
 
         if not self.wire.path:
             raise UsageError(f"The base_url of {self.name} is the address of one model, so it has no list.")
@@ -106,7 +109,7 @@ class KeyedProvider(RemoteProvider):
             except ServerError as error:
                 raise self.classify(error) from None
 
-        return self.with_retries(lambda: all_models(get, self.wire.models_path), emit, cancelled, retries=2)
+        return self.with_brief_retries(lambda: all_models(get, self.wire.models_path), emit, cancelled)
 
     def advice(self, failure: AttemptError) -> str:
         login = f"`lazarus auth login --provider {self.name}`"
@@ -128,14 +131,22 @@ class KeyedProvider(RemoteProvider):
                 return ""
 
     def context_window(self) -> int | None:
-        return self._table.context_window or self._catalogue.entry().window or self._ask_for_window()
+        return self.configured_window or self._listed(self.model).window or self._ask_for_window()
 
-    def cost(self, usage: Usage) -> float | None:
-        entry = Entry.of(self._table.prices) if self._table.prices else self._catalogue.entry()
-        return entry.cost(usage)
+    def dearer_above(self) -> int | None:
+        return None if self._table.prices else self._listed(self.model).dearer_above
+
+    def cost(self, usage: Usage, service_tier: str = "", served_by: str = "") -> float | None:
+        if self._table.prices:  # The user's own prices are for the tier that the user asks for.
+            return Listing.of(self._table.prices).cost(usage)
+        entry = self._listed(served_by) if served_by else Listing()
+        return (entry if entry.tiers else self._listed(self.model)).cost(usage, service_tier)
+
+    def _listed(self, model: str) -> Listing:
+        return self._catalogues.setdefault(model, Catalogue(self.seller, model)).entry()
 
     def _run_key_command(self, command: str, cancelled: Cancelled) -> keys.Key:
-        writable = [self.project or Path.cwd(), *map(Path, self._settings.allow_write)]
+        writable = [self._project or Path.cwd(), *map(Path, self._settings.allow_write)]
         try:
             return keys.from_command(command, writable if self._settings.sandbox != "off" else [], cancelled)
         except UsageError as error:
@@ -146,7 +157,7 @@ class KeyedProvider(RemoteProvider):
 
     def _ask_for_window(self) -> int | None:
         from lazarus.providers.http import HttpClient
-        from lazarus.providers.listing import served_window
+        from lazarus.providers.model_lists import served_window
 
         # Ollama and LM Studio load a model at its first request, so a second look may find more.
         self._window_requests += 1

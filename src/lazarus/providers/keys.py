@@ -16,18 +16,18 @@ from lazarus.data.settings import Settings
 from lazarus.data.text import one_line, plain
 from lazarus.providers.base import POLL, Cancelled, raise_if_cancelled
 from lazarus.providers.chatgpt import mask_stored_tokens
-from lazarus.providers.private_file import PrivateFile, Versioned
+from lazarus.providers.private_file import FileContents, PrivateFile
 
 _COMMAND_TIMEOUT = 120
 _LONGEST_KEY = 16_384
 
 
-class _Entry(Struct):
+class _StoredKey(Struct):
     key: str
 
 
-class _Keys(Versioned):
-    providers: dict[str, _Entry] = field(default_factory=dict[str, _Entry])
+class _Keys(FileContents):
+    providers: dict[str, _StoredKey] = field(default_factory=dict[str, _StoredKey])
 
 
 class Key(Struct, frozen=True):
@@ -79,7 +79,7 @@ def store(provider: str, typed: str) -> None:
     key = (rest if name.endswith(("_KEY", "_TOKEN")) else key).strip("\"'")
     if not key:
         raise UsageError("No key was given.")
-    entry = _Entry(_checked(key, "That").value)
+    entry = _StoredKey(_checked(key, "That").value)
     with FILE.locked() as keys:
         keys.providers[provider] = entry
         FILE.write(keys)

@@ -15,7 +15,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from lazarus.data.messages import Usage
 from lazarus.data.paths import cache_dir
@@ -24,7 +24,13 @@ from lazarus.data.settings import Prices
 if TYPE_CHECKING:
     from decimal import Decimal
 
-    from genai_prices.types import ModelInfo, TieredPrices
+    from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
+
+_FORM = 2
+"""Raise this when `Listing` gains a field, so that the answers on disk are looked up again."""
+# The usual price of each service tier, for a model whose own is not listed. The dearest is taken where
+# providers differ, so that --max-cost is kept.
+_SERVICE_TIER_FACTORS = {"flex": 0.5, "priority": 2.0, "fast": 2.0, "ultrafast": 6.0}
 
 
 class Rates(Struct, frozen=True):
@@ -37,7 +43,7 @@ class Rates(Struct, frozen=True):
     output: float
 
 
-class Entry(Struct, frozen=True):
+class Listing(Struct, frozen=True):
     """`tiers` ascend, and are empty if the price is unknown. `until` is in Unix seconds."""
 
     window: int | None = None
@@ -45,9 +51,11 @@ class Entry(Struct, frozen=True):
     per_call: float = 0.0
     until: float | None = None
     key: str = ""
+    service_tiers: dict[str, tuple[Rates, ...]] = field(default_factory=dict[str, tuple[Rates, ...]])
+    """What takes the place of `tiers` for a reply that was served as "flex", "priority" and so on."""
 
     @classmethod
-    def of(cls, prices: Prices) -> "Entry":
+    def of(cls, prices: Prices) -> "Listing":
         read, write = (
             prices.input if price is None else price for price in (prices.cache_read, prices.cache_write)
         )
@@ -57,17 +65,23 @@ class Entry(Struct, frozen=True):
     def expired(self) -> bool:
         return self.until is not None and time.time() >= self.until
 
-    def cost(self, usage: Usage) -> float | None:
+    @property
+    def dearer_above(self) -> int | None:
+        return next((tier.above for tier in self.tiers if tier.input > self.tiers[0].input), None)
+
+    def cost(self, usage: Usage, service_tier: str = "") -> float | None:
         if not self.tiers or not usage.total:  # A server that reports no usage is not thereby free.
             return None
-        rates = [tier for tier in self.tiers if tier.above < usage.input][-1]
+        listed = self.service_tiers.get(service_tier)
+        factor = 1 if listed else _SERVICE_TIER_FACTORS.get(service_tier, 1)
+        rates = [tier for tier in listed or self.tiers if tier.above < usage.input][-1]
         millionths = (
             usage.input_other * rates.input
             + usage.input_cache_read * rates.cache_read
             + usage.input_cache_creation * rates.cache_write
             + usage.output * rates.output
         )
-        return millionths / 1e6 + self.per_call
+        return factor * millionths / 1e6 + self.per_call
 
 
 class Catalogue:
@@ -75,37 +89,37 @@ class Catalogue:
 
     def __init__(self, seller: str, model: str) -> None:
         self._arguments = (seller, model)
-        self._entry = None if seller else Entry()
+        self._entry = None if seller else Listing()
 
-    def entry(self) -> Entry:
+    def entry(self) -> Listing:
         if self._entry is None or self._entry.expired:
             self._entry = self._load()
         return self._entry
 
-    def _load(self) -> Entry:
+    def _load(self) -> Listing:
         name = ascii(self._arguments)
-        key = f"{name} {_data_version()}"
+        key = f"{_FORM} {name} {_data_version()}"
         path = cache_dir() / "models-1" / f"{zlib.crc32(name.encode()):08x}.json"
         with contextlib.suppress(OSError, ValueError):
-            entry = msgspec.json.decode(path.read_bytes(), type=Entry)
+            entry = msgspec.json.decode(path.read_bytes(), type=Listing)
             if entry.key == key and not entry.expired:
                 return entry
         entry = self._ask_child()
         if entry is None:
-            return Entry()
+            return Listing()
         # A torn file fails to decode and is written again, so this need not be atomic.
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(msgspec.json.encode(msgspec.structs.replace(entry, key=key)))
         return entry
 
-    def _ask_child(self) -> Entry | None:
+    def _ask_child(self) -> Listing | None:
         from lazarus.worker import programs
 
         command = [sys.executable, "-P", "-m", "lazarus.providers.prices", *self._arguments]
         try:
             answer = programs.run(command, timeout=60, start_new_session=True).stdout
-            return msgspec.json.decode(answer, type=Entry)
+            return msgspec.json.decode(answer, type=Listing)
         except (OSError, ValueError, programs.TimeoutExpired):
             return None
 
@@ -122,31 +136,41 @@ def _data_version() -> str:
     return f"{data.st_size} {data.st_mtime_ns}"
 
 
-def look_up(seller: str, model: str, now: datetime) -> Entry:
+def look_up(seller: str, model: str, now: datetime) -> Listing:
     """Ask genai-prices. This and the functions below run in the child process."""
     from genai_prices.data_snapshot import get_snapshot
-    from genai_prices.types import TieredPrices
 
     provider_id, url = (None, seller) if "://" in seller else (seller, None)
-    if re.match(r"(\w+\.)?anthropic\.claude", model):  # Only Bedrock names Claude so.
+    if re.match(r"(\w+\.)?(anthropic\.claude|openai\.gpt)", model):  # Only Bedrock names models so.
         provider_id, url = "aws", None
     try:
         _, info = get_snapshot().find_provider_model(model, None, provider_id, url)
     except LookupError:
-        return Entry()
+        return Listing()
     prices = info.get_prices(now)
     until = min((moment.timestamp() for moment in _price_changes(info, now) if moment > now), default=None)
+    per_call = _price_above(-1, prices.requests_kcount) / 1000 if prices.requests_kcount else 0.0
+    service_tiers = {
+        name: _rates(info.get_prices(now, {kind: name}))
+        for variant in info.price_variants or ()
+        for kind, name in variant.when.items()
+        if kind in ("service_tier", "speed")
+    }
+    return Listing(info.context_window, _rates(prices), per_call, until, service_tiers=service_tiers)
+
+
+def _rates(prices: "ModelPrice") -> tuple[Rates, ...]:
+    from genai_prices.types import TieredPrices
+
     uncached, output = prices.input_mtok, prices.output_mtok
     if uncached is None or output is None:
-        return Entry(info.context_window, until=until)
+        return ()
     cached = [
         uncached if price is None else price for price in (prices.cache_read_mtok, prices.cache_write_mtok)
     ]
     kinds = [uncached, *cached, output]
     starts = {-1} | {tier.start for price in kinds if isinstance(price, TieredPrices) for tier in price.tiers}
-    tiers = tuple(Rates(start, *(_price_above(start, price) for price in kinds)) for start in sorted(starts))
-    per_call = _price_above(-1, prices.requests_kcount) / 1000 if prices.requests_kcount else 0.0
-    return Entry(info.context_window, tiers, per_call, until)
+    return tuple(Rates(start, *(_price_above(start, price) for price in kinds)) for start in sorted(starts))
 
 
 def _price_above(tokens: int, price: "Decimal | TieredPrices") -> float:
@@ -162,7 +186,8 @@ def _price_changes(info: "ModelInfo", now: datetime) -> Iterator[datetime]:
     """The moments at which another price may take over."""
     from genai_prices.types import StartDateConstraint
 
-    for conditional in info.prices if isinstance(info.prices, list) else ():
+    conditionals = info.prices if isinstance(info.prices, list) else []
+    for conditional in (*conditionals, *(info.price_variants or ())):
         rule = conditional.constraint
         if isinstance(rule, StartDateConstraint):
             yield datetime.combine(rule.start_date, datetime.min.time(), UTC)

@@ -23,11 +23,11 @@ from lazarus.system.locks import wait_for_lock
 LOCK_PATIENCE = 300.0
 
 
-class Versioned(Struct):
+class FileContents(Struct):
     version: int
 
 
-T = TypeVar("T", bound=Versioned)
+T = TypeVar("T", bound=FileContents)
 
 
 class PrivateFile(Generic[T]):
@@ -50,7 +50,7 @@ class PrivateFile(Generic[T]):
         path = self.path()
         try:
             data = self._contents()
-            version = msgspec.json.decode(data, type=Versioned).version
+            version = msgspec.json.decode(data, type=FileContents).version
             if version > self._version:
                 raise UsageError(
                     f"{path} has format version {version}, which is newer than {self._version}. "

@@ -1,6 +1,6 @@
 """Server-sent events, read over bytes so that only a line feed ends a line."""
 
-from lazarus.providers.errors import AttemptError
+from lazarus.providers.failures import AttemptError
 
 EVENT_LIMIT = 16 * 2**20
 

@@ -145,7 +145,7 @@ def _paste_source(browser: bool) -> int | None:
 def _login(label: str, *, browser: bool) -> None:
     import webbrowser
 
-    from lazarus.providers.chatgpt.login import login
+    from lazarus.providers.chatgpt.sign_in import login
 
     def show(url: str) -> None:
         if browser:
@@ -194,7 +194,7 @@ def _models(settings: Settings) -> None:
 
 
 def _logout(label: str) -> None:
-    from lazarus.providers.chatgpt.login import logout
+    from lazarus.providers.chatgpt.sign_in import logout
 
     account = credentials.read().accounts.get(label)
     if account is None or account.tokens is None:

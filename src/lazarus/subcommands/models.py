@@ -12,7 +12,7 @@ from lazarus.data.masking import mask
 from lazarus.data.settings import Endpoint
 from lazarus.data.text import one_line
 from lazarus.providers import ModelInfo
-from lazarus.providers.prices import Entry, look_up
+from lazarus.providers.prices import Listing, look_up
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +39,7 @@ def run(**chosen: object) -> int:
 
 def _row(model: ModelInfo, seller: str, table: Endpoint) -> list[str]:
     """The config file's figures come first, then the server's, and then those of the list of prices."""
-    listed = look_up(seller, model.id, datetime.now(UTC)) if seller else Entry()
+    listed = look_up(seller, model.id, datetime.now(UTC)) if seller else Listing()
     window = table.context_window or model.window or listed.window
     prices = [model.input_price, model.output_price]
     if known := table.prices or (listed.tiers[0] if listed.tiers and None in prices else None):

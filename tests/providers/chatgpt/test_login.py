@@ -11,7 +11,7 @@ from lazarus.data import masking
 from lazarus.data.errors import LazarusError, NoCredentialsError, UsageError
 from lazarus.data.settings import Settings
 from lazarus.providers import chatgpt, connect
-from lazarus.providers.chatgpt import credentials, login
+from lazarus.providers.chatgpt import credentials, sign_in
 from lazarus.subcommands import auth
 from tests.support.issuer import LOSE_REPLY, SCOPE, fetch
 
@@ -79,14 +79,14 @@ def test_stray_requests_are_turned_away_and_the_wait_goes_on(issuer, monkeypatch
 
 
 def test_login_with_only_a_wrong_state_times_out(issuer, monkeypatch):
-    monkeypatch.setattr(login, "PATIENCE", 0.05)
+    monkeypatch.setattr(sign_in, "PATIENCE", 0.05)
 
     def show(url):
         assert fetch(issuer.approve(url))[0] == 400
 
     issuer.callback = {"state": "wrong"}
     with pytest.raises(LazarusError, match="timed out"):
-        login.login("default", show, print, None)
+        sign_in.login("default", show, print, None)
     assert not issuer.requests["token"]
     assert not credentials.read().accounts
 
@@ -212,7 +212,7 @@ def test_pasted_redirect_signs_in_and_later_input_is_left_unread(issuer, ending)
         os.close(writer)
 
     with open(reader) as rest:
-        assert login.login("default", paste, complaints.append, reader).subject == "user-1"
+        assert sign_in.login("default", paste, complaints.append, reader).subject == "user-1"
         assert rest.read() == ending[1:]
     assert len(complaints) == 2
 

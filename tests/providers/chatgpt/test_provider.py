@@ -13,6 +13,7 @@ from lazarus.subcommands import auth
 from tests.providers.chatgpt.plan_server import PRIVATE, answer, refuse
 from tests.support.model_server import call, fail, say
 from tests.support.wire import Mangle
+from tests.support.wire_client import complete
 
 TASK = UserMessage("Count the files.")
 TOOLS = (Tool("python", "Run a cell.", {"type": "object", "properties": {"code": {"type": "string"}}}),)
@@ -39,8 +40,8 @@ def connect(events, monkeypatch):
 
 @pytest.fixture
 def ask(events):
-    return lambda provider, *more: provider.complete(
-        Request("conversation-1", "Be brief.", TOOLS, (TASK, *more)), events.append, bool
+    return lambda provider, *more: complete(
+        provider, Request("conversation-1", "Be brief.", TOOLS, (TASK, *more)), events.append, bool
     )
 
 

@@ -14,7 +14,7 @@ import acp
 from acp.agent.connection import AgentSideConnection
 
 from lazarus import config
-from lazarus.frontends.acp.server import AcpServer
+from lazarus.frontends.acp.methods import AcpServer
 from lazarus.frontends.flags import add_settings
 from lazarus.subcommands import auth
 

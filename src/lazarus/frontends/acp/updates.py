@@ -32,7 +32,7 @@ _LOCATIONS = 50
 
 
 @dataclass
-class _Call:
+class _ShownCall:
     started: events.CallStarted
     output: str = ""
 
@@ -59,7 +59,7 @@ class _SlowStep:
 class Updates:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._calls: dict[str, _Call] = {}
+        self._calls: dict[str, _ShownCall] = {}
         self._message = new_id()
         self._slow_step = _SlowStep()
 
@@ -87,8 +87,10 @@ class Updates:
                 thought = f"{self._message}-thought"
                 yield schema.AgentThoughtChunk(content=_text(event.text), message_id=thought)
             case events.Replied():
-                cost = schema.Cost(amount=event.totals.cost, currency="USD") if event.totals.cost else None
-                yield schema.UsageUpdate(used=event.context, size=self._agent.status.limit, cost=cost)
+                status = self._agent.status
+                is_known = status.session_cost and event.totals.cost is not None
+                cost = schema.Cost(amount=status.session_cost, currency="USD") if is_known else None
+                yield schema.UsageUpdate(used=event.context, size=status.limit, cost=cost)
             case events.CallStarted():
                 yield self._start(event)
             case events.Answered(allow=True):
@@ -134,7 +136,7 @@ class Updates:
         )
 
     def _start(self, event: events.CallStarted) -> Update:
-        call = self._calls[event.id] = _Call(event)
+        call = self._calls[event.id] = _ShownCall(event)
         return schema.ToolCallStart(
             tool_call_id=event.id,
             title=_title(event),
@@ -198,7 +200,7 @@ def _text(text: str) -> schema.TextContentBlock:
     return schema.TextContentBlock(text=text)
 
 
-def _content(call: _Call) -> Iterator[schema.ContentToolCallContent]:
+def _content(call: _ShownCall) -> Iterator[schema.ContentToolCallContent]:
     if code := call.started.code:
         yield _fenced(visible(code), "sh" if call.started.tool == "check" else "python")
     if output := plain(call.output).strip("\n"):

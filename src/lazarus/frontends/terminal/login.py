@@ -128,12 +128,8 @@ def known_words(conversation: Conversation) -> dict[str, str]:
 
 def choose_model(conversation: Conversation, argument: str) -> None:
     if argument.strip().lower() == "save":
-        now = conversation.agent.status
-        chosen = {
-            "provider": now.provider,
-            "model": now.model or None,
-            "thinking_effort": now.thinking_effort,
-        }
+        now = conversation.agent.settings
+        chosen = {name: now[name] for name in ("provider", "model", "thinking_effort")}
         path = status_rows.short_path(config.save(chosen))
         conversation.say(f"New sessions use this model. It is saved in {path}.")
         return

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from lazarus.data.errors import NoCredentialsError, UsageError
 from lazarus.data.providers import PROVIDERS
 from lazarus.data.text import plain
-from lazarus.providers.private_file import PrivateFile, Versioned
+from lazarus.providers.private_file import FileContents, PrivateFile
 
 PLAN_SCOPE = "chatgpt.tokens.use.direct"
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
@@ -43,7 +43,7 @@ class Account(Struct, omit_defaults=True):
     tokens: Tokens | None = None
 
 
-class Credentials(Versioned):
+class Credentials(FileContents):
     host_id: str = ""
     accounts: dict[str, Account] = field(default_factory=dict[str, Account])
 

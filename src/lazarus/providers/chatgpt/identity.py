@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from lazarus.data.errors import LazarusError
 from lazarus.providers.chatgpt.oauth import Issuer
-from lazarus.providers.errors import AttemptError
+from lazarus.providers.failures import AttemptError
 
 CLOCK_SKEW = 30
 
@@ -20,7 +20,7 @@ class Identity(Struct, frozen=True):
 
 
 class BadTokenError(LazarusError):
-    """The token is wrong for good. Trouble with the issuer's keys is a AttemptError, and may pass."""
+    """The token is wrong for good. Trouble with the issuer's keys is an `AttemptError`, and may pass."""
 
 
 def verify(issuer: Issuer, token: str, client_id: str, *, nonce: str | None) -> Identity:

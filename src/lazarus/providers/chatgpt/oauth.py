@@ -1,5 +1,6 @@
 """Requests to the issuer: discovery, tokens, the keys that sign ID tokens, and revocation."""
 
+import re
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -12,11 +13,10 @@ from msgspec import Meta, Struct
 
 from lazarus.data import masking
 from lazarus.providers.base import Cancelled, Emit, raise_if_cancelled
-from lazarus.providers.chatgpt import failures
 from lazarus.providers.chatgpt.credentials import Account, Tokens
-from lazarus.providers.errors import AttemptError, ServerError, advised_wait
+from lazarus.providers.failures import AttemptError, ServerError, advised_wait
 from lazarus.providers.http import HttpClient
-from lazarus.providers.retry import retrying
+from lazarus.providers.retry import BRIEF, retrying
 from lazarus.providers.urls import Url
 
 T = TypeVar("T")
@@ -123,7 +123,7 @@ class Issuer:
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
         # A long wait is left to the caller, since the credentials are locked meanwhile.
-        return retrying(attempt, self._emit, self._cancelled, longest_advised=TIMEOUT)
+        return retrying(attempt, self._emit, self._cancelled, BRIEF)
 
     def _send(self, url: str, form: bytes | None = None, *, once: bool = False) -> bytes:
         """What works only `once` is neither abandoned nor repeated while the issuer may have acted on it."""
@@ -148,8 +148,24 @@ def _decode(data: bytes, shape: type[T], *, transient: bool = True) -> T:
 
 
 def _classify(error: ServerError, once: bool) -> AttemptError:
-    code, message = failures.error_code(error), f"the sign-in server answered {failures.summary(error)}"
+    code, message = error_code(error), f"the sign-in server answered {error_summary(error)}"
     if error.status in (408, 429, 503) or code == "temporarily_unavailable":
         return AttemptError(message, transient=True, wait=advised_wait(error))
     # A gateway's 500, 502 or 504 says nothing of what the server behind it did.
     return AttemptError(message, transient=not once) if error.status >= 500 else Refusal(message, code)
+
+
+def error_code(error: ServerError) -> str:
+    return safe_word(error.error["code"].text or error.body["error"].text)
+
+
+def error_summary(error: ServerError) -> str:
+    """A failure at OpenAI, by its code and request id. The body is left out, as it may hold a token."""
+    request = safe_word(error.headers.get("x-oai-request-id") or error.headers.get("x-request-id", ""))
+    status = "the stream failed" if error.status == 200 else f"HTTP {error.status}"
+    return ", ".join(filter(None, (status, error_code(error), request and f"request {request}")))
+
+
+def safe_word(text: str) -> str:
+    """A server's code or id if it looks like one, and otherwise nothing."""
+    return masking.mask(text) if re.fullmatch(r"[\w.\[\]-]{1,80}", text, re.ASCII) else ""

@@ -8,13 +8,14 @@ from lazarus.data.messages import Request
 from lazarus.data.settings import Effort, Settings
 from lazarus.events import Notice
 from lazarus.providers.base import Cancelled, Emit, ModelInfo
-from lazarus.providers.chatgpt import credentials, failures, refresh
-from lazarus.providers.errors import AttemptError, ServerError, classify, safe_message
+from lazarus.providers.chatgpt import credentials, refresh
+from lazarus.providers.chatgpt.oauth import error_code, error_summary, safe_word
+from lazarus.providers.failures import AttemptError, ServerError, classify, safe_message
+from lazarus.providers.http_provider import HttpProvider
 from lazarus.providers.lenient_json import Json
-from lazarus.providers.remote import RemoteProvider
 from lazarus.providers.urls import Url
-from lazarus.providers.wires.base import effort_name, nearest_effort
 from lazarus.providers.wires.responses import ResponsesWire
+from lazarus.providers.wires.wire import effort_name, nearest_effort
 
 # What each error code of this route means, without the code's prefix.
 _MEANINGS = {
@@ -36,10 +37,10 @@ class Model(ModelInfo, frozen=True, kw_only=True):
     efforts: list[Effort]
 
 
-class PlanProvider(RemoteProvider):
+class PlanProvider(HttpProvider):
     """Without a model in the settings, `model` is empty until `prepare` has run."""
 
-    retries = 2
+    most_retries = 2
     backoff_growth = 60  # With so few retries, the last wait must be long enough to outlast a short outage.
 
     def __init__(self, settings: Settings) -> None:
@@ -55,7 +56,7 @@ class PlanProvider(RemoteProvider):
         return [model for model in self._all_models(emit, cancelled) if model.listed]
 
     def _all_models(self, emit: Emit, cancelled: Cancelled) -> list[Model]:
-        return self.with_retries(lambda: self._fetch_models(emit, cancelled), emit, cancelled, self.retries)
+        return self.with_brief_retries(lambda: self._fetch_models(emit, cancelled), emit, cancelled)
 
     def _fetch_models(self, emit: Emit, cancelled: Cancelled) -> list[Model]:
         _, token = refresh.access(self._label, emit, cancelled)
@@ -94,15 +95,15 @@ class PlanProvider(RemoteProvider):
         # Encrypted reasoning belongs to one user and workspace, as a client id does.
         owner = zlib.crc32(f"{account.client_id} {account.subject}".encode())
         self.wire.origin = f"chatgpt/{self.model}/{owner:08x}"
-        return self.wire.headers(token) | {"session-id": failures.safe(request.conversation_id[:64])}
+        return self.wire.headers(token) | {"session-id": safe_word(request.conversation_id[:64])}
 
     def classify(self, error: ServerError, *, has_images: bool = False) -> AttemptError:
-        failure, summary = classify(error, has_images=has_images), failures.summary(error)
+        failure, summary = classify(error, has_images=has_images), error_summary(error)
         said = "" if failure.retry else safe_message(error).rstrip(".")
-        code = failures.error_code(error).removeprefix("subscription_sharing_").removeprefix("chatpass_v2_")
+        code = error_code(error).removeprefix("subscription_sharing_").removeprefix("chatpass_v2_")
         if code in _MEANINGS:
-            said = ": ".join(filter(None, (_MEANINGS[code], failures.safe(error.error["param"].text))))
-        failure.args = (f"{said} ({summary})" if said else summary,)
+            said = ": ".join(filter(None, (_MEANINGS[code], safe_word(error.error["param"].text))))
+        failure.reason = f"{said} ({summary})" if said else summary
         return failure
 
     def advice(self, failure: AttemptError) -> str:

@@ -17,7 +17,7 @@ from lazarus.providers.base import POLL, Cancelled, Emit, raise_if_cancelled
 from lazarus.providers.chatgpt import credentials
 from lazarus.providers.chatgpt.credentials import Account, Credentials, Tokens, login_command
 from lazarus.providers.chatgpt.oauth import EXPIRY_MARGIN, Issuer, Refusal
-from lazarus.providers.errors import AttemptError
+from lazarus.providers.failures import AttemptError
 
 _ENDED = (
     "invalid_grant",
@@ -124,4 +124,6 @@ class _Refresh:
             way_out = "ChatGPT does not know this registration: sign in under a new --account label."
         else:
             way_out = f"If this lasts, run {login_command(self._label)}."
-        return error.as_provider_error(f"Could not renew the ChatGPT sign-in: {error}. {way_out}")
+        message = f"Could not renew the ChatGPT sign-in: {error}. {way_out}"
+        kind = "auth" if isinstance(error, Refusal) else "unavailable"
+        return ProviderError(message, kind, transient=error.transient, retry_at=error.retry_at)

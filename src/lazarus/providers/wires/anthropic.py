@@ -9,10 +9,10 @@ from msgspec import Raw, Struct
 from lazarus.data.messages import Image, Request, ToolCall, ToolResult, Usage, UserMessage
 from lazarus.data.text import scrub
 from lazarus.providers.base import Emit
-from lazarus.providers.errors import AttemptError
+from lazarus.providers.failures import AttemptError
 from lazarus.providers.lenient_json import Json
-from lazarus.providers.wires.base import Object, Round, Wire, base64, native_parts
 from lazarus.providers.wires.draft import Draft
+from lazarus.providers.wires.wire import Object, Round, Wire, base64, native_parts
 
 _MARK = {"type": "ephemeral"}
 # The field of a block that each kind of delta adds to, which is also the delta's own field.
@@ -141,6 +141,8 @@ class _AnthropicDraft(Draft):
         match event["type"].text:
             case "message_start":
                 self._take_usage(event["message"]["usage"])
+                # Its `service_tier` is for capacity that was paid for beforehand. `speed` changes the price.
+                self.note_service(event["message"]["model"], event["message"]["usage"]["speed"])
             case "content_block_start":
                 self._start(event["index"].count, event["content_block"])
             case "content_block_delta":

@@ -7,10 +7,10 @@ from typing import ClassVar
 from lazarus.data.messages import Image, Request, Tool, UserMessage
 from lazarus.data.settings import Effort
 from lazarus.providers.base import Emit
-from lazarus.providers.wires.base import Object, Round, Wire, data_url, effort_name
 from lazarus.providers.wires.calls import unique_id
 from lazarus.providers.wires.chat_stream import ChatDraft, FinishReasons
 from lazarus.providers.wires.draft import Draft
+from lazarus.providers.wires.wire import Object, Round, Wire, data_url, effort_name
 
 # The names under which the makers of these models serve them. They have a switch for thinking.
 _HAS_THINKING_SWITCH = r"(glm-|deepseek-|kimi-k2)[^/:]*"

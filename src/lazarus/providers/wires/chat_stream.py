@@ -1,16 +1,16 @@
 """Reading a Chat Completions stream, in the many forms that servers give it."""
 
+import re
 from itertools import pairwise
 
 from msgspec import Struct
 
 from lazarus.data.messages import Reply, ToolCall
 from lazarus.providers.base import Emit
-from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.failures import AttemptError, ServerError
 from lazarus.providers.lenient_json import Json
-from lazarus.providers.wires import thinking
-from lazarus.providers.wires.base import Object
-from lazarus.providers.wires.draft import Draft, split_usage
+from lazarus.providers.wires.draft import MALFORMED_CALL, THINKING_TAGS, Draft, opening_tag, split_usage
+from lazarus.providers.wires.wire import Object
 
 
 class FinishReasons(Struct):
@@ -20,7 +20,7 @@ class FinishReasons(Struct):
     missing: int = 0
 
 
-class _Call(Struct):
+class _PartialCall(Struct):
     arguments: list[str]
     extra: Object
     id: str = ""
@@ -44,8 +44,8 @@ class ChatDraft(Draft):
         self._refused = False
         self._details: list[Object] = []
         self._chunk: Object = {}
-        self._calls: list[_Call] = []
-        self._open: dict[int, _Call] = {}
+        self._calls: list[_PartialCall] = []
+        self._open: dict[int, _PartialCall] = {}
         self._held: str = ""
         self._tags: list[str] = []
         self._awaited: str | None = None
@@ -57,11 +57,14 @@ class ChatDraft(Draft):
         self._take_delta(choice["delta"] or choice["message"])
         if usage := event["usage"] or choice["usage"]:
             self._take_usage(usage)
+        self.note_service(event["model"], event["service_tier"])
         if choice["error"]:
             raise ServerError(choice)
         if event["base_resp"]["status_code"].count:  # This is MiniMax's form.
             raise ServerError(Json({"message": event["base_resp"]["status_msg"].text}))
         reason = choice["finish_reason"].text
+        if re.search(MALFORMED_CALL, upstream := choice["native_finish_reason"].text):
+            reason = upstream  # OpenRouter's own word for it is "error".
         if reason not in ("", "null") and self.stop in (None, "end"):
             self._reasons.given += 1
             self.finish("refusal" if self._refused else reason)
@@ -124,11 +127,11 @@ class ChatDraft(Draft):
         text, self._held = self._held + text, ""
         if self._awaited is None:
             start = text.lstrip()
-            opening = thinking.opening_tag(start)
-            if not opening and len(text) < 64 and any(tag.startswith(start) for tag in thinking.TAGS):
+            opening = opening_tag(start)
+            if not opening and len(text) < 64 and any(tag.startswith(start) for tag in THINKING_TAGS):
                 self._held = text
                 return
-            self._awaited = thinking.TAGS.get(opening, "")
+            self._awaited = THINKING_TAGS.get(opening, "")
             if opening:
                 text, self._tags = start.removeprefix(opening), [opening, self._awaited]
         if self._awaited:
@@ -159,7 +162,7 @@ class ChatDraft(Draft):
         if call is None or (
             name and call.name and (call_id != call.id if call_id else not piece["index"].source)
         ):
-            call = self._open[index] = _Call([], {})
+            call = self._open[index] = _PartialCall([], {})
             self._calls.append(call)
             self.count(" " * 256)
         call.id = call.id or self.count(call_id)

@@ -10,8 +10,8 @@ from collections.abc import Collection
 
 from lazarus.data.messages import Tool
 from lazarus.providers.lenient_json import Json
-from lazarus.providers.wires.base import Object
 from lazarus.providers.wires.calls import CodeReader
+from lazarus.providers.wires.wire import Object
 
 _OPTION = r"(\w+) ?[=:] ?(\d+(?:\.\d+)?|true|false)s?"
 _OPTIONS_LINE = rf"(?i)#(?:[ ,;]*+{_OPTION})+[ \r]*\n"

@@ -1,5 +1,6 @@
 """A reply that is still arriving, and whether it ended well."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -10,10 +11,9 @@ from lazarus.data.messages import Flaw, Reply, ToolCall, Usage
 from lazarus.data.text import one_line, scrub
 from lazarus.events import CallDelta, Event, TextDelta, ThinkingDelta
 from lazarus.providers.base import Emit
-from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.failures import AttemptError, ServerError
 from lazarus.providers.lenient_json import Json, storable
 from lazarus.providers.wires.calls import CodeReader, holds_a_call, mended, unique_id
-from lazarus.providers.wires.thinking import separated
 
 Stop = Literal["end", "length", "refusal"]
 
@@ -30,6 +30,8 @@ _ENDINGS: dict[tuple[Stop, Flaw | None], str] = {
     ("refusal", "recitation"): "recitation",
 }
 _BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource")
+MALFORMED_CALL = r"(?i)malformed_function_call|unexpected_tool_call"
+_STANDARD_TIERS = ("default", "standard", "auto", "on_demand", "unspecified")
 
 
 class Draft(ABC):
@@ -43,6 +45,7 @@ class Draft(ABC):
         self.explanation = ""
         self.usage = Usage()
         self.billed: float | None = None
+        self._served_by = self._service_tier = ""
         self._emit = emit
         self._cells: dict[object, tuple[CodeReader, _Deltas]] = {}
         self._origin = origin
@@ -102,6 +105,9 @@ class Draft(ABC):
 
     def finish(self, reason: str) -> None:
         """Take the server's reason for ending the reply."""
+        if re.search(MALFORMED_CALL, reason):
+            self.stop, self.flaw = "end", "malformed_call"
+            return
         word = reason.lower()
         ending = next((ending for ending, words in _ENDINGS.items() if word in words.split()), None)
         if word in _BROKEN_OFF:
@@ -111,6 +117,15 @@ class Draft(ABC):
         self.stop, self.flaw = ending
         if self.stop == "refusal" and word != "refusal":
             self.explanation = self.explanation or reason
+
+    def end_with_malformed_call(self) -> None:
+        """The server has reported, as an error of its own, that it could not parse the model's call."""
+        self.stop, self.flaw, self.ended = "end", "malformed_call", True
+
+    def note_service(self, model: Json, tier: Json) -> None:
+        """Take the model and the service tier that the server says it used, since the price follows them."""
+        self._served_by = model.text or self._served_by
+        self._service_tier = tier.text or self._service_tier
 
     def new_thought(self) -> None:
         if self._thinking.pieces:
@@ -126,16 +141,21 @@ class Draft(ABC):
     def reply(self) -> Reply:
         if self.stop is None:
             raise AttemptError("the stream ended before the reply did", transient=True)
-        thinking, text = separated(self._thinking.finish(), self._text.finish())
+        thinking, text = _thinking_and_text(self._thinking.finish(), self._text.finish())
         calls: list[ToolCall] = []
         flaw, native = self.flaw, None
-        if self.stop == "end":
+        billed = self.billed
+        if flaw == "malformed_call":
+            # Like any failed attempt, one that the server does not count is taken to be free.
+            billed = billed if self.usage.total else 0.0
+        elif self.stop == "end":
             taken: set[str] = set()
             for call in self.calls():
                 calls.append(replace(mended(call), id=unique_id(scrub(call.id), taken)))
             flaw = None if calls else _flaw_of(text) or flaw
             native = None if flaw == "empty" else storable(self.native())
         explanation = one_line(self.explanation, 600)
+        tier = one_line(scrub(self._service_tier), 40).lower().removeprefix("on_demand_")  # Vertex's prefix.
         return Reply(
             text,
             thinking,
@@ -146,7 +166,9 @@ class Draft(ABC):
             native,
             flaw,
             explanation,
-            self.billed,
+            billed,
+            one_line(scrub(self._served_by), 200),
+            "" if tier in _STANDARD_TIERS else tier,
         )
 
 
@@ -183,3 +205,30 @@ class _Deltas:
 def split_usage(total_input: int, read: int, written: int, output: int) -> Usage:
     """For providers whose count of input includes the cached part."""
     return Usage(max(0, total_input - read - written), read, written, output)
+
+
+# A server that has no parser for the model's thinking leaves it in the text, between these tags.
+THINKING_TAGS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+}
+
+
+def opening_tag(text: str) -> str:
+    return next((tag for tag in THINKING_TAGS if text.startswith(tag)), "")
+
+
+def _thinking_and_text(thinking: str, text: str) -> tuple[str, str]:
+    """The thinking and the text, once any thinking at the start of the text has moved over."""
+    if opening := opening_tag(text.lstrip()):
+        thought, _, rest = text.lstrip().removeprefix(opening).partition(THINKING_TAGS[opening])
+        return thinking + thought, rest.lstrip()
+    # A template may open the thinking itself, so that only its end is in the text.
+    thought, *rest = re.split(r"(?m)</think>$", text, maxsplit=1)
+    if not rest or thinking or "<think>" in thought or thought.count("```") % 2:
+        return thinking, text
+    return thought, rest[0].lstrip()

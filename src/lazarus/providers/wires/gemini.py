@@ -11,8 +11,8 @@ from lazarus.data.messages import Image, Request, ToolCall, ToolResult, UserMess
 from lazarus.data.settings import Effort
 from lazarus.providers.base import Emit
 from lazarus.providers.lenient_json import Json
-from lazarus.providers.wires.base import Object, Round, Wire, base64, native_parts
 from lazarus.providers.wires.draft import Draft, split_usage
+from lazarus.providers.wires.wire import Object, Round, Wire, base64, native_parts
 
 # What Google accepts in place of a signature, for a call that Gemini did not make.
 _PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
@@ -116,6 +116,7 @@ class _GeminiDraft(Draft):
             output = usage["candidatesTokenCount"].count + usage["thoughtsTokenCount"].count
             cached = usage["cachedContentTokenCount"].count
             self.usage = split_usage(usage["promptTokenCount"].count, cached, 0, output)
+            self.note_service(event["modelVersion"], usage["serviceTier"] or usage["trafficType"])
         if reason := candidate["finishReason"].text:
             self.explanation = candidate["finishMessage"].text
             self.finish(reason)

@@ -8,11 +8,11 @@ from typing import ClassVar
 from lazarus.data.arguments import offered_name
 from lazarus.data.messages import Image, Request, Tool, ToolCall, UserMessage
 from lazarus.providers.base import REASONING_DROPPED, Emit
-from lazarus.providers.errors import ServerError
+from lazarus.providers.failures import ServerError
 from lazarus.providers.lenient_json import Json
 from lazarus.providers.wires import custom_tools
-from lazarus.providers.wires.base import Object, Round, Wire, data_url, effort_name, native_parts
 from lazarus.providers.wires.draft import Draft, split_usage
+from lazarus.providers.wires.wire import Object, Round, Wire, data_url, effort_name, native_parts
 
 _CALLS = ("function_call", "custom_tool_call")
 _TAKES_CUSTOM_TOOLS = r"(^|[/.])gpt-[5-9]"
@@ -209,6 +209,7 @@ class _ResponsesDraft(Draft):
         # The newest models drop reasoning that follows an edit of the history, and say so only here.
         if any(each["reason"].text != "turn_boundary" for each in response["input_transformations"].items):
             self._on_dropped_reasoning()
+        self.note_service(response["model"], response["service_tier"])
         usage, details = response["usage"], response["usage"]["input_tokens_details"]
         self.usage = split_usage(
             usage["input_tokens"].count,

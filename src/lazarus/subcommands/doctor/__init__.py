@@ -5,13 +5,16 @@ import platform
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lazarus import __version__, config
 from lazarus.data.errors import LazarusError
 from lazarus.data.masking import mask
 from lazarus.data.text import one_line, plain
 from lazarus.frontends.flags import add_settings
-from lazarus.subcommands.doctor.finding import Finding
+
+if TYPE_CHECKING:
+    from lazarus.subcommands.doctor.checks import Finding
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +32,9 @@ def run(**chosen: object) -> int:
     return int(has_failed)
 
 
-def _findings(chosen: dict[str, object]) -> Iterator[Finding]:
+def _findings(chosen: dict[str, object]) -> Iterator["Finding"]:
     from lazarus.providers import keys
-    from lazarus.subcommands.doctor import computer, model
+    from lazarus.subcommands.doctor.checks import Finding, check_computer, check_model
 
     try:
         settings = config.load(chosen)
@@ -40,5 +43,5 @@ def _findings(chosen: dict[str, object]) -> Iterator[Finding]:
         return
     keys.mask_all(settings)
     yield Finding("ok", "config", "The settings are valid.")
-    yield from computer.check(settings)
-    yield from model.check(settings)
+    yield from check_computer(settings)
+    yield from check_model(settings)

@@ -1,18 +1,20 @@
-"""One agent, driven by a client: prompts, permission and cancelling."""
+"""One agent, driven by an editor: prompts, permission, cancelling, and the choice of a model."""
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import get_args
 
 import acp
 from acp import schema
 
-from lazarus import commands, events
+from lazarus import commands, config, events, providers
 from lazarus.agent.agent import Agent
-from lazarus.data.errors import ErrorKind, LazarusError
+from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.settings import Effort
 from lazarus.frontends.acp import prompts
-from lazarus.frontends.acp.choices import Choices
 from lazarus.frontends.acp.updates import Update, Updates
 from lazarus.journal.folder import SessionFolder
 
@@ -27,7 +29,6 @@ _STOP_REASONS: dict[events.Outcome, schema.StopReason] = {
     "budget": "max_turn_requests",
     "interrupted": "cancelled",
 }
-_FAILURES: dict[ErrorKind | None, schema.StopReason] = {"refusal": "refusal", "length": "max_tokens"}
 
 
 class EditorSession:
@@ -53,8 +54,9 @@ class EditorSession:
             result = await self._run_turn(commands.Task(text, tuple(images)))
             if self._cancels != cancels:
                 return "cancelled"
-            reason = _STOP_REASONS.get(result.outcome) or _FAILURES.get(result.error_kind)
-            if reason is None:  # The protocol has no word for this failure.
+            reason = "max_tokens" if result.error_kind == "length" else _STOP_REASONS.get(result.outcome)
+            # A refusal is an error too. The protocol's "refusal" says that the prompt has left the chat.
+            if reason is None:
                 raise LazarusError(result.error, result.error_kind or "other")
             if result.error and reason != "cancelled":
                 await self._show(events.Notice(result.error, "warning"))
@@ -119,3 +121,52 @@ class EditorSession:
             )
         else:
             self.cancel()
+
+
+Option = schema.SessionConfigOptionSelect | schema.SessionConfigOptionBoolean
+
+_LISTING_SECONDS = 3
+_DEFAULT = "default"
+
+
+class Choices:
+    """The menus for the model and its effort. An option's id is its setting."""
+
+    def __init__(self, agent: Agent) -> None:
+        """A provider that is slow to list its models, or cannot, offers only the one in use."""
+        self._agent = agent
+        self._models = {model: ""} if (model := agent.settings["model"]) else {}
+        deadline = time.monotonic() + _LISTING_SECONDS
+        with contextlib.suppress(LazarusError):
+            settings = config.load({}, agent.settings)
+            listed = providers.list_models(settings, cancelled=lambda: time.monotonic() > deadline)
+            self._models |= {model.id: model.name for model in listed}
+
+    def options(self) -> list[Option]:
+        """The menu shows the model that was chosen, even while a fallback stands in for it."""
+        settings = self._agent.settings
+        efforts = dict.fromkeys(get_args(Effort), "")
+        return [
+            _menu("model", "Model", "model", settings["model"], self._models),
+            _menu(
+                "thinking_effort", "Thinking effort", "thought_level", settings["thinking_effort"], efforts
+            ),
+        ]
+
+    def choose(self, setting: str, value: str | bool) -> list[Option]:
+        if setting not in ("model", "thinking_effort") or not isinstance(value, str):
+            raise UsageError(f"{setting!r} cannot be set to {value!r}. Choose a model or a thinking_effort.")
+        if value != _DEFAULT:
+            self._agent.switch(**{setting: value})  # pyright: ignore[reportArgumentType]
+        return self.options()
+
+
+def _menu(setting: str, name: str, category: str, current: str | None, labels: dict[str, str]) -> Option:
+    current = current or _DEFAULT
+    labels = labels if current in labels else {current: "", **labels}
+    options = [
+        schema.SessionConfigSelectOption(value=key, name=label or key) for key, label in labels.items()
+    ]
+    return schema.SessionConfigOptionSelect(
+        type="select", id=setting, name=name, category=category, current_value=current, options=options
+    )

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import closing
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -22,8 +23,11 @@ Lazarus has no model yet. Any one of these gives it one:
   your own server  OPENAI_BASE_URL=URL lazarus --provider openai-legacy --model NAME"""
 
 
-def connect(settings: Settings, *, needs_model: bool = True) -> Provider:
-    """The provider that `settings` name, or the first that has credentials. This uses no network."""
+def connect(settings: Settings, project: Path | None = None, *, needs_model: bool = True) -> Provider:
+    """The provider that `settings` name, or the first that has credentials. This uses no network.
+
+    `project` is the folder that cells work in. Under a sandbox, no program in it is run to get a key.
+    """
     keys.mask_all(settings)
     facts = facts_of(settings.provider or _first_with_credentials(settings), settings)
     if facts.api == "chatgpt":
@@ -31,10 +35,29 @@ def connect(settings: Settings, *, needs_model: bool = True) -> Provider:
 
         return PlanProvider(replace(settings, model=settings.model or facts.default_model))
     if facts.api == "llama":
-        from lazarus.providers.local.provider import LocalProvider
+        from lazarus.providers.llama import LocalProvider
 
         return LocalProvider(facts, settings if needs_model else replace(settings, allow_download=True))
-    return _connect_with_key(facts, settings, needs_model)
+    return _connect_with_key(facts, settings, project, needs_model)
+
+
+def connect_fallbacks(settings: Settings, project: Path | None = None) -> list[Provider]:
+    """The models of the setting `fallback`, in its order. One that could never be used is refused now."""
+    if "none" in settings.fallback:
+        return []
+    fallbacks: list[Provider] = []
+    for entry in settings.fallback:
+        name, _, model = entry.partition("/")
+        try:
+            fallbacks.append(connect(replace(settings, provider=name, model=model or None), project))
+        except UsageError as error:
+            # This is a plain error, because a front end answers the others by setting up the first model.
+            cause = error.cause if isinstance(error, NoCredentialsError) else ""
+            raise UsageError(
+                f"The fallback {entry} cannot be used. {cause or error} Write each as PROVIDER/MODEL,"
+                " or go without any: --fallback none."
+            ) from None
+    return fallbacks
 
 
 def list_models(
@@ -70,7 +93,9 @@ def _first_with_credentials(settings: Settings) -> str:
     raise NoCredentialsError(_WAYS_TO_A_MODEL)
 
 
-def _connect_with_key(facts: ProviderFacts, settings: Settings, needs_model: bool) -> Provider:
+def _connect_with_key(
+    facts: ProviderFacts, settings: Settings, project: Path | None, needs_model: bool
+) -> Provider:
     from lazarus.providers.keyed import KeyedProvider
 
     table = settings.providers.get(facts.name, Endpoint())
@@ -98,7 +123,7 @@ def _connect_with_key(facts: ProviderFacts, settings: Settings, needs_model: boo
     if mix_up and not (address or table.base_url):  # A gateway may serve anybody's models.
         raise UsageError(mix_up)
     advice = f"Check the model's name, the base URL ({source}) and the network. {mix_up}"
-    return KeyedProvider(facts, table, model, url, key, settings, advice.rstrip())
+    return KeyedProvider(facts, table, model, url, key, settings, advice.rstrip(), project)
 
 
 def _mix_up(facts: ProviderFacts, model: str) -> str:

@@ -15,7 +15,7 @@ from lazarus.data.messages import Image, Message, Reply, Request, ToolCall, Tool
 from lazarus.data.settings import Effort
 from lazarus.data.text import scrub
 from lazarus.providers.base import REASONING_DROPPED, Emit
-from lazarus.providers.errors import ServerError
+from lazarus.providers.failures import ServerError
 from lazarus.providers.lenient_json import Json, storable
 from lazarus.providers.wires.calls import unique_id
 from lazarus.providers.wires.draft import Draft

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from lazarus.data.text import one_line
 from lazarus.providers.base import ModelInfo
-from lazarus.providers.errors import AttemptError, ServerError
+from lazarus.providers.failures import AttemptError, ServerError
 from lazarus.providers.lenient_json import Json
 
 Get = Callable[[str], Json]

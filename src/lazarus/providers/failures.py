@@ -5,22 +5,27 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from lazarus.data import clock
 from lazarus.data.errors import Failure, ProviderError
 from lazarus.data.masking import mask
 from lazarus.data.text import plain
 from lazarus.providers.lenient_json import Json
 
+LONGEST_ADVISED_PAUSE = 600.0
+"""A server that asks for more seconds than this is not retried. The user is told when to come back."""
 
-class AttemptError(Exception):
-    """One attempt failed. The message is a clause that is safe to show.
+
+class AttemptError(ProviderError):
+    """One attempt failed. `reason` is a clause that is safe to show.
 
     A `transient` failure may pass with time, and `wait` is the server's advice, in seconds.
     A `costly` attempt used up tokens or minutes, so it is retried at once, but fewer times.
+    On its way out, the provider adds its name, its advice and its limit on retries.
     """
 
     def __init__(
         self,
-        message: str,
+        reason: str,
         kind: Failure = "unavailable",
         *,
         transient: bool = False,
@@ -30,22 +35,43 @@ class AttemptError(Exception):
         status: int | None = None,
         advice: str = "",
     ) -> None:
-        super().__init__(message)
-        self.kind: Failure = kind
-        self.transient = transient
+        retry_at = clock.now() + wait if transient and wait else None
+        super().__init__(reason, kind, window=window, transient=transient, retry_at=retry_at)
+        self.reason = reason
         self.costly = costly
-        self.retry = costly or (transient and kind != "quota")  # A quota takes hours to come back.
         self.wait = 0.0 if costly else wait
-        self.window = window
         self.status = status
         self.advice = advice
+        self.source: tuple[str, str] = ("", "")
+        """The names of the provider and the model."""
+        self.most_retries = 2
+        self.backoff_growth = 6
         self.attempts = 1
 
-    def as_provider_error(self, message: str) -> ProviderError:
-        retry_at = time.time() + self.wait if self.transient and self.wait else None
-        return ProviderError(
-            message, self.kind, window=self.window, transient=self.transient, retry_at=retry_at
-        )
+    @property
+    def retry(self) -> bool:
+        """Whether another attempt could soon do better. A quota takes hours to come back."""
+        return self.costly or (self.transient and self.kind != "quota")
+
+    def __str__(self) -> str:
+        provider, _ = self.source
+        if not provider:
+            return self.reason
+        note = ""
+        if self.retry_at and self.wait and (self.kind == "quota" or self.wait > LONGEST_ADVISED_PAUSE):
+            until = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(min(self.retry_at, 2**32)))
+            note = f" (it asks for a wait of {self.wait:.0f} s, until {until})"
+        elif self.attempts > 1:
+            note = f" (tried {self.attempts} times)"
+        return f"{provider}: {self.reason.rstrip('.')}{note}. {self.advice}".rstrip()
+
+
+def deserves_retry(failure: ProviderError) -> bool:
+    return isinstance(failure, AttemptError) and failure.retry
+
+
+class MalformedCallError(AttemptError):
+    """The server could not parse the model's call. That is a flaw of the reply, and the model is told."""
 
 
 class AddressError(AttemptError):
@@ -59,8 +85,8 @@ class InterceptedError(AttemptError):
     as the login page of a hotel's network or a VPN that has dropped.
     """
 
-    def __init__(self, message: str) -> None:
-        super().__init__(message, transient=True)
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, transient=True)
 
 
 class ServerError(Exception):
@@ -94,7 +120,7 @@ class _Rule(NamedTuple):
     words: str
     statuses: tuple[int, ...] = ()
     transient: bool = False
-    costly: bool = False
+    is_malformed_call: bool = False
     advice: str = ""
 
 
@@ -165,8 +191,7 @@ _RULES = (
         "unavailable",
         r"data_residency_mismatch|unexpected endpoint|model_not_found|unknown_url|requires --jinja flag",
     ),
-    # The model wrote a call that the server could not read. It may do better next time.
-    _Rule("unavailable", r"tool_use_failed|pars(e|ing) tool call", costly=True),
+    _Rule("unavailable", r"tool_use_failed|pars(e|ing) tool call", is_malformed_call=True),
     # Local servers give a 500 for what their chat template refuses, and OpenRouter a 404 for an image.
     _Rule(
         "rejected",
@@ -206,11 +231,10 @@ def classify(error: ServerError, *, has_images: bool = False) -> AttemptError:
     window = re.search(_WINDOW, said) if kind == "overflow" else None
     # Gemini names a delay of some seconds even when the quota of the whole day is spent.
     names_wait = transient and not re.search(_DAILY_QUOTA, said)
-    return AttemptError(
+    return (MalformedCallError if rule.is_malformed_call else AttemptError)(
         message or "the server reported an error",
         kind,
         transient=transient,
-        costly=rule.costly,
         wait=advised_wait(error) if names_wait else None,
         window=int(window[1]) if window else None,
         status=error.status,
@@ -232,7 +256,7 @@ def advised_wait(error: ServerError) -> float | None:
     """In how many seconds the server says that the failure will pass, in any of the ways that servers do."""
     from email.utils import parsedate_to_datetime
 
-    fields, now, after = error.error, time.time(), error.headers.get("retry-after", "")
+    fields, now, after = error.error, clock.now(), error.headers.get("retry-after", "")
     if seconds := fields["resets_in_seconds"].count:
         return seconds
     if moment := fields["resets_at"].count:

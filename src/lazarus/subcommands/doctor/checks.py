@@ -1,45 +1,152 @@
-"""Checking the model with a short conversation. Its calls get made-up results, so none of its code runs."""
+"""The checks of `lazarus doctor`: first of this computer, and then of the model.
+
+The model is checked with a short conversation. Its calls get made-up results, so none of its code runs.
+"""
 
 import io
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import closing
+import tempfile
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from lazarus import providers
 from lazarus.agent.tools import TOOLS
 from lazarus.data import arguments
 from lazarus.data.errors import InterruptError, LazarusError, ProviderError
 from lazarus.data.messages import Image, Message, Reply, Request, ToolCall, ToolResult, UserMessage
-from lazarus.data.paths import project_root, working_directory
-from lazarus.data.settings import Settings
+from lazarus.data.paths import project_root, search_path, working_directory
+from lazarus.data.settings import SandboxMode, Settings
 from lazarus.data.text import one_line
 from lazarus.events import CallDelta, Event, Notice, Progress, TextDelta, ThinkingDelta
-from lazarus.journal.folder import new_id
-from lazarus.providers.base import REASONING_DROPPED, Provider
-from lazarus.subcommands.doctor.finding import Finding
+from lazarus.journal.folder import SessionFolder, new_id
+from lazarus.journal.session import Session
+from lazarus.machine.interface import Snapshots
+from lazarus.machine.local import LocalMachine
+from lazarus.machine.project.instructions import read_instructions
+from lazarus.machine.project.skills import find_skills
+from lazarus.mcp.servers import Servers, ToolRequest
+from lazarus.providers.base import REASONING_DROPPED, SMALL_WINDOW, Provider, small_window_warning
+from lazarus.providers.lenient_json import Json
+from lazarus.providers.retry import BRIEF, retrying
+from lazarus.worker import programs
+
+
+class Finding(NamedTuple):
+    """After a "warn" Lazarus works, but lacks something. A "skip" could not be checked, or need not be."""
+
+    verdict: Literal["ok", "warn", "skip", "FAIL"]
+    check: str
+    detail: str
+
+
+_CELL_SECONDS = 120
+
+
+def check_computer(settings: Settings) -> Iterator[Finding]:
+    cwd = working_directory()
+    root = project_root(cwd)
+    yield _git(root)
+    for warning in read_instructions(cwd)[1] + find_skills(cwd)[1]:
+        yield Finding("warn", "project", warning)
+    try:
+        version = _run_cell(settings, "off")
+    except LazarusError as error:
+        yield Finding("FAIL", "interpreter", str(error))
+        return
+    yield Finding("ok", "interpreter", f"A cell ran under Python {version}.")
+    yield (sandbox := _sandbox(settings))
+    if settings.mcp and sandbox.verdict != "FAIL":
+        try:
+            yield from _mcp_servers(settings, root)
+        except LazarusError as error:
+            yield Finding("FAIL", "mcp", str(error))
+
+
+def _git(root: Path) -> Finding:
+    try:
+        said = programs.run(["git", "--version"], env={"PATH": search_path(root)}, timeout=60).stdout
+    except (OSError, programs.TimeoutExpired):
+        said = b""
+    if not said:
+        return Finding("warn", "git", "It is missing or broken, so there are no checkpoints and no undo.")
+    return Finding("ok", "git", said.decode(errors="replace"))
+
+
+def _sandbox(settings: Settings) -> Finding:
+    is_on = settings.sandbox != "off"
+    try:
+        _run_cell(settings, settings.sandbox if is_on else "workspace")
+    except LazarusError as error:
+        return Finding("FAIL" if is_on else "skip", "sandbox", f"{'' if is_on else 'It is off. '}{error}")
+    return Finding("ok", "sandbox", "A cell ran in it." if is_on else "It is off, and would work.")
+
+
+@contextmanager
+def _scratch_session() -> Generator[SessionFolder]:
+    with tempfile.TemporaryDirectory() as scratch, closing(Session(Path(scratch), create=True)) as session:
+        yield session.folder
+
+
+def _run_cell(settings: Settings, sandbox: SandboxMode) -> str:
+    """Start an interpreter in an empty folder, and return its version."""
+    with _scratch_session() as session, tempfile.TemporaryDirectory() as empty:
+        root = Path(empty).resolve()
+        machine = LocalMachine(replace(settings, sandbox=sandbox), root, str(root), session, new_id())
+        with closing(machine):
+            code = "import platform; print(platform.python_version())"
+            job, view = machine.start_cell(code, _CELL_SECONDS, Snapshots([], ["doctor"]))
+            assert job is not None
+            while view.is_running(job):
+                view = machine.poll(_CELL_SECONDS).view
+            report = machine.result(job, 2000)
+    if report.state != "done":
+        raise LazarusError(f"A cell did not finish ({report.state}). {report.output}")
+    return report.output.strip()
+
+
+def _mcp_servers(settings: Settings, root: Path) -> Iterator[Finding]:
+    with closing(Servers(settings, root)) as servers:
+        for name in settings.mcp:
+            try:
+                tools = Json(servers.ask(ToolRequest(name, None, {}), lambda: False))["tools"].items
+            except LazarusError as error:
+                yield Finding("warn", "mcp", str(error))
+            else:
+                yield Finding("ok", "mcp", f"{name} offers {len(tools)} tools.")
+
 
 # Providers cache no short prompt, so this one is padded to about 1,500 tokens.
 _PADDING = "This line is here only to make the prompt long enough for a cache.\n" * 100
 _SYSTEM = f"{_PADDING}\nYou are testing your tools. Do as the user says, and be brief."
 _WORD = "marmalade"
-_SMALL_WINDOW = 16_000
 _MOST_CHARACTERS = 12_000
 """Of one reply. With `_MOST_DOLLARS`, this bounds what a model that rambles can cost."""
 _MOST_DOLLARS = 0.10
+_FAILED_CALLS = {
+    "call_as_text": "wrote its call as text",
+    "malformed_call": "wrote a call that the server could not parse",
+}
 _NO_CALLS = (
     "Switch on tool calls in the server (llama.cpp: --jinja; vLLM: --tool-call-parser), or change model."
 )
 
 
-def check(settings: Settings) -> Iterator[Finding]:
+def check_model(settings: Settings) -> Iterator[Finding]:
     try:
-        with closing(providers.connect(settings)) as provider:
-            provider.project = project_root(working_directory())
-            provider.caller_waits = True  # An outage should be reported, not waited out.
+        project = project_root(working_directory())
+        with closing(providers.connect(settings, project)) as provider:
             provider.prepare(_show_progress, lambda: False)
             yield Finding("ok", "provider", f"{provider.name}, with the model {provider.model}.")
             yield from _Examination(provider).findings()
+        for fallback in providers.connect_fallbacks(settings, project):
+            with closing(fallback):
+                yield _Examination(fallback).as_fallback()
     except LazarusError as error:
         yield Finding("FAIL", "provider", str(error))
 
@@ -71,6 +178,15 @@ class _Examination:
             yield Finding("ok", "adapted", f"Requests were changed to suit the server: {'; '.join(changes)}.")
         yield self._cost()
 
+    def as_fallback(self) -> Finding:
+        """A fallback is needed when nobody is watching, so a wrong key or name should show now."""
+        name = self._provider.label
+        try:
+            self._provider.prepare(_show_progress, lambda: False)
+            return Finding("ok", "fallback", f"{name}: {self._call()}")
+        except LazarusError as error:
+            return Finding("warn", "fallback", f"{name}: {error}")
+
     def _attempt(self, name: str, step: Callable[[], str], *, is_needed: bool = False) -> Finding:
         """A step returns what it has shown, or raises."""
         if not is_needed and (self._spent or 0) > _MOST_DOLLARS:
@@ -84,7 +200,7 @@ class _Examination:
         self._history.append(UserMessage("Call the run_python tool with this code: print(secret_word)"))
         reply = self._ask(lambda reply: bool(reply.calls), "That was no tool call. Call run_python now.")
         if not reply.calls:
-            what = "wrote its call as text" if reply.flaw == "call_as_text" else "made no call"
+            what = _FAILED_CALLS.get(reply.flaw or "", "made no call")
             raise LazarusError(f"The model {what}. {_NO_CALLS} {_quoted(reply)}")
         parsed = arguments.parse(reply.calls[0])
         if not arguments.code_of(parsed):
@@ -163,10 +279,8 @@ class _Examination:
                 f"Set context_window under [providers.{self._provider.name}], or an overflow will show it."
             )
             return Finding("warn", "window", f"Its size is unknown. {advice}")
-        if window < _SMALL_WINDOW:
-            return Finding(
-                "warn", "window", f"{window:,} tokens are few for real work. Raise it in the server."
-            )
+        if window < SMALL_WINDOW:
+            return Finding("warn", "window", small_window_warning(window))
         return Finding("ok", "window", f"{window:,} tokens.")
 
     def _cost(self) -> Finding:
@@ -193,12 +307,16 @@ class _Examination:
             if isinstance(event, TextDelta | ThinkingDelta | CallDelta):
                 written += len(event.code if isinstance(event, CallDelta) else event.text)
 
+        def is_too_long() -> bool:
+            return written > _MOST_CHARACTERS
+
         request = Request(self._id, _SYSTEM, TOOLS, tuple(self._history))
         try:
-            reply = self._provider.complete(request, count, lambda: written > _MOST_CHARACTERS)
+            attempt = partial(self._provider.complete, request, count, is_too_long)
+            reply = retrying(attempt, count, is_too_long, BRIEF)
         except InterruptError:
             raise LazarusError(f"The reply was stopped at {_MOST_CHARACTERS:,} characters.") from None
-        cost = self._provider.cost(reply.usage) if reply.billed is None else reply.billed
+        cost = self._provider.cost_of(reply)
         self._spent = None if cost is None or self._spent is None else self._spent + cost
         self._replies.append(reply)
         self._history += [reply, *(ToolResult(call.id, _WORD) for call in reply.calls)]

@@ -11,10 +11,9 @@ from lazarus.data.errors import LazarusError
 from lazarus.providers.base import Emit
 from lazarus.providers.chatgpt import credentials, identity
 from lazarus.providers.chatgpt.credentials import PLAN_SCOPE, Account, Tokens, login_command
-from lazarus.providers.chatgpt.failures import safe
-from lazarus.providers.chatgpt.oauth import Issuer, Refusal
+from lazarus.providers.chatgpt.oauth import Issuer, Refusal, safe_word
 from lazarus.providers.chatgpt.redirect import Listener
-from lazarus.providers.errors import AttemptError
+from lazarus.providers.failures import AttemptError
 
 PATIENCE = 180.0
 _SCOPES = f"openid profile email offline_access resource.invoke {PLAN_SCOPE}"
@@ -93,7 +92,7 @@ def _approved(label: str, answer: dict[str, str] | None) -> dict[str, str]:
     elif answer.get("error") == "access_denied":
         cause = "was declined in the browser"
     elif "error" in answer:
-        cause = f"was refused by ChatGPT ({safe(answer['error']) or 'no error code'})"
+        cause = f"was refused by ChatGPT ({safe_word(answer['error']) or 'no error code'})"
     else:
         return answer
     raise LazarusError(f"Sign-in {cause}. To try again, run {login_command(label)}.")

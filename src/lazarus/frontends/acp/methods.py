@@ -1,9 +1,11 @@
-"""The requests that a client can make. The SDK finds each method by its name."""
+"""The requests that an editor can make. The SDK finds each method by its name."""
 
 import asyncio
 import contextlib
 import itertools
 import os
+import sys
+import tempfile
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -13,17 +15,18 @@ from typing import Any
 import acp
 from acp import RequestError, schema
 
-from lazarus import __version__, config
+from lazarus import __version__, config, providers
 from lazarus.agent.agent import Agent
 from lazarus.data.errors import LazarusError, NoCredentialsError, UsageError
 from lazarus.data.masking import mask
 from lazarus.data.paths import project_root
+from lazarus.data.providers import PROVIDERS
 from lazarus.data.settings import McpServer, Settings
 from lazarus.data.text import one_line, scrub
-from lazarus.frontends.acp import signing_in
+from lazarus.frontends.acp.editor_session import EditorSession
 from lazarus.frontends.acp.prompts import Block
-from lazarus.frontends.acp.session import EditorSession
 from lazarus.journal import listing
+from lazarus.worker import programs
 
 _INVALID, _FAILED, _SIGN_IN, _NOT_FOUND = -32602, -32603, -32000, -32002
 _PAGE = 50
@@ -51,7 +54,7 @@ class AcpServer:
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_info=schema.Implementation(name="lazarus", title="Lazarus", version=__version__),
-            auth_methods=[*signing_in.methods(settings, has_terminal=bool(auth and auth.terminal))],
+            auth_methods=[*_sign_in_methods(settings, has_terminal=bool(auth and auth.terminal))],
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
                 prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
@@ -68,7 +71,7 @@ class AcpServer:
         with _as_request_errors():
             if method_id != "chatgpt":
                 raise UsageError("A key is stored from a terminal: lazarus auth login --provider NAME")
-            await signing_in.in_browser(config.load(self._settings).account)
+            await _sign_in_with_browser(config.load(self._settings).account)
         return schema.AuthenticateResponse()
 
     async def new_session(
@@ -207,3 +210,32 @@ def _as_request_errors() -> Generator[None]:
         usage = _INVALID if isinstance(error, UsageError) else _FAILED
         code = _SIGN_IN if isinstance(error, NoCredentialsError) else usage
         raise RequestError(code, scrub(mask(str(error)))) from None
+
+
+def _sign_in_methods(
+    settings: Settings, *, has_terminal: bool
+) -> list[schema.TerminalAuthMethod | schema.AuthMethodAgent]:
+    """A method's id is its provider's name. A key can only be typed if the editor has a terminal for it."""
+    usual = [name for name, facts in PROVIDERS.items() if facts.automatic]
+    found: list[schema.TerminalAuthMethod | schema.AuthMethodAgent] = []
+    for name in [settings.provider] if settings.provider else usual:
+        facts = providers.facts_of(name, settings)
+        title = "Sign in with ChatGPT" if name == "chatgpt" else f"Use a key for {facts.label}"
+        if has_terminal and facts.api != "llama":
+            found.append(schema.TerminalAuthMethod(id=name, name=title, args=["--login", name]))
+        elif name == "chatgpt":
+            found.append(schema.AuthMethodAgent(id=name, name=title, description="Opens your browser."))
+    return found
+
+
+async def _sign_in_with_browser(account: str) -> None:
+    """Sign in to ChatGPT. A process of its own cannot read the protocol's stdin, and can be stopped."""
+    command = [sys.executable, "-P", "-m", "lazarus", "auth", "login", f"--account={account}"]
+    with tempfile.TemporaryFile("w+", errors="replace") as errors:  # A browser would hold a pipe open.
+        login = programs.start(command, stderr=errors)
+        try:
+            if await asyncio.to_thread(login.wait):
+                errors.seek(0)
+                raise NoCredentialsError(errors.read()[-2000:].strip())
+        finally:
+            login.kill()

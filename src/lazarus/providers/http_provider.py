@@ -1,31 +1,35 @@
 """A model behind HTTP: sending the request, reading the stream, and reporting a failure."""
 
+import copy
 import functools
 import importlib
 import time
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
-from lazarus.data.errors import LazarusError, ProviderError
+from msgspec.structs import replace
+
+from lazarus.data.errors import LazarusError
 from lazarus.data.messages import Reply, Request
 from lazarus.data.providers import PROVIDERS
 from lazarus.events import Notice
+from lazarus.providers import retry
 from lazarus.providers.base import Cancelled, Emit, Provider
-from lazarus.providers.errors import (
+from lazarus.providers.failures import (
     AddressError,
     AttemptError,
     InterceptedError,
+    MalformedCallError,
     ServerError,
     classify,
     safe_message,
 )
 from lazarus.providers.lenient_json import Json
-from lazarus.providers.retry import LONGEST_ADVISED_WAIT, retrying
 from lazarus.providers.sse import EventReader
 from lazarus.providers.urls import Url, proxy_for
-from lazarus.providers.wires.base import Wire
 from lazarus.providers.wires.draft import Draft
+from lazarus.providers.wires.wire import Wire
 
 if TYPE_CHECKING:
     from lazarus.providers.http import HttpClient, Response
@@ -37,18 +41,21 @@ STREAM_LIMIT = 256 * 2**20
 _KEEP_ALIVE_TIMEOUTS = 12
 # A reply that breaks off after this many characters has probably been billed.
 _COSTLY_SIZE = 4096
+_IDLE_TIMEOUT = 300.0
+# A laptop may need far longer to read a prompt, and Ollama holds a call back until it is whole.
+_LOOPBACK_IDLE_TIMEOUT = 1800.0
 
 
-class RemoteProvider(Provider):
-    retries = 20
+class HttpProvider(Provider):
+    most_retries = 20
     """This outlasts an outage of about ten minutes, since nobody may be there to resume the session."""
     backoff_growth = 2
 
-    def __init__(self, name: str, wire: Wire, url: Url, idle_timeout: float) -> None:
+    def __init__(self, name: str, wire: Wire, url: Url, idle_timeout: float | None) -> None:
         self.name = name
         self.model = wire.model
         self.wire = wire
-        self.idle_timeout = idle_timeout
+        self.idle_timeout = idle_timeout or (_LOOPBACK_IDLE_TIMEOUT if url.is_loopback else _IDLE_TIMEOUT)
         self.url = url
         proxy_for(url)  # Report a malformed proxy variable now, as a mistake in the set-up.
 
@@ -76,20 +83,34 @@ class RemoteProvider(Provider):
 
     def complete(self, request: Request, emit: Emit, cancelled: Cancelled) -> Reply:
         effort = self.wire.effort
-        reply = self.with_retries(
-            lambda: self._adapting(request, emit, cancelled), emit, cancelled, self.retries
-        )
-        if self.wire.effort != effort:
-            instead = self.wire.effort or "its default"
-            emit(Notice(f"{self.model} does not take the thinking effort {effort}, so it runs at {instead}."))
-        return reply
+        try:
+            reply = self._adapting(request, emit, cancelled)
+        except AttemptError as failure:
+            self._explain(failure, request)
+            # If the server has never answered, a wrong address is more likely than an outage.
+            failure.most_retries = self.most_retries if self.client.has_answered else 2
+            failure.backoff_growth = self.backoff_growth
+            raise
+        finally:
+            if self.wire.effort != effort:
+                instead = self.wire.effort or "its default"
+                lacks = f"{self.model} does not take the thinking effort {effort}"
+                emit(Notice(f"{lacks}, so it runs at {instead}."))
+        return replace(reply, served_by="") if reply.served_by == self.model else reply
+
+    def sibling(self) -> Self:
+        sibling = copy.copy(self)
+        sibling.wire = copy.copy(self.wire)
+        sibling.wire.forget()
+        vars(sibling).pop("client", None)
+        return sibling
 
     def refresh_cache(self, request: Request, cancelled: Cancelled) -> Reply | None:
         usual, self.wire.max_tokens = self.wire.max_tokens, self.wire.fewest_tokens
         try:
             headers = self.headers(request, lambda event: None, cancelled)
             return self._send(request, headers, self.wire.draft(lambda event: None), cancelled)
-        except (AttemptError, ServerError, LazarusError):
+        except (ServerError, LazarusError):
             return None
         finally:
             self.wire.max_tokens = usual
@@ -97,37 +118,35 @@ class RemoteProvider(Provider):
     def adaptations(self) -> list[str]:
         return list(self.wire.lessons)
 
-    def with_retries(self, attempt: Callable[[], T], emit: Emit, cancelled: Cancelled, retries: int) -> T:
-        """Raises `ProviderError` when they are spent."""
-        try:
-            return retrying(
-                attempt,
-                emit,
-                cancelled,
-                # If the server has never answered, a wrong address is more likely than an outage.
-                retries=lambda: retries if self.client.has_answered and not self.caller_waits else 2,
-                growth=2 if self.caller_waits else self.backoff_growth,
-                longest_advised=0 if self.caller_waits else LONGEST_ADVISED_WAIT,
-            )
-        except AttemptError as failure:
-            raise self._final_error(failure) from None
+    def with_brief_retries(self, attempt: Callable[[], T], emit: Emit, cancelled: Cancelled) -> T:
+        """For a request that is not for a reply, such as one for the list of models."""
+
+        def explained() -> T:
+            try:
+                return attempt()
+            except AttemptError as failure:
+                self._explain(failure)
+                raise
+
+        return retry.retrying(explained, emit, cancelled, retry.BRIEF)
 
     def close(self) -> None:
         if "client" in vars(self):
             self.client.close()
 
-    def _final_error(self, failure: AttemptError) -> ProviderError:
-        # A provider's own address is right, so a name that is not found there means that we are offline.
-        is_built_in = any(f"{self.url.origin}/" in f"{facts.default_url}/" for facts in PROVIDERS.values())
-        if isinstance(failure, AddressError) and not (self.client.has_answered or is_built_in):
-            failure.transient = False
-        note = ""
-        if failure.wait and (failure.kind == "quota" or failure.wait > LONGEST_ADVISED_WAIT):
-            note = f" (it asks for a wait of {failure.wait:.0f} s, until {_time_in(failure.wait)})"
-        elif failure.attempts > 1 and failure.retry:
-            note = f" (tried {failure.attempts} times)"
-        message = f"{self.name}: {str(failure).rstrip('.')}{note}. {failure.advice or self.advice(failure)}"
-        return failure.as_provider_error(message.rstrip())
+    def _explain(self, failure: AttemptError, request: Request | None = None) -> None:
+        """Add the provider's name and advice, and tell a mistake in the set-up from an outage."""
+        if not self.client.has_answered:
+            # A provider's own address is right, so a name that is not found there means that we are offline.
+            if isinstance(failure, AddressError):
+                built_in = (f"{facts.default_url}/" for facts in PROVIDERS.values())
+                failure.transient = any(url.startswith(f"{self.url.origin}/") for url in built_in)
+            # A reply in the history shows that the server answered an earlier process.
+            if isinstance(failure, InterceptedError):
+                replies = (each for each in (request.history if request else ()) if isinstance(each, Reply))
+                failure.transient = any(reply.origin == self.wire.origin for reply in replies)
+        failure.source = (self.name, self.model)
+        failure.advice = failure.advice or self.advice(failure)
 
     def _adapting(self, request: Request, emit: Emit, cancelled: Cancelled) -> Reply:
         """Send the request. If the wire can adapt it to a refusal, send it again at once."""
@@ -139,6 +158,9 @@ class RemoteProvider(Provider):
             except ServerError as error:
                 has_images = any(not isinstance(each, Reply) and each.images for each in request.history)
                 failure = self.classify(error, has_images=has_images)
+                if isinstance(failure, MalformedCallError):
+                    draft.end_with_malformed_call()
+                    return draft.reply()
                 if failure.kind in ("rejected", "quota") and not failure.transient and not draft.size:
                     if self.wire.adapt(error, request):
                         continue
@@ -147,11 +169,6 @@ class RemoteProvider(Provider):
                     self.wire.forget()
             except AttemptError as error:
                 failure = error
-            # A reply in the history shows that the server has answered, though perhaps an earlier process.
-            origins = (each.origin for each in request.history if isinstance(each, Reply))
-            is_known = self.client.has_answered or self.wire.origin in origins
-            if isinstance(failure, InterceptedError) and not is_known:
-                failure.transient = failure.retry = False
             failure.costly |= failure.retry and draft.size > _COSTLY_SIZE
             raise failure
 
@@ -189,7 +206,3 @@ class RemoteProvider(Provider):
             )
             raise AttemptError(f"the server sent this in place of a reply: {said}")
         return draft.reply()
-
-
-def _time_in(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(time.time() + min(seconds, 1e9)))

@@ -1,1 +1,0 @@
-"""The `local` provider: a model on this machine, served by llama.cpp."""
