@@ -175,9 +175,15 @@ def test_files_move_freely_between_the_folders_around_a_hidden_one(box):
     assert box("import os; os.rename('other/file', 'deep/er/file'); print('moved')") == "moved"
 
 
-def test_journal_and_logs_are_readable_and_not_writable(box):
+def test_logs_are_read_only_and_the_journal_is_hidden(box):
     journal, jobs = box.session / "journal.jsonl", box.session / "jobs"
-    tries = (f"cat {journal}", f"echo >> {journal}", f"rm {journal}", f"ln -s /tmp/x {jobs}/99.log")
+    tries = (
+        f"cat {jobs}/1.log",
+        f"cat {journal}",
+        f"echo >> {journal}",
+        f"rm {journal}",
+        f"ln -s /tmp/x {jobs}/99.log",
+    )
     assert succeeded(box(refusals(*tries, f"mv {box.session}/snapshots /tmp"))) == repr([tries[0]])
 
 

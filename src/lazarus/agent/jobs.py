@@ -151,16 +151,24 @@ def run_cells_between_steps(context: Context) -> None:
 
 
 def run_command(
-    context: Context, command: str, timeout: float, limit: int, cancelled: Cancelled | None = None
+    context: Context,
+    command: str,
+    timeout: float,
+    limit: int,
+    cancelled: Cancelled | None = None,
+    *,
+    pattern: str | None = None,
+    cwd: str = "",
 ) -> Report:
     """Run a command that judges the work, and wait for it.
 
     With `cancelled`, the caller is answering a cell's request, so the command is part of that cell's call.
+    With `pattern`, the report's `last_line` is the first group of the last match in the output.
     """
     if cancelled is None:
         context.session.record(records.Call("check", command))
     context.session.sync()
-    job, view = context.machine.start_command(command, context.session.header.cwd, timeout)
+    job, view = context.machine.start_command(command, cwd or context.session.header.cwd, timeout, pattern)
     context.monitor.keep(view)
     while not _show_output(context, job, TICK):
         if (cancelled or context.should_stop)():

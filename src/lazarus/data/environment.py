@@ -21,8 +21,8 @@ _NON_INTERACTIVE = {
 
 
 def for_programs(settings: Settings) -> dict[str, str]:
-    """Our own variables, without the providers' keys and without Lazarus's virtual environment."""
-    withheld = settings.key_variables - set(settings.pass_env)
+    """Our own variables, without the providers' keys, the hidden check and Lazarus's virtual environment."""
+    withheld = {"LAZARUS_HOLDOUT", *settings.key_variables - set(settings.pass_env)}
     environment = {name: value for name, value in os.environ.items() if name not in withheld}
     if sys.prefix != sys.base_prefix:  # Otherwise `pip install` in a cell would install into Lazarus.
         own = os.path.realpath(sys.prefix)

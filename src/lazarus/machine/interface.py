@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from lazarus.data.errors import LazarusError
 from lazarus.data.results import Report
+from lazarus.machine.checking import Checks
 from lazarus.machine.checkpointing import Checkpoints
 
 T = TypeVar("T")
@@ -125,6 +126,9 @@ class Machine(Protocol):
     @property
     def checkpoints(self) -> Checkpoints: ...
 
+    @property
+    def checks(self) -> Checks: ...
+
     def describe(self, cwd: str) -> Project: ...
 
     def limits(self) -> str:
@@ -161,8 +165,11 @@ class Machine(Protocol):
         """Start a cell, and return its job, or None if the interpreter is dead. No other may be running."""
         ...
 
-    def start_command(self, command: str, cwd: str, timeout: float) -> tuple[int, View]:
-        """Start a check: a shell command outside the interpreter, where no cell can change how it is run."""
+    def start_command(self, command: str, cwd: str, timeout: float, pattern: str | None) -> tuple[int, View]:
+        """Start a check: a shell command outside the interpreter, where no cell can change how it is run.
+
+        With a `pattern`, its report's `last_line` is the first group of the last match in its output.
+        """
         ...
 
     def read(self, job: int, limit: int, cursor: int | None = None) -> tuple[Report, View]:

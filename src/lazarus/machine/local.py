@@ -41,6 +41,7 @@ from lazarus.worker.variables.lock import wait_for_saves
 
 if TYPE_CHECKING:
     from lazarus.machine.checkpoints import Checkpoints
+    from lazarus.machine.checks import LocalChecks
 
 _REMEMBERED_JOBS = 100
 _VIEWED_JOBS = 20
@@ -59,6 +60,7 @@ class LocalMachine:
         self._own_python = bool(settings.python)
         self._cwd = cwd
         self._checkpoints: Checkpoints | None = None
+        self._checks: LocalChecks | None = None
         self._worker: Worker | None = None
         self._jobs: dict[int, Job] = {}
         self._opened: dict[int, Log] = {}
@@ -87,6 +89,14 @@ class LocalMachine:
             )
             return self._checkpoints
 
+    @property
+    def checks(self) -> "LocalChecks":
+        from lazarus.machine.checks import LocalChecks
+
+        with self._lock:
+            self._checks = self._checks or LocalChecks(self._launcher, self.checkpoints)
+            return self._checks
+
     def describe(self, cwd: str) -> Project:
         found, skill_warnings = find_skills(Path(cwd), self._launcher.hides)
         instructions, warnings = read_instructions(Path(cwd), self._launcher.hides)
@@ -113,6 +123,8 @@ class LocalMachine:
             stack.callback(self._files.close)
             if self._checkpoints:
                 stack.callback(self._checkpoints.close)
+            if self._checks:
+                stack.callback(self._checks.close)
             stack.callback(self._requests.withdraw_all)
             for job in [job for job in list(self._jobs.values()) if job is self._cell or job.kind == "check"]:
                 job.cancel()
@@ -168,12 +180,10 @@ class LocalMachine:
             self._wake_poll.set()
             return job.id, self._view()
 
-    def start_command(self, command: str, cwd: str, timeout: float) -> tuple[int, View]:
-        from lazarus.machine.interpreter.check import start_check
-
+    def start_command(self, command: str, cwd: str, timeout: float, pattern: str | None) -> tuple[int, View]:
         job = self._new_job("check", command, timeout)
         try:
-            start_check(self._launcher, job, command, Path(cwd))
+            self.checks.start(job, command, cwd, pattern)
         except BaseException:
             job.finish("failed")
             raise

@@ -1,13 +1,16 @@
 """How the worker and the check command are started: their environment, interpreter and sandbox."""
 
 import contextlib
+import copy
 import os
 import signal
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from lazarus.data import masking
 from lazarus.data.environment import for_programs
@@ -41,12 +44,14 @@ class Launcher:
         self._settings = settings
         self._sandbox: Sandbox | None = None
         self._python: ProjectPython | None = None
-        python, needed = None, []
+        self._own_environment: dict[str, str] | None = None
+        python, needed = None, list[Path]()
         if settings.python:
             from lazarus.machine.interpreter import pythons
 
             python = pythons.locate(settings.python)
             needed = pythons.folders(python)
+        self._needed = needed
         if settings.sandbox != "off":
             from lazarus.machine import sandbox
 
@@ -62,6 +67,10 @@ class Launcher:
                 self.close()
                 raise
 
+    @property
+    def environment(self) -> dict[str, str]:
+        return self._own_environment or for_programs(self._settings)
+
     def worker(self, control: int, calls: int, output: int) -> ProcessSession:
         # The task is not among the arguments, so that a cell's `pkill -f` cannot match it here.
         boot = [str(_BOOT), str(control), str(calls)]
@@ -72,9 +81,44 @@ class Launcher:
             environment["LAZARUS_PYTHONPATH"] = environment.pop("PYTHONPATH")
         return self._start(command, self.root, environment, output, output, (control, calls))
 
-    def shell(self, command: str, cwd: Path, output: int, errors: int | None = None) -> ProcessSession:
-        environment = for_commands(for_programs(self._settings), self.root, cwd, command)
-        return self._start([BASH, "-c", command], cwd, environment, output, errors)
+    def shell(
+        self, command: str, cwd: Path, output: int, errors: int | None = None, script: str = ""
+    ) -> ProcessSession:
+        """`script` is what runs, if `command` has been rewritten."""
+        environment = for_commands(self.environment, self.root, cwd, command)
+        return self._start([BASH, "-c", script or command], cwd, environment, output, errors)
+
+    @contextlib.contextmanager
+    def for_holdout(self, scratch: Path) -> Generator["Launcher"]:
+        """A launcher whose sandbox, if any, shows what the user hid, and can write only within `scratch`."""
+        other, settings = copy.copy(self), self._settings
+        with contextlib.ExitStack() as stack:
+            if self._sandbox:
+                from lazarus.machine.sandbox import Sandbox
+
+                named = map(Path, (*settings.hide, *settings.allow_write))
+                readable = [*self._needed, *(path for path in named if not path.is_relative_to(self.root))]
+                reading = replace(settings, sandbox="read-only", allow_write=(), hide=())
+                other._sandbox = Sandbox(reading, self.root, scratch / "session", readable, temp_in=scratch)
+                stack.callback(other._sandbox.close)
+                other._sandbox.work_on_copy(scratch / "project")
+            yield other
+
+    @contextlib.contextmanager
+    def for_copy(self, root: Path, environment: dict[str, str]) -> Generator["Launcher"]:
+        """A launcher for a copy of the project at `root`. Its sandbox, if any, hides the original."""
+        other, settings = copy.copy(self), self._settings
+        other.root, other._own_environment, other._python = root, environment, None
+        with contextlib.ExitStack() as stack:
+            if self._sandbox:
+                from lazarus.machine.sandbox import Sandbox
+
+                writable = tuple(p for p in settings.allow_write if not Path(p).is_relative_to(self.root))
+                hidden = (*settings.hide, str(self.root))
+                apart = replace(settings, sandbox="workspace", allow_write=writable, hide=hidden)
+                other._sandbox = Sandbox(apart, root, self.session, ())
+                stack.callback(other._sandbox.close)
+            yield other
 
     def warnings(self, cwd: Path) -> list[str]:
         """Tell the user if commands do not get the environment that they have activated."""
@@ -93,6 +137,10 @@ class Launcher:
     def hides(self, path: Path) -> bool:
         """Whether the sandbox hides `path`. If so, the host must not read it on behalf of a cell either."""
         return self._sandbox is not None and self._sandbox.hides(path)
+
+    def locate(self, path: Path) -> Path | None:
+        """Where the host finds what a command calls `path`. None if the sandbox hides it."""
+        return self._sandbox.locate(path) if self._sandbox else path
 
     def exit_status(self, status: int) -> int:
         """The worker's exit status. Bubblewrap reports death by a signal as 128 plus its number."""

@@ -49,18 +49,28 @@ _VARIABLES = {
 # their session, which has no terminal. User namespaces are off, as a cell could escape the mounts in one.
 _ISOLATION = ("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL")
 _SYSCALLS_SCRIPT = (os.path.realpath(sys.executable), "-I", "-S", "-B", os.path.realpath(syscalls.__file__))
+_COPY_FIRST = '"$0" -a --reflink=auto "$1/." "$2" && shift 2 && exec "$@"'
 _OR_OMIT = "or run without --sandbox."
 
 
 class Sandbox:
     def __init__(
-        self, settings: Settings, root: Path, session: Path, needed: Sequence[Path], own: Sequence[Path] = ()
+        self,
+        settings: Settings,
+        root: Path,
+        session: Path,
+        needed: Sequence[Path],
+        own: Sequence[Path] = (),
+        *,
+        temp_in: Path | None = None,
     ) -> None:
         """Even in a hidden folder, `needed` stay readable and `own` stay writable. Raises `UsageError`."""
         if sys.platform != "linux":
             raise UsageError(f"The sandbox needs Linux. Use a container or a virtual machine, {_OR_OMIT}")
         self._settings = settings
         self._root = root
+        self._before: list[str] = []
+        """A command that prepares for the sandbox, and then runs the rest of its arguments."""
         self._writable = [Path(folder) for folder in settings.allow_write]
         if settings.sandbox == "workspace":
             self._writable.insert(0, root)
@@ -74,7 +84,7 @@ class Sandbox:
         self._cleanup = contextlib.ExitStack()
         weakref.finalize(self, self._cleanup.close)
         try:
-            temp = real(tempfile.mkdtemp(prefix="lazarus-"))
+            temp = real(tempfile.mkdtemp(prefix="lazarus-", dir=temp_in))
             self._cleanup.callback(shutil.rmtree, temp, ignore_errors=True)
             self._mounts = Mounts(temp)
             self._set_rules(SessionFolder(session), temp, needed)
@@ -94,7 +104,14 @@ class Sandbox:
         for name, value in _VARIABLES.items():
             options += ["--setenv", name, value]
         restrict = [*_SYSCALLS_SCRIPT, "restrict", str(self._landlock), *map(str, self._mounts.writable())]
-        return [self._bwrap, *options, "--", *restrict, "--", *command]
+        return [*self._before, self._bwrap, *options, "--", *restrict, "--", *command]
+
+    def work_on_copy(self, folder: Path) -> None:
+        """Give the next command a writable copy of the whole project, made in `folder`, in its place."""
+        folder.mkdir()
+        self._mounts.replace(real(self._root), folder)
+        cp = shutil.which("cp", path=self.search_path) or "/bin/cp"
+        self._before = ["/bin/sh", "-c", _COPY_FIRST, cp, str(self._root), str(folder)]
 
     def restore_mounts(self, pid: int) -> None:
         """Protect paths that were replaced or created from outside, as `git config` and editors do."""
@@ -109,6 +126,9 @@ class Sandbox:
 
     def hides(self, path: Path) -> bool:
         return self._mounts.access(real(path)) not in ("read", "write")
+
+    def locate(self, path: Path) -> Path | None:
+        return self._mounts.locate(real(path))
 
     def limits(self) -> str:
         places = ", ".join([*map(str, self._writable), "a private /tmp"])
@@ -144,7 +164,8 @@ class Sandbox:
         needed = [*needed, *map(Path, lazarus.__path__)]  # A long run's code is in the hidden cache.
         mounts.set("read", *(path for path in needed if mounts.access(real(path)) != "write"))
         mounts.set("hidden", *map(Path, self._settings.hide))
-        mounts.set("read", session.journal, session.jobs)
+        mounts.set("hidden", session.journal, session.journal.with_suffix(".torn"))  # They hold the holdout.
+        mounts.set("read", session.jobs)
         mounts.set("write", session.snapshots)
 
         protected = dict.fromkeys(entry for each in repositories for entry in each.protected_paths())

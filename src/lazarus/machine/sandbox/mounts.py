@@ -40,6 +40,7 @@ class Mounts:
         self._temp = temp
         self._rules: dict[Path, Access] = {_ROOT: "read", Path("/dev"): "dev", Path("/proc"): "proc"}
         self._links: dict[Path, str] = {}
+        self._replacements: dict[Path, Path] = {}
 
     def set(self, access: Access, *paths: Path) -> None:
         for path in paths:
@@ -47,8 +48,20 @@ class Mounts:
             if access in ("read", "write"):
                 self._links |= {link: os.readlink(link) for link in links_to(path)}
 
+    def replace(self, path: Path, folder: Path) -> None:
+        """Show `folder`, which may be written, in the place of `path`."""
+        self._rules[path], self._replacements[path] = "write", folder
+
     def access(self, path: Path) -> Access:
         return self._rules[self._nearest_rule(path)]
+
+    def locate(self, path: Path) -> Path | None:
+        """Where `path` is outside the sandbox, which has a /tmp of its own. None if it is hidden."""
+        if path.is_relative_to(self._temp):
+            return path
+        if self.access(path) == "temp":
+            return self._temp / path.relative_to(self._nearest_rule(path))
+        return path if self.access(path) in ("read", "write") else None
 
     def writable(self) -> list[Path]:
         kinds = ("write", "temp", "dev")
@@ -59,7 +72,9 @@ class Mounts:
         options: list[str | Path] = []
         remounts: list[str | Path] = ["--remount-ro", "/proc"]  # Otherwise root could set sysctls.
         for path, access in sorted(rules.items()):
-            if access == "read":
+            if path in self._replacements:
+                options += "--bind", self._replacements[path], path
+            elif access == "read":
                 options += "--ro-bind", path, path
             elif access == "write":
                 options += self._bind_pinned(path)
