@@ -54,7 +54,10 @@ class Cancel(Command, frozen=True, tag="cancel"):
 
 
 class Answer(Command, frozen=True, tag="answer"):
-    """Answer the open `ApprovalRequested`. With an `id`, the answer counts only for that call."""
+    """Answer the open `ApprovalRequested`. With an `id`, the answer counts only for that call.
+
+    A no with no `id` also declines a cell's open question.
+    """
 
     allow: bool
     reason: str = ""

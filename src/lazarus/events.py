@@ -111,6 +111,13 @@ class Answered(Event, frozen=True, tag="answered"):
     allow: bool
 
 
+class Asked(Event, frozen=True, tag="question"):
+    """A cell waits `seconds` at most for the user's answer, which is the next follow-up."""
+
+    text: str
+    seconds: float
+
+
 class Output(Event, frozen=True, tag="output"):
     """Live output of a call, for display. A flood is sampled: the whole of it is in the job's log."""
 
@@ -210,6 +217,7 @@ AnyEvent = (
     | CallStarted
     | ApprovalRequested
     | Answered
+    | Asked
     | Output
     | CallFinished
     | ContextReset

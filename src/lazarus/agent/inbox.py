@@ -3,7 +3,7 @@
 import contextlib
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 
 import msgspec
 
@@ -11,6 +11,7 @@ from lazarus import commands
 from lazarus.data.errors import LazarusError
 from lazarus.data.masking import masked_json
 from lazarus.data.messages import UserMessage
+from lazarus.data.text import one_line
 from lazarus.events import Answered, ApprovalRequested, Unsent
 from lazarus.journal import records
 from lazarus.journal.folder import new_id
@@ -18,6 +19,14 @@ from lazarus.journal.session import Session
 
 TICK = 0.05
 """Seconds between looks at the inbox while waiting for something else."""
+
+
+class OpenQuestion(msgspec.Struct):
+    """What a cell has asked the user, and what came of it."""
+
+    text: str
+    answer: str | None = None
+    declined: bool = False
 
 
 class Inbox:
@@ -31,6 +40,13 @@ class Inbox:
         self.approve = approve
         """Whether each cell needs the user's approval. An answer of "always" turns this off."""
         self.question: ApprovalRequested | None = None
+        self.can_ask = False
+        """Whether the front end shows a cell's question to someone."""
+        self.open_question: OpenQuestion | None = None
+        self.user_is_away = False
+        """Whether a cell's question went unanswered, and no message has come since."""
+        self._answer_keys: set[str] = set()
+        """The ids of the follow-ups that answered a cell."""
         self._answers: queue.SimpleQueue[commands.Answer] = queue.SimpleQueue()
         self._session = session
         self._abandoned = set(session.state.ledger.queue)
@@ -50,6 +66,14 @@ class Inbox:
         return self.steerable and any(isinstance(command, commands.Steer) for command in self.queue.values())
 
     @property
+    def has_urgent_follow_ups(self) -> bool:
+        """An answer is no reason to stop waiting for a cell, because the cell has it too."""
+        return self.has_follow_ups and any(
+            isinstance(command, commands.Steer) and key not in self._answer_keys
+            for key, command in self.queue.items()
+        )
+
+    @property
     def cells_between_steps(self) -> dict[str, commands.Cell]:
         cells = {key: cell for key, cell in self.queue.items() if isinstance(cell, commands.Cell)}
         return {key: cell for key, cell in cells.items() if cell.between_steps and self.steerable}
@@ -62,7 +86,14 @@ class Inbox:
         key = new_id()
         if isinstance(command, commands.Cell):
             self._cells[key] = command
-        self._session.record(records.Queued(key, command))
+        self.user_is_away = False
+        if isinstance(command, commands.Steer) and (question := self.open_question):
+            self._answer_keys.add(key)
+            text = f'Answer to "{one_line(question.text, 200)}": {command.text}'
+            self._session.record(records.Queued(key, commands.Steer(text, command.images)))
+            question.answer, self.open_question = command.text, None
+        else:
+            self._session.record(records.Queued(key, command))
 
     def remove(self, key: str) -> None:
         if key in self.queue:
@@ -125,9 +156,21 @@ class Inbox:
         finally:
             self.question = None
 
+    @contextlib.contextmanager
+    def asking(self, question: OpenQuestion) -> Generator[OpenQuestion]:
+        """Meanwhile the next follow-up answers `question`, and an `Answer` that says no declines it."""
+        self.open_question = question
+        try:
+            yield question
+        finally:
+            with self.lock:
+                self.open_question = None
+
     def answer(self, answer: commands.Answer) -> None:
         """The first answer to the open question counts. Any other is ignored."""
         with self.lock:
+            if self.open_question and not (self.question or answer.allow or answer.id):
+                self.open_question.declined, self.open_question = True, None
             question = self.question
             if question and answer.id in ("", question.id):
                 self.question = None

@@ -43,6 +43,8 @@ def watch(
     """Show a job's output until it ends, `seconds` pass, or the user has something to say."""
     start = time.monotonic()
     while True:
+        if context.inbox.open_question:  # Yielding would only have the model pay to wait.
+            start = time.monotonic()
         waited = time.monotonic() - start
         if _show_output(context, job, max(0, min(TICK, seconds - waited))):
             return
@@ -241,7 +243,7 @@ def rewind_variables(context: Context) -> list[str]:
 
 def _user_is_waiting(context: Context) -> bool:
     has_cell = bool(context.inbox.cells_between_steps) and _interpreter_is_free(context)
-    return has_cell or context.inbox.has_follow_ups
+    return has_cell or context.inbox.has_urgent_follow_ups
 
 
 def _interpreter_is_free(context: Context) -> bool:
