@@ -265,7 +265,7 @@ def test_each_ending_has_its_stop_reason_or_error(connect, model, project):
 def test_a_refusal_is_an_error_because_the_prompt_stays_in_the_chat(editor, model, project):
     model.script(say("No.", stop="refusal"))
     code, message = refusal(editor.ask, editor.new(project))
-    assert (code, message.partition(". ")[0]) == (-32603, "The model refused to go on")
+    assert (code, message.partition(" (")[0]) == (-32603, "The model refused to go on")
 
 
 def test_the_cost_is_the_whole_sessions_after_a_resume(connect, model, project):

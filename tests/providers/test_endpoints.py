@@ -99,7 +99,7 @@ def test_every_field_of_a_table_takes_effect(model, endpoint, monkeypatch):
         ("foundry", "/anthropic/v1/messages", "x-api-key"),
         ("bedrock", "/anthropic/v1/messages", "authorization"),
         ("vertex-claude", "/anthropic/models/claude-opus-5:streamRawPredict", "authorization"),
-        ("vertex-gemini", "/google/models/gemini-3.7-flash:streamGenerateContent?alt=sse", "authorization"),
+        ("vertex-gemini", "/google/models/gemini-3.8-flash:streamGenerateContent?alt=sse", "authorization"),
     ],
 )
 def test_each_cloud_recipe_in_the_docs_makes_a_valid_request(
