@@ -18,11 +18,10 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import httpcore2
-
 from lazarus import __version__
 from lazarus.data.masking import mask
 from lazarus.data.text import one_line
+from lazarus.providers import http_library
 from lazarus.providers.base import POLL, Cancelled, raise_if_cancelled
 from lazarus.providers.failures import AddressError, AttemptError, InterceptedError, ServerError
 from lazarus.providers.lenient_json import Json
@@ -193,23 +192,25 @@ class Response:
         self._chunks.put(last)
 
 
-class _AbortableConnection(httpcore2.SyncBackend):
+class _AbortableConnection(http_library.SyncBackend):
     """A pool of one connection. It opens the pool's sockets itself, so that another thread can abort them."""
 
     def __init__(self, url: Url, proxy: Url | None) -> None:
         self.route = url.address + (f" through the proxy {proxy.address}" if proxy else "")
         self.aborted = False
         self._url = url
-        self._stream: httpcore2.NetworkStream | None = None
+        self._stream: http_library.NetworkStream | None = None
         self._duplicate: socket.socket | None = None
         self._lock = threading.Lock()
         through = None
         if proxy:
-            through = httpcore2.Proxy(_core_url(proxy, "/"), proxy.login, ssl_context=_tls_context(proxy))
-        self._pool = httpcore2.ConnectionPool(_tls_context(url), through, network_backend=self)
+            through = http_library.Proxy(_core_url(proxy, "/"), proxy.login, ssl_context=_tls_context(proxy))
+        self._pool = http_library.ConnectionPool(_tls_context(url), through, network_backend=self)
 
     @contextmanager
-    def send(self, target: str, headers: dict[str, str], body: bytes | None) -> Generator[httpcore2.Response]:
+    def send(
+        self, target: str, headers: dict[str, str], body: bytes | None
+    ) -> Generator[http_library.Response]:
         with self._pool.stream(
             "GET" if body is None else "POST",
             _core_url(self._url, target),
@@ -219,7 +220,7 @@ class _AbortableConnection(httpcore2.SyncBackend):
         ) as response:
             yield response
 
-    def connect_tcp(self, *args: Any, **kwargs: Any) -> httpcore2.NetworkStream:
+    def connect_tcp(self, *args: Any, **kwargs: Any) -> http_library.NetworkStream:
         self._close_sockets()
         self._stream = super().connect_tcp(*args, **kwargs)
         sock: socket.socket = self._stream.get_extra_info("socket")
@@ -258,8 +259,8 @@ class _AbortableConnection(httpcore2.SyncBackend):
             self._stream = self._duplicate = None
 
 
-def _core_url(url: Url, target: str) -> httpcore2.URL:
-    return httpcore2.URL(scheme=url.scheme, host=url.host, port=url.port, target=target)
+def _core_url(url: Url, target: str) -> http_library.URL:
+    return http_library.URL(scheme=url.scheme, host=url.host, port=url.port, target=target)
 
 
 def _tls_context(url: Url) -> ssl.SSLContext | None:
@@ -274,7 +275,7 @@ def _load_certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
         if file or folder:
             context = ssl.create_default_context(cafile=file, capath=folder)
         else:
-            context = httpcore2.default_ssl_context()
+            context = http_library.default_ssl_context()
     except OSError as error:
         raise AttemptError(f"SSL_CERT_FILE or SSL_CERT_DIR cannot be used: {error}") from None
     # Python 3.13 turned this on, and it refuses many companies' own CAs for a flaw of form. The chain, the
@@ -291,7 +292,7 @@ def _explain(error: Exception, route: str) -> AttemptError:
             f"the certificate of {route} is not trusted ({cause.verify_message}); "
             "to trust a private CA, set SSL_CERT_FILE to a bundle that holds both it and the public ones"
         )
-    if isinstance(cause, OSError | httpcore2.ProxyError):
+    if isinstance(cause, OSError | http_library.ProxyError):
         reason = getattr(cause, "strerror", None) or ascii(str(cause)[:80])
     else:
         reason = type(cause).__name__  # Its message may quote what was sent, which holds the key.
