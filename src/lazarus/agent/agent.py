@@ -78,7 +78,7 @@ class Agent:
     events, and leaving that iteration early cancels the work. Or `send` queues commands, while any number of
     readers come and go through `subscribe`.
 
-    While work is running, `send`, `subscribe`, `steer`, `cancel`, `answer`, `status`, `history`,
+    While work is running, `send`, `subscribe`, `steer`, `cancel`, `answer`, `status`, `history`, `ask`,
     the diffs and `close` may be used from any thread, and the rest raise `UsageError`.
     """
 
@@ -229,6 +229,15 @@ class Agent:
             turn.recover(context)
             jobs.report_loss(context)
             return mask(jobs.inventory(context))
+
+    def ask(self, question: str) -> str:
+        """Ask the model on the side, even during a turn. No cell runs, and only the cost is recorded."""
+        from lazarus.agent import aside
+
+        if not question.strip():
+            raise UsageError("The question is empty.")
+        with self._beside_the_turn() as context:
+            return aside.answer(context, question, lambda: self._closed)
 
     def diff(self, *, whole_session: bool = False) -> str:
         """How the files differ from before the latest turn that ran a cell, or before the session's first."""

@@ -11,6 +11,7 @@ from lazarus.data.errors import StopError
 from lazarus.data.goal import Goal
 from lazarus.data.messages import Reply
 from lazarus.data.text import count
+from lazarus.providers.base import Provider
 
 _TENTHS = 10
 
@@ -22,11 +23,13 @@ def begin(context: Context, limits: Goal) -> None:
     context.turn.deadline = clock.monotonic() + seconds_left
 
 
-def count_reply(context: Context, reply: Reply, *, steps: int) -> float | None:
-    """Add a reply to the totals, and return its cost."""
+def count_reply(
+    context: Context, reply: Reply, *, steps: int, provider: Provider | None = None
+) -> float | None:
+    """Add a reply to the totals, and return its cost. It came from `provider`, or else the one in use."""
     cost = reply.billed
     if cost is None and context.priced:
-        cost = context.provider.cost_of(reply)
+        cost = (provider or context.provider).cost_of(reply)
     with context.inbox.lock:  # A question on the side is counted on another thread.
         totals = context.totals
         total_cost = None if cost is None or totals.cost is None else totals.cost + cost

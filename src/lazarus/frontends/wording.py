@@ -28,7 +28,8 @@ def file_lines(files: Sequence[FileChange], conflicts: Sequence[str] = ()) -> li
 
 def plan_lines(plan: UndoPlan) -> list[str]:
     action = "Going back to before" if plan.action == "undo" else "Bringing back"
-    lines = [f"{action}: {one_line(plan.task, 60)}"]
+    first_line = plan.task.strip().partition("\n")[0]
+    lines = [f"{action}: {one_line(first_line, 60)}"]
     lines += [f"  {line}" for line in file_lines(plan.files, plan.conflicts)]
     return [*lines, *plan.remark.splitlines()]
 
