@@ -6,6 +6,7 @@ import importlib
 import time
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from msgspec.structs import replace
@@ -106,14 +107,12 @@ class HttpProvider(Provider):
         return sibling
 
     def refresh_cache(self, request: Request, cancelled: Cancelled) -> Reply | None:
-        usual, self.wire.max_tokens = self.wire.max_tokens, self.wire.fewest_tokens
-        try:
-            headers = self.headers(request, lambda event: None, cancelled)
-            return self._send(request, headers, self.wire.draft(lambda event: None), cancelled)
-        except (ServerError, LazarusError):
-            return None
-        finally:
-            self.wire.max_tokens = usual
+        # A sibling sends it, since a question on the side may copy this provider's wire at any moment.
+        with closing(self.sibling()) as sibling, suppress(ServerError, LazarusError):
+            sibling.wire.max_tokens = sibling.wire.fewest_tokens
+            headers = sibling.headers(request, lambda event: None, cancelled)
+            return sibling._send(request, headers, sibling.wire.draft(lambda event: None), cancelled)
+        return None
 
     def adaptations(self) -> list[str]:
         return list(self.wire.lessons)
