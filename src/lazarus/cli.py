@@ -6,7 +6,7 @@ import importlib
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from lazarus import __version__
@@ -14,15 +14,16 @@ from lazarus.frontends.flags import add_settings
 
 _SUMMARY = "A coding agent whose computer and working memory are one long-lived IPython interpreter."
 # Each module has `add_arguments(parser)`, and `run`, which takes the parsed arguments as keywords.
+# A module with several subcommands has `NAME_arguments` and `NAME` in their place.
 _SUBCOMMANDS = {
     "auth": ("subcommands.auth", "store a provider's key, or sign in to a ChatGPT plan"),
     "models": ("subcommands.models", "list a provider's models, with their windows and prices"),
     "doctor": ("subcommands.doctor", "check the set-up, and that the model can work, for a few cents"),
     "sessions": ("subcommands.sessions", "list this project's sessions, or delete old ones"),
-    "attach": ("subcommands.attach", "look in on a running session"),
-    "send": ("subcommands.send", "give a running session a message"),
-    "stop": ("subcommands.stop", "interrupt a session, and end its process"),
-    "wait": ("subcommands.wait", "wait until a session's work is over, and exit with its status"),
+    "attach": ("subcommands.running", "look in on a running session"),
+    "send": ("subcommands.running", "give a running session a message"),
+    "stop": ("subcommands.running", "interrupt a session, and end its process"),
+    "wait": ("subcommands.running", "wait until a session's work is over, and exit with its status"),
     "undo": ("subcommands.undo", "take back a session's last turn: files, conversation and variables"),
     "restore": ("subcommands.restore", "list a session's checkpoints, or return the files to one"),
     "export": ("subcommands.export", "write a session as an HTML report, a notebook or a trajectory"),
@@ -107,7 +108,7 @@ def _prepare_process(*, is_long: bool) -> None:
 
 def _dispatch(command: str, options: dict[str, object]) -> int:
     if command:
-        return _load(_SUBCOMMANDS[command][0]).run(**options)
+        return _functions_of(command)[1](**options)
     interactive = _is_interactive(options)
     if shell := options.pop("completion"):
         return _print_completion(str(shell))
@@ -150,8 +151,8 @@ def _print_completion(shell: str) -> int:
     parser = argparse.ArgumentParser(prog="lazarus")
     _add_options(parser)
     subparsers = parser.add_subparsers()
-    for name, (module, summary) in _SUBCOMMANDS.items():
-        _load(module).add_arguments(subparsers.add_parser(name, help=summary))
+    for name, (_, summary) in _SUBCOMMANDS.items():
+        _functions_of(name)[0](subparsers.add_parser(name, help=summary))
     for each in (parser, *subparsers.choices.values()):
         for action in each._actions:  # pyright: ignore[reportPrivateUsage]
             action.choices = action.choices or list(values.get(action.dest, ())) or None
@@ -159,6 +160,14 @@ def _print_completion(shell: str) -> int:
                 vars(action)["complete"] = shtab.FILE
     print(shtab.complete(parser, shell))
     return 0
+
+
+def _functions_of(command: str) -> tuple[Callable[[argparse.ArgumentParser], None], Callable[..., int]]:
+    """The one that declares a subcommand's arguments, and the one that runs it."""
+    module = _load(_SUBCOMMANDS[command][0])
+    if hasattr(module, "run"):
+        return module.add_arguments, module.run
+    return getattr(module, f"{command}_arguments"), getattr(module, command)
 
 
 def _load(module: str) -> ModuleType:
@@ -179,9 +188,9 @@ def _parser(command: str) -> argparse.ArgumentParser:
         allow_abbrev=False,  # Otherwise each new flag could break a script that shortens an old one.
     )
     if command:
-        module, summary = _SUBCOMMANDS[command]
+        _, summary = _SUBCOMMANDS[command]
         parser.description = f"{summary[0].upper()}{summary[1:]}."
-        _load(module).add_arguments(parser)
+        _functions_of(command)[0](parser)
     else:
         listed = "".join(f"  lazarus {name:10}{summary}\n" for name, (_, summary) in _SUBCOMMANDS.items())
         parser.usage, parser.description = '%(prog)s [options] ["TASK"]', _SUMMARY

@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from lazarus import UsageError, commands
+from lazarus import UsageError, commands, rpc
 from lazarus.frontends.opening import open_agent
 from lazarus.journal import presence
 from lazarus.server import client, protocol
@@ -23,31 +23,30 @@ def test_only_the_owner_can_open_the_socket(host):
 
 
 def test_a_bad_request_is_refused_with_the_cause_and_does_no_harm(host, model, monkeypatch):
-    monkeypatch.setattr(protocol, "LONGEST_REQUEST", 100_000)
+    monkeypatch.setattr(rpc, "LONGEST_MESSAGE", 100_000)
     for request, cause in [
         (b"\xff{", "malformed"),
-        (b'{"version": 1, "name": "stop", "arguments": ' + b"[" * 50_000, "malformed"),
-        (b'{"version": 2, "anything": []}', "protocol 1, not 2"),
-        (b'{"version": 1, "name": "close"}', "no request 'close'"),
-        (b'{"version": 1, "name": "accept"}', "malformed"),
+        (b'{"id": 1, "method": "stop", "arguments": ' + b"[" * 50_000, "malformed"),
+        (b'{"id": 1, "method": "close", "arguments": {}}', "no request 'close'"),
+        (b'{"id": 1, "method": "accept", "arguments": {}}', "malformed"),
         (
-            b'{"version": 1, "name": "accept", "arguments": {"command": {"type": "task", "text": 1}}}',
+            b'{"id": 1, "method": "accept", "arguments": {"command": {"type": "task", "text": 1}}}',
             "malformed",
         ),
-        (b'{"version": 1, "name": "follow", "arguments": {"other": 1}}', "malformed"),
+        (b'{"id": 1, "method": "follow", "arguments": {"other": 1}}', "malformed"),
         (b"x" * 100_001, "at most"),
     ]:
         with protocol.connect(host.status.directory, 60) as connection, connection.makefile("rb") as reader:
             assert json.loads(reader.readline())["state"] == "idle"
             connection.sendall(request + b"\n")
-            assert cause in json.loads(reader.readline())["error"]
+            assert cause in json.loads(reader.readline())["error"]["message"]
     assert results(play(host, model, "6 * 7")) == ["42"]
 
 
 def test_a_client_refuses_a_host_of_another_version(host, monkeypatch):
-    monkeypatch.setattr(protocol, "VERSION", 2)
-    with pytest.raises(UsageError, match="speaks control protocol 1"):
-        client.connect(host.status.directory)
+    monkeypatch.setattr(protocol, "VERSION", 3)
+    with pytest.raises(UsageError, match="speaks control protocol 2"):
+        client.send(host.status.directory, commands.Steer("Hello?"))
 
 
 def test_a_script_takes_no_work_that_it_would_end_without_doing(host):

@@ -1,6 +1,8 @@
 import contextlib
+import functools
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -11,13 +13,15 @@ from pathlib import Path
 import pytest
 
 from lazarus import cli, commands, events
+from lazarus.data import clock
 from lazarus.data.messages import UserMessage
 from lazarus.journal import listing, records
 from lazarus.journal.session import Session
-from lazarus.server import client, supervisor
+from lazarus.server import client, protocol, supervisor
 from lazarus.server.host import HostedAgent
+from lazarus.server.remote import RemoteSubscription
 from tests.server.hosts import assert_nothing_is_left, detach, kill_host, processes_of, row
-from tests.support.driving import LAZARUS, eventually, journal, lazarus, of
+from tests.support.driving import LAZARUS, eventually, journal, lazarus, of, play
 from tests.support.model_server import cell, fail, say, stall
 from tests.support.sandboxing import needs_sandbox
 from tests.support.simulated_time import simulate_time
@@ -105,6 +109,74 @@ def test_a_killed_host_goes_on_with_its_budget_and_repeats_no_call(model, projec
     assert len(model.requests) == 2 and "outcome unknown" in model.requests[1].text
     assert (project / "effects").read_text() == "x"
     assert_nothing_is_left(home)
+
+
+def test_the_result_after_a_restart_lists_what_was_changed_before_it(model, project):
+    model.script(cell("write('first', '1')"), stall(), cell("write('second', '2')"), stall(), say("Done."))
+    session = detach("-p", "Work.")
+    for requests in (2, 4):
+        model.wait_for(requests)
+        kill_host(session)
+    [result] = of(events.TurnFinished, RemoteSubscription(listing.find(session), 0))
+    assert [change.path for change in result.files] == ["first", "second"]
+
+
+def test_wait_takes_several_sessions_and_exits_as_the_first_that_failed(start, model, capsys):
+    model.script(say("Done."), cell("1"), fail("auth"))
+    agents = [start(), start(max_steps=1), start()]
+    for agent in agents:
+        list(agent.run("Work."))
+        agent.close()
+    ids = [agent.status.session_id for agent in agents]
+    assert cli.main(["wait", *ids]) == 3
+    printed = capsys.readouterr()
+    assert [line.split()[3] for line in printed.out.splitlines()] == ["done", "budget", "failed"]
+    assert f"{ids[1]}: Stopped at the budget" in printed.err
+
+
+def test_a_task_that_a_full_disk_keeps_from_beginning_is_a_failure(agent, model):
+    play(agent, model)
+    agent.close()
+    session = agent.status.session_id
+    room = (agent.status.directory / "journal.jsonl").stat().st_size + 1200
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # The limit would cut bytecode short.
+    started = lazarus("--detach", "--resume", session, "-p", "x" * 1000, preexec_fn=limit, env=environment)
+    assert (started.returncode, started.stdout) == (1, "")
+    assert "Cannot write" in started.stderr
+    assert cli.main(["wait", session]) == 1
+    assert row(session).state in ("failed", "dead")
+
+
+def test_a_host_of_another_release_can_still_be_listed_and_stopped(model, home, monkeypatch):
+    model.script(stall())
+    session = detach("-p", "Work.")
+    model.wait_for(1)
+    monkeypatch.setattr(protocol, "VERSION", protocol.VERSION + 1)
+    assert row(session).state == "running"
+    assert cli.main(["stop", session]) == 0
+    assert cli.main(["wait", session]) == 130
+    assert_nothing_is_left(home)
+
+
+def test_a_notify_command_that_does_not_exist_is_a_warning(model):
+    model.script(say("Done."))
+    done = lazarus("-p", "Work.", "--notify", "no-such-program")
+    assert "Warning: The --notify command failed with status 127" in done.stderr
+
+
+@pytest.mark.parametrize("wakes_first", [False, True])
+def test_the_time_that_the_computer_sleeps_counts_against_no_budget(model, monkeypatch, wakes_first):
+    with contextlib.closing(Session(folder := Path.cwd() / "session", create=True)) as session:
+        session.record(records.Header(2, "1", os.getcwd(), os.getcwd(), "Work.", {}))
+        session.record(records.Turn(UserMessage("Work."), "a", clock_offset=clock.offset()))
+        monkeypatch.setattr(clock, "now", lambda: time.time() + 36000)
+        if wakes_first:
+            session.record(records.Wait("It is down.", "unavailable", 1, 1))
+    model.script(say("Done."))
+    with HostedAgent.resume(folder, prices=False, max_time="8h") as host, host.subscribe() as stream:
+        host.continue_after_death(0)
+        assert next(event for event in stream if isinstance(event, events.TurnFinished)).outcome == "done"
 
 
 def test_a_restart_keeps_the_latest_goal_and_imports_nothing_from_pythonpath(model, project, monkeypatch):

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from lazarus import UsageError, cli, commands, events
+from lazarus import UsageError, cli, commands, events, rpc
 from lazarus.journal import file, listing, records
 from lazarus.server import client, supervisor
 from lazarus.server.remote import RemoteSubscription
@@ -79,13 +79,11 @@ def kill_again_and_again(folder, home, dice, finish):
 
 
 def restarted_host(home):
+    """One that has its own supervisor already. Before that, a second death ends the run."""
     with contextlib.suppress(psutil.Error):
         ours = {each.pid: each for each in processes_of(home) if each.cmdline()[-1:] == ["lazarus.server"]}
-        hosts = (
-            each for each in ours.values() if each.ppid() in ours and ours[each.ppid()].ppid() not in ours
-        )
         return next(
-            (each.pid for each in hosts if each.name() != "sh" and each.parent().name() != "sh"), None
+            (each.ppid() for each in ours.values() if each.name() == "sh" and each.ppid() in ours), None
         )
 
 
@@ -93,9 +91,9 @@ def come_and_go(folder, dice, finish):
     """Clients attach, vanish and steer. Returns the messages that were accepted."""
     accepted = []
     while not finish.wait(dice.uniform(0, 0.3)):
-        with contextlib.suppress(UsageError, client.GoneError):
+        with contextlib.suppress(UsageError, rpc.DisconnectedError):
             with client.connect(folder) as connection:
-                next(connection.request("follow", after=connection.greeting.position, interactive=True))
+                connection.control.follow(connection.greeting.position, interactive=True)
             text = f"Message {len(accepted)}."
             client.send(folder, commands.Steer(text))
             accepted.append(text)

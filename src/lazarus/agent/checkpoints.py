@@ -53,6 +53,8 @@ def end(context: Context) -> tuple[str, tuple[FileChange, ...]]:
         ended = store.end_turn(TurnStart(turn.before, turn.started) if turn.before else None)
         if written := [change.path for change in ended.changes if change.kind != "deleted"]:
             context.session.record(records.Written(store.change_times(written, turn.before)))
+        if earlier := context.state.before_crash:  # To the user, it has all been one turn.
+            return ended.checkpoint, tuple(store.changes(earlier, ended.checkpoint or store.take()))
     except LazarusError as error:
         context.warn(f"The changed files cannot be listed: {error}")
         return "", ()

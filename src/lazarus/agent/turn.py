@@ -163,7 +163,7 @@ def _begin(context: Context, turn: records.Turn) -> None:
     if not context.provider.model:  # An account's default, which the turn's first event should name.
         with contextlib.suppress(LazarusError):  # It is tried again once the turn is on record.
             model.prepare(context)
-    context.session.record(turn)
+    context.session.record(replace(turn, clock_offset=clock.offset()))
     context.turn.on_record = True
     context.provider.load()  # This comes first, or the checkpoint's thread would slow it.
     checkpoints.begin(context)

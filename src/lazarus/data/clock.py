@@ -7,6 +7,11 @@ monotonic = time.monotonic
 sleep = time.sleep
 
 
+def offset() -> float:
+    """How far the wall clock is ahead of the monotonic one, which stands still while the computer sleeps."""
+    return round(now() - monotonic(), 3)
+
+
 def duration(seconds: float) -> str:
     """The two largest units, in the form that settings take: 45s, 20m, 1h30m, 2d4h."""
     left, parts = max(0, round(seconds)), list[str]()

@@ -38,7 +38,7 @@ def _start(*, prompt: str | None, json: bool, quiet: bool, files: Sequence[str],
         for notice in agent.notices():
             _warn(notice)
         agent.detach()
-        _send_and_check_goal(agent, work)
+        _send_and_see_it_begin(agent, work)
         status = agent.status
         started = {"version": EVENTS_VERSION, "type": "detached", "session_id": status.session_id}
         with contextlib.suppress(OSError):  # The terminal may be gone already.
@@ -47,23 +47,27 @@ def _start(*, prompt: str | None, json: bool, quiet: bool, files: Sequence[str],
     return 0
 
 
-def _send_and_check_goal(agent: HostedAgent, work: commands.Work) -> None:
-    """A goal's command that cannot be run fails at once, so give it a moment to do that in the open."""
-    if agent.status.goal is None:
-        agent.send(work)
-        return
+def _send_and_see_it_begin(agent: HostedAgent, work: commands.Work) -> None:
+    """Raise if the turn cannot begin. With a goal, wait a moment more, to show a bad command."""
+    has_goal, has_begun = agent.status.goal is not None, False
     with agent.subscribe() as subscription:
         agent.send(work)
-        timer = threading.Timer(_GOAL_CHECK, subscription.close)
-        timer.daemon = True
-        timer.start()
         for event in subscription:
-            if isinstance(event, events.Notice):
-                _warn(event)
-            elif isinstance(event, events.TurnFinished) and event.error_kind == "usage":
-                raise UsageError(event.error, "usage")
-            elif isinstance(event, events.Measured | events.TurnFinished):
-                return
+            match event:
+                case events.Notice():
+                    _warn(event)
+                case events.TurnStarted() if has_goal:
+                    has_begun, timer = True, threading.Timer(_GOAL_CHECK, subscription.close)
+                    timer.daemon = True
+                    timer.start()
+                case events.TurnFinished(error_kind="usage"):
+                    raise UsageError(event.error, "usage")
+                case events.TurnFinished() if not has_begun or event.error_kind == "journal":
+                    raise LazarusError(event.error, event.error_kind or "other")
+                case events.TurnStarted() | events.Measured() | events.TurnFinished():
+                    return
+                case _:
+                    pass
 
 
 def _warn(notice: events.Notice) -> None:

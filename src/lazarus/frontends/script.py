@@ -51,13 +51,15 @@ def run(
             script.tell("Warning: stdin was not read. To attach it to the task, add --file -")
         with open_agent(lifetime="script", prices=json, **options) as agent:
             tasks = iter([task]) if task else _lines(agent)
-            status = script.serve(agent, tasks, can_ask=os.isatty(0) and prompt != "-")
+            subscription = agent.subscribe()
+            status = script.serve(agent, subscription, tasks, can_ask=os.isatty(0) and prompt != "-")
     except LazarusError as error:
         if json:
             print_as_result(error)
         raise
-    for notice in agent.notices():
-        script.tell(notice.text)
+    for event in subscription:  # What came after the last result, up to the session's close.
+        if isinstance(event, events.Notice):
+            script.tell(_notice_text(event))
     if (status or not quiet) and (command := resume_command(agent.status, agent.settings)):
         needs_prompt = agent.status.unfinished and not agent.status.goal  # A goal goes on by itself.
         script.tell(f"To go on: {command}{' --prompt continue' if needs_prompt else ''}")
@@ -137,7 +139,14 @@ class _Script:
         """The exit status, once a signal or a closed pipe has ended the run."""
         self._progress = ""
 
-    def serve(self, agent: Agent, tasks: Iterator[commands.Work], *, can_ask: bool) -> int:
+    def serve(
+        self,
+        agent: Agent,
+        subscription: Iterator[events.Event],
+        tasks: Iterator[commands.Work],
+        *,
+        can_ask: bool,
+    ) -> int:
         self._agent, self._verbose = agent, agent.status.verbose
         if agent.status.approve and not can_ask:
             raise UsageError("--approve needs a terminal to ask on, and there is none.")
@@ -145,13 +154,12 @@ class _Script:
             if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, self._on_signal)
         status = 0
-        with agent.subscribe() as subscription:
-            while task := self._input(lambda: next(tasks, None)):
-                agent.send(task)
-                if self._stopped:  # The signal came after the task was read, and found nothing to cancel.
-                    agent.send(commands.Cancel())
-                turn_status = self._show_turn(agent, subscription)
-                status = status or turn_status
+        while task := self._input(lambda: next(tasks, None)):
+            agent.send(task)
+            if self._stopped:  # The signal came after the task was read, and found nothing to cancel.
+                agent.send(commands.Cancel())
+            turn_status = self._show_turn(agent, subscription)
+            status = status or turn_status
         return self._stopped or status
 
     def show_all(self, stream: Iterable[events.Event]) -> int | None:
@@ -207,7 +215,7 @@ class _Script:
             case events.ContextReset():
                 self.tell(f"Context reset ({event.reason}).")
             case events.Notice():
-                self.tell(f"Warning: {event.text}" if event.level == "warning" else event.text)
+                self.tell(_notice_text(event))
             case events.Progress() if event.text != self._progress:
                 self._progress = event.text
                 self.tell(event.text)
@@ -268,6 +276,10 @@ def _is_trouble(event: events.Event) -> bool:
     if isinstance(event, events.TurnFinished):
         return event.outcome != "done"
     return isinstance(event, events.Waiting) or (isinstance(event, events.Notice) and event.level != "info")
+
+
+def _notice_text(notice: events.Notice) -> str:
+    return f"Warning: {notice.text}" if notice.level == "warning" else notice.text
 
 
 def _reply_text(text: str) -> str:

@@ -35,7 +35,8 @@ class EventLog:
         self._readers: weakref.WeakSet[Subscription] = weakref.WeakSet()
         self._unrecorded: deque[bytes] = deque()
         self._unrecorded_size = 0
-        self._unseen_notices: deque[Notice] = deque(maxlen=1000)
+        self._unseen_notices: deque[tuple[int, Notice]] = deque(maxlen=1000)
+        """Each comes after the number of its record, or 0."""
         self._closed = False
 
     def publish(self, event: Event, position: int = 0) -> None:
@@ -51,14 +52,16 @@ class EventLog:
             readers = [reader for reader in self._readers if not reader.closed]
             for reader in readers:
                 reader.put(line)
-            if position:
+            if isinstance(event, Notice):
+                if not readers:
+                    masked = msgspec.json.decode(line, type=tuple[int, Notice])[1]
+                    self._unseen_notices.append((position, masked))
+            elif position:
                 self._forget_unrecorded(0)
-            elif not isinstance(event, Notice):
+            else:
                 self._unrecorded.append(line)
                 self._unrecorded_size += len(line)
                 self._forget_unrecorded(_MEMORY)
-            elif not readers:
-                self._unseen_notices.append(msgspec.json.decode(line, type=tuple[int, Notice])[1])
 
     def observe(self, observer: Callable[[Event, int], None]) -> None:
         """`observer` gets the arguments of `publish` before any reader does. It must not wait or raise."""
@@ -68,7 +71,8 @@ class EventLog:
         """The events after the position `after`, or with None, those from now on."""
         with self._lock:
             past = () if after is None else self._past(after, self._position)
-            notices = [(self._position, notice) for notice in self._take_notices()]
+            unseen = self._take_notices()  # A reader of the past gets the recorded ones from there.
+            notices = [(self._position, notice) for number, notice in unseen if after is None or not number]
             start = self._position if after is None else after
             reader = Subscription(start, itertools.chain(past, notices), self._folder)
             for line in () if after is None else self._unrecorded:
@@ -81,7 +85,7 @@ class EventLog:
     def take_notices(self) -> list[Notice]:
         """The notices that came while nobody was reading. Otherwise the next reader gets them."""
         with self._lock:
-            return self._take_notices()
+            return [notice for _, notice in self._take_notices()]
 
     def close(self) -> None:
         with self._lock:
@@ -89,7 +93,7 @@ class EventLog:
             for reader in self._readers:
                 reader.finish()
 
-    def _take_notices(self) -> list[Notice]:
+    def _take_notices(self) -> list[tuple[int, Notice]]:
         return [self._unseen_notices.popleft() for _ in range(len(self._unseen_notices))]
 
     def _forget_unrecorded(self, keep: int) -> None:
@@ -112,6 +116,7 @@ class Subscription:
         """The number of the latest event that was read. `Agent.subscribe` goes on from it."""
         self.closed = False
         self._past = past
+        self._peeked: _Numbered | None = None
         self._backlog = _Backlog(folder)
         self._changed = threading.Condition()
         self._finished = False
@@ -120,7 +125,7 @@ class Subscription:
         return self
 
     def __next__(self) -> Event:
-        numbered = None if self.closed else next(self._past, None)
+        numbered, self._peeked = self._peek_at_past(), None
         self.position, event = numbered or _DECODER.decode(self._next_line())
         return event
 
@@ -129,6 +134,13 @@ class Subscription:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def is_ready(self, seconds: float) -> bool:
+        """Wait that long at most for the next event, or for the end."""
+        if self._peek_at_past():
+            return True
+        with self._changed:
+            return bool(self._changed.wait_for(lambda: self._backlog or self._finished, seconds))
 
     def close(self) -> None:
         """Any thread may call this, and a reader that is waiting then stops."""
@@ -144,6 +156,10 @@ class Subscription:
         with self._changed:
             self._finished = True
             self._changed.notify_all()
+
+    def _peek_at_past(self) -> _Numbered | None:
+        self._peeked = None if self.closed else self._peeked or next(self._past, None)
+        return self._peeked
 
     def _next_line(self) -> bytes:
         with self._changed:

@@ -35,11 +35,16 @@ class Ledger(Struct):
     files: FileHistory = field(default_factory=FileHistory)
     _results: int = 0
     _working_since: float | None = None
+    _clock_offset: float = 0.0
 
     @property
     def next_call(self) -> str:
         """The id of the model's next call: the number of its step, and its place in that step."""
         return f"{self.steps}.{self._results + 1}"
+
+    def sleep_before(self, record: records.Record, clock_offset: float) -> float:
+        """The seconds of sleep that `record` would count as work, because no record has told of them yet."""
+        return clock_offset - self._clock_offset if self._clock_offset and self._counts_time(record) else 0
 
     def apply(self, record: records.Record) -> None:
         self.position += 1
@@ -75,16 +80,21 @@ class Ledger(Struct):
     def _count_spending(self, record: records.Record) -> None:
         if isinstance(record, records.Turn):
             self.spent = self.spent if record.same_budget else Spent()
-            self._working_since = record.time
+            self._working_since, self._clock_offset = record.time, record.clock_offset
+        if isinstance(record, records.Slept) and self._working_since is not None:
+            self._working_since += record.seconds
+            self._clock_offset += record.seconds
         if isinstance(record, records.Answer | records.Spend):
             self.cost += record.cost or 0
             self.spent.cost += record.cost or 0
         if isinstance(record, records.Answer):
             self.spent.steps += 1
             self.spent.unpriced_steps += record.cost is None
-        # Only records that end a piece of work count time, so the time between a crash and a resume doesn't.
-        ends_work = isinstance(record, _ENDS_WORK)
-        ends_job = bool(getattr(record, "report", None)) and not self.open_call.startswith("user-")
-        if self._working_since is not None and (ends_work or ends_job):
+        if self._working_since is not None and self._counts_time(record):
             self.spent.seconds += max(0, record.time - self._working_since)
             self._working_since = None if isinstance(record, records.End) else record.time
+
+    def _counts_time(self, record: records.Record) -> bool:
+        """Only records that end a piece of work do, so the time from a crash to a resume does not count."""
+        ends_job = bool(getattr(record, "report", None)) and not self.open_call.startswith("user-")
+        return self._working_since is not None and (isinstance(record, _ENDS_WORK) or ends_job)

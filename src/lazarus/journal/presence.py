@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from lazarus import commands
 from lazarus.data.errors import ErrorKind
 from lazarus.data.paths import state_dir
 from lazarus.data.results import Outcome
@@ -66,20 +67,46 @@ def unpublish(folder: Path, *, keep_link: bool = False) -> None:
 def ending(folder: Path) -> Ending:
     """This reads back only as far as the end of a turn, so a long session is as quick as a short one."""
     end, cost = records.End("done"), 0.0
-    cut_off = has_goal = False
-    for number, record in enumerate(latest_first(folder)):
-        if isinstance(record, records.End):
-            end = record
-            break
-        if isinstance(record, records.Answer | records.Spend):
-            cost += record.cost or 0
-        cut_off |= isinstance(record, records.Turn) or (number == 0 and isinstance(record, records.Queued))
-        has_goal |= isinstance(record, records.GoalSet)
+    has_begun = is_waiting = was_dropped = has_goal = False
+    dequeued: set[str] = set()
+    for record in latest_first(folder):
+        match record:
+            case records.End():
+                end = record
+                break
+            case records.Answer() | records.Spend():
+                cost += record.cost or 0
+            case records.Turn():
+                has_begun = True
+            case records.Dequeued():
+                dequeued.update(record.ids)
+            case records.Queued(command=commands.Task() | commands.Steer() | commands.Continue()):
+                was_dropped |= record.id in dequeued
+                is_waiting |= record.id not in dequeued
+            case records.GoalSet():
+                has_goal = True
+            case _:
+                pass
     cost = cost + (end.session_cost or 0) or None
-    if not cut_off:
+    if not (has_begun or is_waiting):
+        if was_dropped:
+            return Ending("failed", "The last task was accepted, but never began.", "other", cost)
         return Ending(end.outcome, end.error, end.error_kind, cost, end.best_score)
     attempts = replay(folder)[0].goal if has_goal else None
     return Ending(None, cost=cost, best=attempts.best_score if attempts else None)
+
+
+def warnings(folder: Path) -> list[str]:
+    """The different warnings of the last turn, and of those that were cut off just before it."""
+    found: list[str] = []
+    has_begun = False
+    for record in latest_first(folder):
+        if has_begun and isinstance(record, records.End):
+            break
+        has_begun |= isinstance(record, records.Turn)
+        if isinstance(record, records.Warned):
+            found.append(record.text)
+    return list(dict.fromkeys(reversed(found)))
 
 
 def latest_first(folder: Path) -> Iterator[records.Record]:

@@ -11,7 +11,7 @@ from lazarus.data.goal import Goal
 from lazarus.data.messages import Reply, ToolResult, Usage, UserMessage
 from lazarus.data.results import FileChange, JobState, Outcome, Report, Totals
 
-VERSION = 2
+VERSION = 3
 
 
 def now() -> float:
@@ -67,6 +67,8 @@ class Turn(_Record, frozen=True, tag="turn"):
     """Its check and budgets, for a later `Continue`."""
     same_budget: bool = False
     """Whether what the turn before it spent counts against its budgets too."""
+    clock_offset: float = 0.0
+    """How far `time` is ahead of the monotonic clock, by which budgets are counted."""
 
 
 class Steer(_Record, frozen=True, tag="steer"):
@@ -156,6 +158,18 @@ class Wait(_Record, frozen=True, tag="wait"):
     kind: ErrorKind
     seconds: float
     until: float
+
+
+class Slept(_Record, frozen=True, tag="slept"):
+    """The wall clock has gained on the monotonic one in a turn: the computer slept, or the time was set."""
+
+    seconds: float
+
+
+class Warned(_Record, frozen=True, tag="warning"):
+    """The user was warned. It is kept for those who look later, and the model does not see it."""
+
+    text: str
 
 
 class Spend(_Record, frozen=True, tag="spend"):
@@ -312,6 +326,8 @@ Record = (
     | GoalSet
     | Measurement
     | Wait
+    | Slept
+    | Warned
     | Spend
     | Reset
     | Trim

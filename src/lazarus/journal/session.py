@@ -4,8 +4,10 @@ import contextlib
 import threading
 from pathlib import Path
 
-from lazarus.data.errors import UsageError
+from lazarus.data import clock
+from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.messages import UserMessage
+from lazarus.events import Notice
 from lazarus.journal import records, transcript
 from lazarus.journal.event_log import EventLog
 from lazarus.journal.file import Journal
@@ -49,6 +51,8 @@ class Session:
     def record(self, record: records.Record) -> None:
         """Write a record, apply it and publish its events, in that order. Any thread may call this."""
         with self._lock:
+            if abs(slept := self.state.ledger.sleep_before(record, clock.offset())) > 1:
+                self.record(records.Slept(round(slept, 3)))
             stored = self._journal.append(record)
             self._unused = self._unused and isinstance(stored, records.Header | records.Configured)
             found = transcript.apply(stored, self.state, self.folder.path)
@@ -63,6 +67,14 @@ class Session:
         """Tell the model something."""
         self.record(records.Note(UserMessage(text)))
 
+    def warn(self, text: str) -> None:
+        """Warn the user. A warning alone is no reason to keep a new session, or to fail on a full disk."""
+        if not self._unused:
+            with contextlib.suppress(LazarusError):
+                self.record(records.Warned(text))
+                return
+        self.events.publish(Notice(text, "warning"))
+
     def sync(self) -> None:
         with self._lock:
             self._journal.sync()
@@ -75,5 +87,6 @@ class Session:
                 with contextlib.suppress(OSError):
                     self.folder.path.rmdir()
         self._unused = False
-        self._journal.close()
+        with self._lock:
+            self._journal.close()
         self.events.close()

@@ -54,6 +54,8 @@ class State:
         """The last handoff that the model wrote. A reset that the host makes repeats it."""
         self.checkpoint = ""
         """The project's files before this turn's first cell."""
+        self.before_crash = ""
+        """If this turn goes on with one that was cut off, the files before that one's first cell."""
         self.last_checkpoint = ""
         """The checkpoint of the latest turn that ran a cell."""
         self.user_cells = False
@@ -85,6 +87,8 @@ class State:
                 # Providers bind their reasoning to the exact prompt, which has changed.
                 self.history = trimmed(self.history, len(images_in(self.history)))
             case records.Turn():
+                goes_on = record.same_budget and self.end is None
+                self.before_crash = (self.before_crash or self.checkpoint) if goes_on else ""
                 self._begin_request()
                 self.limits = record.limits
                 self.request.append(record.message)

@@ -79,6 +79,8 @@ def _event(record: records.Record, state: State, folder: Path, call_id: str) -> 
             return _job_result(call_id, record.text, record.report, ())
         case records.Wait():
             return events.Waiting(record.reason, record.kind, record.seconds, record.until)
+        case records.Warned():
+            return events.Notice(record.text, "warning")
         case records.Measurement():
             return events.Measured(
                 record.attempt,

@@ -1,22 +1,25 @@
-"""The client's end of the control socket."""
+"""Finding a session's host, and calling it. A host may end, die or be restarted at any moment."""
 
 import contextlib
 import itertools
 import os
+import signal
 import socket
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from lazarus import commands
+from lazarus import commands, rpc
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.journal import activity, listing, presence, records
 from lazarus.journal import file as journal
 from lazarus.server import protocol
-from lazarus.server.protocol import Greeting, Reply
+from lazarus.server.protocol import Greeting
+
+if TYPE_CHECKING:
+    from lazarus.server.control import Control
 
 _PATIENCE = 30
 _POLL_SECONDS = 0.2
@@ -26,69 +29,43 @@ class SilentError(LazarusError):
     """The host is there and does not greet: it is suspended, or slow to restart."""
 
 
-class GoneError(LazarusError):
-    """The host ended before it replied."""
-
-
 class Connection:
-    """It serves one request."""
+    """A host that has greeted. Its calls raise `rpc.DisconnectedError` if it ends before it replies."""
 
-    def __init__(self, host: socket.socket) -> None:
-        self._host = host
-        self._reader = host.makefile("rb")
-        try:
-            line = self._read_line()
-            if (version := msgspec.json.decode(line, type=protocol.Versioned).version) != protocol.VERSION:
-                raise UsageError(
-                    f"The session speaks control protocol {version}, and this Lazarus speaks"
-                    f" {protocol.VERSION}. Use the Lazarus that started it."
-                )
-            self.greeting = msgspec.json.decode(line, type=Greeting)
-        except BaseException:
-            self.__exit__()
-            raise
+    def __init__(self, host: socket.socket, greeting: Greeting) -> None:
+        self.greeting = greeting
+        host.settimeout(None)
+        self._client = rpc.Client(host)
 
-    def request(self, name: str, **arguments: object) -> Iterator[Reply]:
-        """Send a request, and yield its replies. Raises `GoneError` after the last one."""
-        try:
-            encoded = {key: protocol.encode(value) for key, value in arguments.items()}
-        except UnicodeEncodeError:
-            raise UsageError("That text is not valid UTF-8.") from None
-        self._host.settimeout(None)
-        with contextlib.suppress(ConnectionError):  # A refusal may be there to read all the same.
-            protocol.write(self._host, protocol.Request(protocol.VERSION, name, encoded))
-        while True:
-            reply = msgspec.json.decode(self._read_line(), type=Reply)
-            if reply.error:
-                raise (UsageError if reply.is_usage_error else LazarusError)(reply.error, reply.error_kind)
-            yield reply
+    @property
+    def control(self) -> "Control":
+        from lazarus.server.control import Control  # It imports the agent, which a list of sessions does not.
 
-    def hang_up(self) -> None:
-        """Any thread may call this, and one that is reading then stops."""
-        with contextlib.suppress(OSError):
-            self._host.shutdown(socket.SHUT_RDWR)
+        if self.greeting.version != protocol.VERSION:
+            raise UsageError(
+                f"The session speaks control protocol {self.greeting.version}, and this Lazarus speaks"
+                f" {protocol.VERSION}. Stop it and resume it, or use the Lazarus that started it."
+            )
+        return self._client.proxy(Control)
+
+    def close(self) -> None:
+        """Any thread may call this, and a call that is waiting then ends."""
+        self._client.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._reader.close()
-        self._host.close()
-
-    def _read_line(self) -> bytes:
-        with contextlib.suppress(ConnectionError):
-            if (line := self._reader.readline()).endswith(b"\n"):
-                return line
-        raise GoneError("The session's process ended before it answered.")
+        self.close()
 
 
 def find_host(folder: Path, timeout: float = _PATIENCE) -> Connection | None:
     """A connection to the session's host, or None if it has none."""
     while os.path.exists(presence.socket_path(folder)):
         try:
-            return Connection(protocol.connect(folder, timeout))
-        except GoneError:
-            continue  # Another may be taking its place.
+            if connection := _greeted(protocol.connect(folder, timeout)):
+                return connection
+            # The host has just ended, and another may be taking its place.
         except (FileNotFoundError, NotADirectoryError, ConnectionError):
             return None
         except (TimeoutError, BlockingIOError):
@@ -120,17 +97,6 @@ def connect(folder: Path) -> Connection:
     raise UsageError(f"That session is not running.{ending}\nTo go on: lazarus --detach --resume {name}")
 
 
-def send(folder: Path, command: commands.AnyCommand) -> Reply:
-    """Deliver a command once, even if the host dies meanwhile: its journal says whether it had taken it."""
-    while True:
-        with connect(folder) as connection:
-            with contextlib.suppress(GoneError):
-                return next(connection.request("accept", command=command))
-            since = itertools.islice(journal.read(folder), connection.greeting.position, None)
-            if any(isinstance(record, records.Queued) and record.command == command for record in since):
-                return Reply()
-
-
 def wait_for_host(folder: Path) -> Connection | None:
     """Like `find_host`, but it waits for a host that is silent, and for one that is closing."""
     while True:
@@ -140,6 +106,40 @@ def wait_for_host(folder: Path) -> Connection | None:
         time.sleep(_POLL_SECONDS / 4)
 
 
+def send(folder: Path, command: commands.AnyCommand) -> None:
+    """Deliver a command once, even if the host dies meanwhile: its journal says whether it had taken it."""
+    try:
+        msgspec.json.encode(command)
+    except UnicodeEncodeError:
+        raise UsageError("That text is not valid UTF-8.") from None
+    while True:
+        with connect(folder) as connection:
+            with contextlib.suppress(rpc.DisconnectedError):
+                connection.control.accept(command)
+                return
+            since = itertools.islice(journal.read(folder), connection.greeting.position, None)
+            if any(isinstance(record, records.Queued) and record.command == command for record in since):
+                return
+
+
+def stop(folder: Path) -> bool:
+    """Return when the session has no host. False if it had none."""
+    connection = connect(folder) if activity.is_open(folder) else find_host(folder)
+    was_running = connection is not None
+    told: set[int] = set()
+    while connection:  # A host that dies before it hears this is restarted, so the next one is told too.
+        pid = connection.greeting.pid
+        with connection, contextlib.suppress(rpc.DisconnectedError, ProcessLookupError):
+            if connection.greeting.version == protocol.VERSION:
+                connection.control.stop()
+            elif pid not in told:
+                os.kill(pid, signal.SIGTERM)  # Every release takes this for a deliberate stop.
+        told.add(pid)
+        time.sleep(_POLL_SECONDS / 4)
+        connection = wait_for_host(folder)
+    return was_running
+
+
 def wait_until_idle(folder: Path) -> None:
     """Return when the session has no work, or no process."""
     while connection := wait_for_host(folder):
@@ -147,3 +147,16 @@ def wait_until_idle(folder: Path) -> None:
             if connection.greeting.state == "idle":
                 return
         time.sleep(_POLL_SECONDS)
+
+
+def _greeted(host: socket.socket) -> Connection | None:
+    """None if the host ends before it has greeted."""
+    with contextlib.ExitStack() as on_failure, contextlib.suppress(ConnectionError):
+        on_failure.enter_context(host)
+        with host.makefile("rb") as reader:  # Nothing follows the greeting until we ask.
+            line = reader.readline()
+        if line.endswith(b"\n"):
+            connection = Connection(host, msgspec.json.decode(line, type=Greeting))
+            on_failure.pop_all()
+            return connection
+    return None

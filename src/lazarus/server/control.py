@@ -1,106 +1,117 @@
-"""The host's end of the control socket. Each connection has a thread, so no client can hold up the run."""
+"""What a client can ask of a host, and the host's end of one connection.
+
+To offer another method of the agent, add it to `Control` and to `RemoteAgent`.
+"""
 
 import contextlib
-import select
 import socket
 import threading
 import time
-from typing import TYPE_CHECKING, Any, get_type_hints
+from typing import Any, Protocol
 
 import msgspec
+from msgspec import Struct
 
-from lazarus.data.errors import LazarusError, UsageError
-from lazarus.data.masking import mask
-from lazarus.server import protocol
-from lazarus.server.protocol import Reply, Request
+from lazarus import commands, events, rpc
+from lazarus.agent.agent import Status
+from lazarus.agent.undo import UndoPlan
+from lazarus.data.diff import Diff
+from lazarus.journal.event_log import Subscription
+from lazarus.server.protocol import Greeting
 
-if TYPE_CHECKING:
-    from lazarus.server.host import HostedAgent
-
-_CALLS = (
-    "accept",
-    "stop",
-    "current_settings",
-    "switch",
-    "variables",
-    "diff",
-    "cell_diff",
-    "plan_undo",
-    "undo",
-)
-"""The methods of the agent that a client may call."""
-_REQUEST_SECONDS = 10
-_STATUS_SECONDS = 0.5
+_POLL_SECONDS = 0.5
+"""How long `follow` waits for an event. The status can change without one."""
+_BATCH_BYTES = 1 << 20
 
 
-class Connection:
-    def __init__(self, agent: "HostedAgent", client: socket.socket) -> None:
-        self._agent = agent
-        self._client = client
-        self._writing = threading.Lock()
-        self._last_status = protocol.NOTHING
+class DatedStatus(Struct, frozen=True):
+    """Replies on different connections can overtake each other, so `clock` says when this was read."""
 
-    def serve(self) -> None:
-        with self._client, contextlib.suppress(OSError):  # A client may vanish at any moment.
-            self._client.settimeout(_REQUEST_SECONDS)
-            protocol.write(self._client, self._agent.greeting())
-            with self._client.makefile("rb") as reader:
-                line = reader.readline(protocol.LONGEST_REQUEST + 1)
-            self._client.settimeout(None)
-            try:
-                if line:
-                    self._answer(line)
-            except LazarusError as error:
-                usage = isinstance(error, UsageError)
-                refusal = Reply(error=mask(str(error)), error_kind=error.kind, is_usage_error=usage)
-                protocol.write(self._client, refusal)
+    clock: float
+    status: Status
 
-    def _answer(self, line: bytes) -> None:
-        if len(line) > protocol.LONGEST_REQUEST:
-            raise UsageError(f"A request may be {protocol.LONGEST_REQUEST >> 20} MiB at most.")
-        try:
-            version = msgspec.json.decode(line, type=protocol.Versioned).version
-            if version != protocol.VERSION:
-                raise UsageError(
-                    f"This session speaks control protocol {protocol.VERSION}, not {version}."
-                    " Use the Lazarus that started it."
-                )
-            request = msgspec.json.decode(line, type=Request)
-            method = self._method(request.name)
-            types = get_type_hints(method)
-            arguments = {
-                name: msgspec.json.decode(value, type=types[name])
-                for name, value in request.arguments.items()
-            }
-            value = method(**arguments)
-        except (ValueError, KeyError, TypeError, RecursionError, msgspec.MsgspecError) as error:
-            raise UsageError(f"The request is malformed: {error!r:.200}") from None
-        self._reply(value)
 
-    def _method(self, name: str) -> Any:
-        if name == "follow":
-            return self._follow
-        if name not in _CALLS:
-            raise UsageError(f"There is no request {name!r:.80}.")
-        return getattr(self._agent, name)
+class News(Struct, frozen=True):
+    events: list[tuple[int, events.AnyEvent]]
+    """Each comes after its position."""
+    now: DatedStatus
+    is_last: bool
+    """Whether the session has been closed."""
 
-    def _follow(self, after: int, interactive: bool) -> None:
-        presence = self._agent.attended() if interactive else contextlib.nullcontext()
-        with presence, self._agent.subscribe(after) as subscription:
 
-            def watch() -> None:
-                """The status can change with no event, and a client can leave while there is none."""
-                with subscription, contextlib.suppress(OSError, ValueError):
-                    while not select.select([self._client], [], [], _STATUS_SECONDS)[0]:
-                        self._reply(None)
+class Control(Protocol):
+    """The first two methods belong to the connection. The others are those of `HostedAgent`."""
 
-            threading.Thread(target=watch, name="control", daemon=True).start()
-            for event in subscription:
-                self._reply((subscription.position, event))
+    def dated_status(self) -> DatedStatus: ...
+    def follow(self, after: int, *, interactive: bool) -> News: ...
 
-    def _reply(self, value: object) -> None:
-        with self._writing:
-            clock, status = time.monotonic(), protocol.encode(self._agent.status)
-            news = protocol.NOTHING if status == self._last_status else status
-            self._last_status = status
-            protocol.write(self._client, Reply(protocol.encode(value), status=news, clock=clock))
+    @property
+    def settings(self) -> dict[str, Any]: ...
+    def accept(self, command: commands.AnyCommand) -> None: ...
+    def stop(self) -> None: ...
+    def switch(self, **chosen: str | bool | None) -> None: ...
+    def variables(self) -> str: ...
+    def diff(self, *, whole_session: bool = False) -> str: ...
+    def cell_diff(self, call_id: str) -> str | None: ...
+    def cell_changes(self, call_id: str) -> Diff | None: ...
+    def ask(self, question: str) -> str: ...
+    def plan_undo(self, *, redo: bool = False) -> UndoPlan: ...
+    def undo(self, plan: UndoPlan, *, overwrite: bool = False) -> list[str]: ...
+
+
+class Host(Protocol):
+    """What a connection itself needs of its host."""
+
+    @property
+    def status(self) -> Status: ...
+    def greeting(self) -> Greeting: ...
+    def subscribe(self, after: int | None = None) -> Subscription: ...
+    def attended(self) -> contextlib.AbstractContextManager[None]: ...
+
+
+def serve(host: Host, client: socket.socket) -> None:
+    """Return when the client has left. Each call has a thread, so no client can hold up the run."""
+    with client, contextlib.closing(_Visit(host)) as visit, contextlib.suppress(OSError):
+        client.sendall(msgspec.json.encode(host.greeting()) + b"\n")
+        rpc.Server(Control, visit).serve(client)
+
+
+class _Visit:
+    """One client's view of the host. It adds the client's place in the events."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._lock = threading.Lock()
+        self._subscription: Subscription | None = None
+        self._held = contextlib.ExitStack()
+        self._has_left = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._host, name)
+
+    def dated_status(self) -> DatedStatus:
+        return DatedStatus(time.monotonic(), self._host.status)
+
+    def follow(self, after: int, *, interactive: bool) -> News:
+        """The next events. The first call says where they start, and whether a person is reading them."""
+        with self._lock:
+            if self._subscription is None:
+                self._subscription = self._held.enter_context(self._host.subscribe(after))
+                if interactive:
+                    self._held.enter_context(self._host.attended())
+            if self._has_left:
+                self._held.close()
+            subscription = self._subscription
+        batch: list[tuple[int, Any]] = []
+        size = 0
+        while size < _BATCH_BYTES and subscription.is_ready(0 if batch else _POLL_SECONDS):
+            if (event := next(subscription, None)) is None:
+                return News(batch, self.dated_status(), is_last=True)
+            batch.append((subscription.position, event))
+            size += len(msgspec.json.encode(event))
+        return News(batch, self.dated_status(), is_last=False)
+
+    def close(self) -> None:
+        with self._lock:
+            self._has_left = True
+            self._held.close()

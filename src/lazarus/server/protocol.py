@@ -1,7 +1,8 @@
-"""The control socket: where it is, and the lines of JSON that cross it.
+"""The control socket: where it is, and the greeting with which a host answers.
 
-On each connection the host sends a `Greeting`, the client sends one `Request`, and the host sends a `Reply`.
-The request "follow" gets a reply for each event, until either side closes the connection.
+On each connection the host first sends a `Greeting`, as one line of JSON. Then the client calls the methods
+of `Control`. A host may be of an older release than its client. So fields are only ever added to the
+greeting, which is all that `sessions`, `wait` and `stop` need.
 """
 
 import contextlib
@@ -11,15 +12,12 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Struct
 
-from lazarus.data.errors import ErrorKind
 from lazarus.journal import presence
 
-VERSION = 1
-LONGEST_REQUEST = 64 << 20
-NOTHING = Raw(b"null")
+VERSION = 2
+"""That of `Control`. A new method or a new field with a default needs no new version."""
 _LONGEST_ADDRESS = 100
 """The bytes that a socket's path may have on every system."""
 
@@ -28,45 +26,16 @@ Lifetime = Literal["script", "work", "user"]
 """A host ends when its script's own tasks are done, when it has no work, or when the user ends it."""
 
 
-class Versioned(Struct, frozen=True):
-    """All that one version can rely on in another's greeting or request."""
-
-    version: int
-
-
-class Greeting(Versioned, frozen=True):
+class Greeting(Struct, frozen=True):
     """`position` is the number of records in the journal. `cost` is that of the whole session."""
 
+    version: int
     pid: int
     state: LiveState
     lifetime: Lifetime
     position: int
     cost: float | None
     best: float | None
-
-
-class Request(Versioned, frozen=True):
-    name: str
-    arguments: dict[str, Raw] = field(default_factory=dict[str, Raw])
-
-
-class Reply(Struct, frozen=True, omit_defaults=True):
-    """Replies on different connections can overtake each other, so `clock` says when `status` was read."""
-
-    value: Raw = NOTHING
-    error: str = ""
-    error_kind: ErrorKind = "other"
-    is_usage_error: bool = False
-    status: Raw = NOTHING
-    clock: float = 0.0
-
-
-def encode(value: object) -> Raw:
-    return Raw(msgspec.json.encode(value, enc_hook=os.fspath))
-
-
-def write(connection: socket.socket, message: Greeting | Request | Reply) -> None:
-    connection.sendall(msgspec.json.encode(message) + b"\n")
 
 
 def listen(folder: Path) -> socket.socket:

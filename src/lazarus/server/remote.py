@@ -3,30 +3,24 @@
 import contextlib
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import Any
 
-import msgspec
-
-from lazarus import commands, events
+from lazarus import commands, events, rpc
 from lazarus.agent.agent import Status
 from lazarus.agent.undo import UndoPlan
+from lazarus.data.diff import Diff
 from lazarus.data.errors import LazarusError
 from lazarus.journal.transcript import past_events
-from lazarus.server import client, protocol
-from lazarus.server.protocol import Reply
-
-_Numbered = tuple[int, events.Event] | None
-_EVENT: "msgspec.json.Decoder[_Numbered]" = msgspec.json.Decoder(tuple[int, events.AnyEvent] | None)
-_STATUS = msgspec.json.Decoder(Status, dec_hook=lambda _, path: Path(path))
+from lazarus.server import client
+from lazarus.server.control import Control, DatedStatus
 
 
 class RemoteSubscription:
     """The events after the position `after`, until the session has no process or this is closed."""
 
-    def __init__(self, folder: Path, after: int, terminal: Callable[[Reply], None] | None = None) -> None:
-        """A `terminal` sees each reply before its event, and keeps a host alive whose work has ended."""
+    def __init__(self, folder: Path, after: int, terminal: Callable[[DatedStatus], None] | None = None):
+        """A `terminal` gets the status before the events, and keeps a host alive whose work has ended."""
         self._folder = folder
         self._position = after
         self._terminal = terminal
@@ -35,26 +29,26 @@ class RemoteSubscription:
 
     def __iter__(self) -> Iterator[events.Event]:
         while not self._closed and (connection := client.wait_for_host(self._folder)):
-            if self._connection:
-                yield events.Notice("The session's process died, and has been restarted.", "warning")
             self._connection = connection
-            with connection, contextlib.suppress(client.GoneError):
-                yield from () if self._closed else self._read(connection)
+            with connection, contextlib.suppress(rpc.DisconnectedError):
+                yield from self._read(connection.control)
         if not self._closed:
             yield from (event for position, event in past_events(self._folder) if position > self._position)
 
     def close(self) -> None:
         self._closed = True
         if self._connection:
-            self._connection.hang_up()
+            self._connection.close()
 
-    def _read(self, connection: client.Connection) -> Iterator[events.Event]:
-        for reply in connection.request("follow", after=self._position, interactive=bool(self._terminal)):
+    def _read(self, control: Control) -> Iterator[events.Event]:
+        while not self._closed:
+            news = control.follow(self._position, interactive=bool(self._terminal))
             if self._terminal:
-                self._terminal(reply)
-            if numbered := _EVENT.decode(reply.value):
-                self._position, event = numbered
+                self._terminal(news.now)
+            for self._position, event in news.events:
                 yield event
+            if news.is_last:
+                return
 
 
 class RemoteAgent:
@@ -69,7 +63,8 @@ class RemoteAgent:
         self._clock = 0.0
         self._shown = 0
         """The position up to which `history` has been read."""
-        self.settings: dict[str, Any] = self._call(dict[str, Any], "current_settings")
+        with self._host() as host:
+            self.settings = host.settings
 
     def history(self) -> Iterator[events.Event]:
         """An event that is still in progress is left to `subscribe`, so that it is shown as live."""
@@ -86,42 +81,59 @@ class RemoteAgent:
 
     def send(self, command: commands.AnyCommand) -> None:
         try:
-            self._keep_status(client.send(self._folder, command))
+            client.send(self._folder, command)
         except LazarusError:
             if command != commands.Cancel() and not isinstance(command, commands.Answer):  # These are moot.
                 raise
+        with contextlib.suppress(LazarusError), self._host():  # This brings the status up to date.
+            pass
 
-    def switch(self, **chosen: object) -> None:
-        self._call(None, "switch", **chosen)
+    def switch(self, **chosen: str | bool | None) -> None:
+        with self._host() as host:
+            host.switch(**chosen)
 
     def variables(self) -> str:
-        return self._call(str, "variables")
+        with self._host() as host:
+            return host.variables()
 
     def diff(self, *, whole_session: bool = False) -> str:
-        return self._call(str, "diff", whole_session=whole_session)
+        with self._host() as host:
+            return host.diff(whole_session=whole_session)
 
     def cell_diff(self, call_id: str) -> str | None:
-        with contextlib.suppress(LazarusError):
-            return self._call(str | None, "cell_diff", call_id=call_id)
+        with contextlib.suppress(LazarusError), self._host() as host:
+            return host.cell_diff(call_id)
         return ""
 
+    def cell_changes(self, call_id: str) -> Diff | None:
+        with contextlib.suppress(LazarusError), self._host() as host:
+            return host.cell_changes(call_id)
+        return Diff()
+
+    def ask(self, question: str) -> str:
+        with self._host() as host:
+            return host.ask(question)
+
     def plan_undo(self, *, redo: bool = False) -> UndoPlan:
-        return self._call(UndoPlan, "plan_undo", redo=redo)
+        with self._host() as host:
+            return host.plan_undo(redo=redo)
 
     def undo(self, plan: UndoPlan, *, overwrite: bool = False) -> list[str]:
-        return self._call(list[str], "undo", plan=plan, overwrite=overwrite)
+        with self._host() as host:
+            return host.undo(plan, overwrite=overwrite)
 
     def close(self) -> None:
         """The agent goes on."""
 
-    def _call(self, result: Any, name: str, **arguments: object) -> Any:
+    @contextlib.contextmanager
+    def _host(self) -> Generator[Control]:
+        """Each call has a connection of its own, as the host may have been restarted since the last."""
         with client.connect(self._folder) as connection:
             self.stays_when_idle = connection.greeting.lifetime == "user"
-            reply = next(connection.request(name, **arguments))
-        self._keep_status(reply)
-        return msgspec.json.decode(reply.value, type=result)
+            yield connection.control
+            self._keep_status(connection.control.dated_status())
 
-    def _keep_status(self, reply: Reply) -> None:
+    def _keep_status(self, now: DatedStatus) -> None:
         with self._lock:
-            if reply.status != protocol.NOTHING and reply.clock >= self._clock:
-                self.status, self._clock = _STATUS.decode(reply.status), reply.clock
+            if now.clock >= self._clock:
+                self.status, self._clock = now.status, now.clock

@@ -65,7 +65,7 @@ def run(action: str, *, everywhere: bool, older_than: float, json: bool, yes: bo
     if not found:
         print(f"No sessions{where}.")
         return 0
-    _print_table([describe(summary) for summary in found], root)
+    print_table([describe(summary) for summary in found], root)
     return _prune(found, yes=yes) if action == "prune" else 0
 
 
@@ -98,7 +98,7 @@ def _state(folder: Path) -> tuple[str, int | None, float | None, float | None]:
     return state, None, ending.cost, ending.best
 
 
-def _print_table(rows: list[Row], root: str) -> None:
+def print_table(rows: list[Row], root: str) -> None:
     """A column that is empty in every row takes no room."""
     table = [
         (

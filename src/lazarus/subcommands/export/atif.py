@@ -76,7 +76,7 @@ class _Trajectory:
             case records.Spend():
                 self._usage += record.usage
                 self._costs.append(record.cost)
-            case records.GoalSet() | records.Measurement() | records.Wait():
+            case records.GoalSet() | records.Measurement() | records.Wait() | records.Warned():
                 fields = msgspec.to_builtins(record) | {"after_step": len(self._steps)}
                 self._goal_records.setdefault(f"{fields.pop('type')}s", []).append(fields)
             case _:

@@ -131,6 +131,8 @@ class _Notebook:
                 self._write(f"**Attempt {record.attempt}{again}.** {said}")
             case records.Wait():
                 self._write(f"**A wait of {duration(record.seconds)}.** {code_span(record.reason)}")
+            case records.Warned():
+                self._write(f"**Warning.** {code_span(record.text)}")
             case records.Restart():
                 self._users_cell = None
                 self._write("---\n\n**Fresh interpreter.** The variables of the cells above are gone.")
