@@ -27,8 +27,8 @@ def chat_at(open_chat, model, name, url, /, **settings):
 
 
 def round_trip(chat):
-    chat.system = "Use the python tool."
-    reply = chat.ask("Call the python tool with the code print(6 * 7)")
+    chat.system = "Use the run_python tool."
+    reply = chat.ask("Call the run_python tool with the code print(6 * 7)")
     assert reply.calls[0].name == "python"
     assert "6" in json.loads(reply.calls[0].arguments)["code"]
     assert reply.usage.input > 0

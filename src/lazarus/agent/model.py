@@ -78,10 +78,8 @@ def _request(context: Context) -> Reply:
 
 
 def refusal(reply: Reply) -> ProviderError:
-    reason = f" ({reply.explanation})" if reply.explanation else ""
-    return ProviderError(
-        f"The model refused to go on{reason}. Reword the request, or change model.", "refusal"
-    )
+    reason = "The model refused to go on" + (f" ({reply.explanation})" if reply.explanation else "")
+    return ProviderError(f"{reason}. Reword the request, or change model.", "refusal", reason=reason)
 
 
 def _try_rewrites(context: Context, rejection: ProviderError) -> Reply:

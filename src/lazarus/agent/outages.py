@@ -41,7 +41,8 @@ def persist(context: Context, request: Callable[[], T]) -> T:
         raise
     finally:
         if context.provider is not before:
-            context.warn(f"Going on with {context.provider.label}. {fallbacks.failures[before]}")
+            reason = fallbacks.failures[before].reason.rstrip(".")
+            context.warn(f"Going on with {context.provider.label}. {before.label} failed: {reason}.")
 
 
 def return_to_first_model(context: Context) -> None:
@@ -83,7 +84,8 @@ class _Fallbacks:
         self._tried.add(context.provider)
         for model in context.models:
             if model not in self._tried and self._may_be_back(model):
-                context.emit(Retrying(f"{failure} Trying {model.label}.", len(self._tried), 0))
+                reason = f"{failure.reason.rstrip('.')}. Trying {model.label}."
+                context.emit(Retrying(reason, len(self._tried), 0))
                 context.use(model)
                 return None
         self._tried.clear()

@@ -47,8 +47,11 @@ class ProviderError(LazarusError):
         window: int | None = None,
         transient: bool = False,
         retry_at: float | None = None,
+        reason: str = "",
     ) -> None:
         super().__init__(message, kind)
+        self.reason = reason or message
+        """What went wrong, without advice."""
         self.window = window
         self.transient = transient
         self.retry_at = retry_at

@@ -37,7 +37,6 @@ class AttemptError(ProviderError):
     ) -> None:
         retry_at = clock.now() + wait if transient and wait else None
         super().__init__(reason, kind, window=window, transient=transient, retry_at=retry_at)
-        self.reason = reason
         self.costly = costly
         self.wait = 0.0 if costly else wait
         self.status = status
