@@ -67,3 +67,9 @@ def test_junit_is_read_from_where_the_command_wrote_it(start, project, tmp_path,
     before = checks.list_junit(pattern, str(project))
     check(agent, f"mkdir {pattern[:-5]}; echo '<a><testcase name=\"t\"/></a>' > {pattern[:-5]}r.xml")
     assert checks.read_junit(pattern, str(project), before).tests == (Case("t", "passed"),)
+
+
+@pytest.mark.parametrize(("written", "read"), [("1,003,464.94", "1003464.94"), ("15,25", "15,25")])
+def test_only_commas_between_thousands_are_dropped(tmp_path, written, read):
+    (tmp_path / "log").write_text(written)
+    assert last_match(tmp_path / "log", r"(\S+)") == read

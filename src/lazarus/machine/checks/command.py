@@ -21,6 +21,8 @@ _CHUNK = 1 << 16
 _LONGEST_LINE = 200
 _WINDOW = 4 << 20
 _LONGEST_MATCH = 64 << 10
+_IN_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+"""A number as pytest-benchmark and Cargo write it."""
 
 
 def start_check(launcher: Launcher, job: Job, command: str, cwd: Path, pattern: str | None = None) -> None:
@@ -45,7 +47,8 @@ def last_match(log: Path, pattern: str) -> str:
                 file.readline(_LONGEST_MATCH)  # A part of a line could match where the whole would not.
             text = plain(file.read(end - file.tell()).decode("utf-8-sig", "replace"))
             if found := deque(expression.finditer(text), maxlen=1):
-                return (found[0][1 if expression.groups else 0] or "").strip()
+                group = (found[0][1 if expression.groups else 0] or "").strip()
+                return group.replace(",", "") if _IN_THOUSANDS.fullmatch(group) else group
             if not start:
                 break
             file.seek(start + 2 * _LONGEST_MATCH)
