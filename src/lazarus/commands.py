@@ -74,6 +74,7 @@ class SetGoal(Command, frozen=True, tag="goal"):
     target: float | None = None
     protect: tuple[str, ...] = ()
     patience: int | None = None
+    only: tuple[str, ...] = ()
 
 
 Work = Task | Steer | Continue | Cell | HandOff

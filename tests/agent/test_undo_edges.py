@@ -112,6 +112,31 @@ def test_a_moved_folder_is_a_conflict_unless_its_files_come_back_elsewhere(agent
     assert names() == [".gitignore", "mine", "renamed", "src"]
 
 
+def test_an_old_file_that_is_moved_in_while_a_cell_runs_is_a_conflict(agent, model, home):
+    sh(f"echo mine > {home}/thesis; touch -t 200101010000 {home}/thesis")
+    play(agent, model, f"!mv {home}/thesis .; touch new")
+    assert "thesis was left" in undo(agent)
+    assert names() == ["thesis"]
+
+
+def test_what_a_pull_brought_in_is_a_conflict_and_the_models_commit_is_not(agent, model):
+    sh("git commit --allow-empty -m first; git clone . ../upstream; cp .git/config ../upstream/.git")
+    sh("cd ../upstream; touch theirs; git add theirs; git commit -m theirs")
+    play(agent, model, "!touch ours; git add ours; git commit -m ours; git pull --rebase ../upstream main")
+    assert agent.plan_undo().conflicts == ("theirs",)
+
+
+def test_a_fork_can_undo_a_turn_that_was_cut_off(start, model, home):
+    agent = start()
+    wait = f"import os, time\nwhile not os.path.exists('{home}/go'): time.sleep(0.01)"
+    model.script(cell("!touch early", yield_after=60), cell(wait, yield_after=0), fail("quota"))
+    list(agent.run("Go."))
+    agent.close()
+    fork = start(agent.status.directory, fork=True)
+    assert start(agent.status.directory).plan_undo().conflicts == ()
+    assert [change.path for change in fork.plan_undo().files] == ["early"]
+
+
 def test_ignored_files_that_the_turn_deleted_are_named_to_user_and_model(agent, model):
     sh("printf '.env\\ndata/\\nkept\\n' > .gitignore; mkdir data; touch .env data/a kept")
     play(agent, model, "!rm -r .env data; echo > .gitignore")

@@ -106,14 +106,15 @@ def test_changes_have_kinds_and_line_counts(checkpoints):
     assert checkpoints.take() == after
 
 
-def test_later_edits_and_deletions_are_told_from_earlier_ones(checkpoints):
+def test_later_edits_and_deletions_are_told_from_earlier_ones(project):
     for name in ("early", "late", "folder/deleted"):
         write(name)
     moment = os.stat("folder/deleted").st_ctime
     wait_for(lambda: write("late") or os.stat("late").st_ctime > moment)
     os.utime("late", (0, 0))
     os.remove("folder/deleted")
-    times = checkpoints.change_times(["early", "late", "folder/deleted"], checkpoints.take())
+    paths = ["early", "late", "folder/deleted"]
+    times = {path: files.change_times(b".", path.encode(), {b"folder"}) for path in paths}
     assert [path for path in times if max(times[path]) > moment] == ["late", "folder/deleted"]
 
 
@@ -425,6 +426,50 @@ def test_the_users_global_ignore_file_counts(checkpoints, home):
     assert checkpoints.changes(before, checkpoints.take()) == []
 
 
+def test_where_git_ignores_case_so_do_its_ignore_rules(checkpoints):
+    git("config", "core.ignoreCase", "true")
+    write(".gitignore", "build/\n")
+    before = checkpoints.take()
+    write("Build/output")
+    assert kinds(checkpoints, before, checkpoints.take()) == {}
+
+
+def test_a_tracked_file_is_saved_under_the_name_that_it_has_on_disk(checkpoints):
+    git("config", "core.ignoreCase", "true")
+    write("name")
+    git("add", "name")
+    before = checkpoints.take()
+    os.link("name", "Name")  # As on a Mac, both names now lead to the file.
+    assert kinds(checkpoints, before, checkpoints.take()) == {"Name": "added"}
+
+
+def test_staged_work_is_compared_in_the_hash_of_the_repository(checkpoints):
+    shutil.rmtree(".git")
+    git("init", "--object-format=sha256")
+    git("commit", "--allow-empty", "-m", "first")
+    write("early")
+    before = checkpoints.take()
+    write("late")
+    git("add", "-A")
+    assert checkpoints.caveats(before, checkpoints.take(), ["early", "late"]).staged == ["late"]
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [("git merge other", "merge"), ("git revert other", "revert"), ("git am ../0001-*", "`git am`")],
+)
+def test_an_unfinished_operation_is_seen_in_a_linked_work_tree(project, tmp_path, monkeypatch, command, name):
+    history = "echo 1 > f; git add f; git commit -m 1; git checkout -b other; echo 2 > f; git commit -am 2"
+    tree = (
+        "git format-patch -1 -o ..; git worktree add ../tree main; cd ../tree; echo 3 > f; git commit -am 3"
+    )
+    subprocess.run(["bash", "-ec", f"{history}; {tree}"], check=True, capture_output=True)
+    checkpoints = Checkpoints(tmp_path / "tree", "one")
+    before = checkpoints.take()
+    subprocess.run(["bash", "-c", command], cwd=tmp_path / "tree", capture_output=True)
+    assert checkpoints.caveats(before, checkpoints.take(), []).git.moves == (f"a {name} is unfinished",)
+
+
 def test_the_store_is_owner_only(checkpoints):
     write("a")
     checkpoints.take()
@@ -623,9 +668,9 @@ def test_a_version_2_store_opens(checkpoints, project):
     with tarfile.open(SAMPLE.with_name("checkpoints-v2.tar.gz")) as sample:
         sample.extractall(place, filter="data")
     [first], [recent] = store.Store(project).kept("sample"), os.listdir(place / "sessions/sample/recent")
-    assert checkpoints.neighbours() == {"sample": Path("/home/user/session")}
+    assert store.Store(project).session_folders() == {"sample": Path("/home/user/session")}
     assert "-one\n+two" in checkpoints.diff(first, recent).text
-    moves = checkpoints.git_changes(first, checkpoints.take()).moves
+    moves = checkpoints.caveats(first, checkpoints.take(), []).git.moves
     assert moves[0] == "HEAD moved from branch feature to branch main"
 
 

@@ -13,7 +13,6 @@ from lazarus.data.errors import LazarusError
 from lazarus.data.results import FileChange
 from lazarus.events import Notice, Progress
 from lazarus.journal import records
-from lazarus.journal.activity import is_open
 from lazarus.machine.checkpointing import TurnStart
 
 
@@ -51,10 +50,8 @@ def end(context: Context) -> tuple[str, tuple[FileChange, ...]]:
     turn = context.state.ledger.files.latest_turn
     try:
         ended = store.end_turn(TurnStart(turn.before, turn.started) if turn.before else None)
-        if written := [change.path for change in ended.changes if change.kind != "deleted"]:
-            context.session.record(records.Written(store.change_times(written, turn.before)))
-        if earlier := context.state.before_crash:  # To the user, it has all been one turn.
-            return ended.checkpoint, tuple(store.changes(earlier, ended.checkpoint or store.take()))
+        if ended.doubts:
+            context.session.record(records.Doubted(ended.doubts))
     except LazarusError as error:
         context.warn(f"The changed files cannot be listed: {error}")
         return "", ()
@@ -64,10 +61,8 @@ def end(context: Context) -> tuple[str, tuple[FileChange, ...]]:
 def _take_first(context: Context, result: queue.SimpleQueue[records.Checkpoint]) -> None:
     first = records.Checkpoint("", "the checkpoint failed")
     try:
-        store = context.machine.checkpoints
-        neighbours = tuple(name for name, folder in store.neighbours().items() if is_open(folder))
-        start = store.begin_turn()
-        first = records.Checkpoint(start.checkpoint, neighbours=neighbours, started=start.time)
+        start = context.machine.checkpoints.begin_turn()
+        first = records.Checkpoint(start.checkpoint, neighbours=start.neighbours, started=start.time)
     except LazarusError as error:
         first = records.Checkpoint("", str(error).rstrip("."))
     finally:

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from pathlib import Path
 
-from lazarus.agent import conflicts, undo
+from lazarus.agent import undo
 from lazarus.agent.goal_files import GoalFiles, restore_command
 from lazarus.data.errors import UsageError
 from lazarus.data.text import clip
@@ -43,13 +43,13 @@ def plan(session: Session, store: Checkpoints, name: str) -> undo.UndoPlan:
     unfinished = history.unfinished
     is_retry = unfinished is not None and unfinished.note == _note(name)
     now, agreed = undo.present(store, unfinished if is_retry else None, target, since[-1].files)
-    others = conflicts.changed(store, since[-1].files, now)
+    others = undo.changed(store, since[-1].files, now)
     others.update(
         map(unquoted, history.captures.theirs_since(target) if history.captures.knows(target) else ())
     )
     for earlier, later in pairwise(since):
         if not later.is_own_work:
-            others |= conflicts.changed(store, earlier.files, later.files)
+            others |= undo.changed(store, earlier.files, later.files)
     draft, files = undo.UndoPlan("undo", name), store.changes(now, target)
     found = {_NOT_THE_SESSIONS: others}
     return undo.with_files(draft, store, files, found, now=now, target=target, agreed=agreed)

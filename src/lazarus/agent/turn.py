@@ -59,10 +59,15 @@ def announce(context: Context, end: records.End) -> None:
 
 
 def recover(context: Context) -> None:
-    """Close the calls that a crash left open, and tell the model about the restart.
+    """Finish or close what a crash left half done, and tell the model about the restart.
 
     This waits for the first command, so that opening a session only to look at it changes nothing.
     """
+    captures = context.state.ledger.files.captures
+    if captures.swapped_in or captures.unfinished_return:
+        from lazarus.agent.goal_files import GoalFiles
+
+        GoalFiles(context.session, context.machine.checkpoints).recover()
     close_open_calls(context)
     context.inbox.deliver_abandoned()
     if context.resume_untold:

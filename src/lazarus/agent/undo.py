@@ -7,7 +7,6 @@ is made as if no file had been touched.
 # The private fields of `UndoPlan` are hidden from the API's users, not from this module.
 # pyright: reportPrivateUsage=false
 
-import os
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
@@ -15,18 +14,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lazarus.agent import results
-from lazarus.agent.conflicts import CHANGED_SINCE, Conflicts, changed, of_turn, renamed_from_ignored
 from lazarus.agent.goal_files import GoalFiles
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.results import FileChange
 from lazarus.data.text import one_line, scrub, visible
 from lazarus.journal import records
-from lazarus.journal.activity import Activity, activities
+from lazarus.journal.file_history import TurnFiles
 from lazarus.journal.folder import new_id
-from lazarus.journal.replay import Undos, replay
+from lazarus.journal.replay import replay
 from lazarus.journal.session import Session
-from lazarus.machine.checkpointing import Checkpoints
+from lazarus.machine.checkpointing import Aftermath, Checkpoints, PastTurn, unquoted
 
+Conflicts = dict[str, set[str]]
+"""Paths, under the sentence that says why they may hold someone else's work."""
+
+_CHANGED_SINCE = "Some files have been changed since."
 _MOST_NAMED = 20
 
 
@@ -55,18 +57,18 @@ class UndoPlan(Struct, frozen=True):
 def plan(session: Session, store: Checkpoints, *, redo: bool, running: Sequence[str] = ()) -> UndoPlan:
     """`running` are the commands that cells have started and that have not ended."""
     GoalFiles(session, store).recover()
-    state, undos = session.state, Undos.of(session.folder.path)
+    state, unfinished = session.state, session.state.ledger.files.unfinished
     action = "redo" if redo else "undo"
-    if undos.unfinished and undos.unfinished.action == "restore":
-        undos.unfinished = None  # What it changed counts as a later change.
-    if undos.unfinished and undos.unfinished.action != action:
-        raise UsageError(f"The last {undos.unfinished.action} did not finish. Run it again first.")
+    if unfinished and unfinished.action not in ("undo", "redo"):
+        unfinished = None  # What it changed counts as a later change.
+    if unfinished and unfinished.action != action:
+        raise UsageError(f"The last {unfinished.action} did not finish. Run it again first.")
     if not (state.undone if redo else state.request):
         raise UsageError("There is no undo to take back." if redo else "There is no turn to undo.")
     task = state.undone[-1][0].message.text if redo else state.request[0].text
     draft = UndoPlan(action, task, _epoch=state.own_snapshots[-1])
     try:
-        draft = (_redo_files if redo else _undo_files)(draft, session, store, undos)
+        draft = (_redo_files if redo else _undo_files)(draft, session, store, unfinished)
     except LazarusError as error:
         raise LazarusError(
             f"The files cannot be restored, so nothing was done: {_sentence(error)}"
@@ -87,51 +89,64 @@ def _variables_that_stay(session: Session, *, redo: bool) -> list[str]:
     return [f"{name} ({reason})" for name, reason in reasons.items()]
 
 
-def _undo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Undos) -> UndoPlan:
-    name = undos.turns[-1][1].snapshot if undos.turns else ""
-    turn = next((each for each in activities(session.folder.path) if name and each.turn == name), None)
+def _undo_files(
+    draft: UndoPlan, session: Session, store: Checkpoints, unfinished: records.Restore | None
+) -> UndoPlan:
+    turn = session.state.ledger.files.turns.get(session.state.turn)
     if turn is None or not turn.before:
         problem = (turn and turn.problem) or _why_none(store)
         line = f"Files stay as they are, as the turn has no checkpoint: {problem or 'none was taken'}."
         if turn and not turn.ran_code:
             return _remarking(draft, line if problem else "No files change.")
         return _staying(draft, line)
-    now, agreed = present(store, undos.unfinished, turn.before, turn.after)
+    now, agreed = present(store, unfinished, turn.before, turn.after)
     files = store.changes(now, turn.before)
+    found: Conflicts = {}
     if turn.after:
-        ours = changed(store, turn.before, turn.after) | store.left_out(turn.after, _paths(files))
+        no_copy = store.left_out(turn.after, _paths(files))
+        ours = changed(store, turn.before, turn.after) | no_copy
         files = [change for change in files if change.path in ours]
-    found = of_turn(store, turn, _paths(files), now, session.state.active_until)
-    if lost := store.lost(turn.before, turn.after or now):
+        found[_CHANGED_SINCE] = changed(store, turn.after, now) | no_copy
+    aftermath = examine(store, turn, now, _paths(files))
+    found |= {reason: set(map(unquoted, paths)) for reason, paths in aftermath.doubts.items()}
+    if lost := _listed(aftermath.lost):
         draft = _staying(
-            draft,
-            f"These were deleted or moved, and cannot come back, as they were ignored: {_listed(lost)}.",
+            draft, f"These were deleted or moved, and cannot come back, as they were ignored: {lost}."
         )
-        found |= renamed_from_ignored(store, turn, files)
-    if written := _written_without_a_copy(store, turn, session.header.root).difference(_paths(files)):
-        names = _listed(sorted(written))
+    if names := _listed(aftermath.rewritten):
         draft = _staying(draft, f"These changed in the turn and stay, as no checkpoint holds them: {names}.")
     return with_files(draft, store, files, found, now=now, target=turn.before, agreed=agreed)
 
 
-def _written_without_a_copy(store: Checkpoints, turn: Activity, root: str) -> set[str]:
-    """Ignored files that changed, and what `edit` or `write` changed beyond a checkpoint's reach."""
-    times = store.modified_times(store.ignored_files(turn.before))
-    written = {path for path, moment in times.items() if turn.start < moment < turn.last_seen}
-    edited = {os.path.relpath(os.path.realpath(path), root) for path in turn.edited if os.path.exists(path)}
-    outside = {path for path in edited if path.startswith("../")}
-    ignored = store.left_out(turn.after or turn.before, edited - outside)
-    return written | ignored | {os.path.normpath(os.path.join(root, path)) for path in outside}
+def examine(store: Checkpoints, turn: TurnFiles, now: str, paths: list[str]) -> Aftermath:
+    """Ask the machine about the `paths` that a turn changed. `now` is a checkpoint of the present files."""
+    past = PastTurn(turn.before, turn.after, turn.started, sorted(turn.edited))
+    if old := turn.old_times:
+        past = replace(
+            past,
+            started=old.start,
+            old_busy=old.periods,
+            old_times=old.written,
+            old_neighbours=turn.neighbours,
+        )
+    aftermath = store.examine(past, now, paths)
+    return replace(aftermath, doubts=aftermath.doubts | turn.doubts) if turn.after else aftermath
 
 
-def _redo_files(draft: UndoPlan, session: Session, store: Checkpoints, undos: Undos) -> UndoPlan:
+def changed(store: Checkpoints, before: str, after: str) -> set[str]:
+    return {change.path for change in store.changes(before, after)}
+
+
+def _redo_files(
+    draft: UndoPlan, session: Session, store: Checkpoints, unfinished: records.Restore | None
+) -> UndoPlan:
     undo = session.state.undone[-1][1]
     if not undo.before:
         return _remarking(draft, "No files change, as the undo changed none.")
-    now, agreed = present(store, undos.unfinished, undo.before, undo.after)
+    now, agreed = present(store, unfinished, undo.before, undo.after)
     ours = changed(store, undo.after, undo.before)
     files = [change for change in store.changes(now, undo.before) if change.path in ours]
-    found = {CHANGED_SINCE: changed(store, undo.after, now)}
+    found = {_CHANGED_SINCE: changed(store, undo.after, now)}
     return with_files(draft, store, files, found, now=now, target=undo.before, agreed=agreed)
 
 
@@ -144,7 +159,7 @@ def present(store: Checkpoints, unfinished: records.Restore | None, *covering: s
         return store.take(*covering), set()
     now = store.take(*covering, unfinished.before)
     intended = changed(store, unfinished.before, unfinished.after)
-    now = store.combine(now, unfinished.before, intended - changed(store, now, unfinished.after))
+    now = store.combine(now, unfinished.before, sorted(intended - changed(store, now, unfinished.after)))
     return now, intended - changed(store, unfinished.before, now)
 
 
@@ -161,14 +176,14 @@ def with_files(
     """Add `files` to the plan, with all that must be said of them. The paths in `agreed` are no conflicts."""
     if agreed:
         draft = _remarking(draft, "The last attempt did not finish. This finishes it.")
-    no_copy = store.left_out(target, _paths(files)) | store.left_out(now, _paths(files))
-    if no_copy:
-        draft = _staying(draft, f"These stay, being too large or unreadable: {_listed(sorted(no_copy))}.")
+    caveats = store.caveats(target, now, _paths(files))
+    if no_copy := set(caveats.no_copy):
+        draft = _staying(draft, f"These stay, being too large or unreadable: {_listed(caveats.no_copy)}.")
         files = [change for change in files if change.path not in no_copy]
-    git = store.git_changes(target, now)
+    git = caveats.git
     if git.moves:
         draft = _staying(draft, f"Git's own state stays as it is: {_listed(git.moves)}.")
-    if draft.action != "redo" and (staged := store.staged(_paths(files), target)):
+    if draft.action != "redo" and (staged := caveats.staged):
         draft = _staying(draft, f"Git's index stays as it is, with staged changes to: {_listed(staged)}.")
     if git.switched_from:
         mixed = f"Restoring files would mix two branches. Check out {visible(git.switched_from)} first."
@@ -209,7 +224,7 @@ def change_files(
     kept = () if overwrite else plan.conflicts
     left = [f"{scrub(path)} was left as it is: it may hold other work." for path in kept]
     left += plan._stays
-    paths = set(_paths(plan.files)).difference(kept)
+    paths = sorted(set(_paths(plan.files)).difference(kept))
     if not paths:
         return records.Restore(action, now, now), left
     try:
@@ -220,7 +235,9 @@ def change_files(
         session.sync()
         if problems := store.restore(target, now, paths):  # A redo must touch only what really changed.
             unchanged = _paths(store.changes(store.take(now, target, lasting=False), target))
-            intent = replace(intent, after=store.combine(now, target, paths.difference(unchanged)))
+            intent = replace(
+                intent, after=store.combine(now, target, sorted(set(paths).difference(unchanged)))
+            )
         if action == "restore":
             session.record(records.Restored())
         return intent, [*left, *map(scrub, problems)]
@@ -243,7 +260,7 @@ def finish_restore(session: Session, store: Checkpoints, intent: records.Restore
     """Restore the files that `intent` did not reach. Those that someone has changed since are left."""
     now = store.take(intent.before, intent.after)
     left = changed(store, intent.before, intent.after) - changed(store, intent.before, now)
-    restore_files(session, store, store.combine(now, intent.after, left), intent.note)
+    restore_files(session, store, store.combine(now, intent.after, sorted(left)), intent.note)
 
 
 def tell_model(session: Session, remarks: list[str]) -> None:
@@ -261,7 +278,7 @@ def diff(session: Session, store: Checkpoints) -> str:
     try:
         if before := session.state.last_checkpoint:
             return scrub(store.diff(before, store.take(before, lasting=False)).text)
-        turns = [each for each in activities(session.folder.path) if each.turn and each.ran_code]
+        turns = [each for each in session.state.ledger.files.turns.values() if each.ran_code]
         if turns and not turns[-1].before:
             raise LazarusError(turns[-1].problem or _why_none(store) or "none was taken")
         store.take(lasting=False)

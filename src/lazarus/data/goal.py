@@ -27,6 +27,7 @@ class Goal(Struct, frozen=True, omit_defaults=True):
     holdout: str | None = None
     setup: str | None = None
     review: bool = False
+    only: tuple[str, ...] = ()
 
     @property
     def is_scored(self) -> bool:
@@ -53,7 +54,7 @@ class Goal(Struct, frozen=True, omit_defaults=True):
 
     def measures_like(self, other: "Goal") -> bool:
         """Whether the attempts at one goal count for the other."""
-        names = ("until", "score", "score_pattern", "junit", "check", "minimize", "protect")
+        names = ("until", "score", "score_pattern", "junit", "check", "minimize", "protect", "only")
         return all(getattr(self, name) == getattr(other, name) for name in names)
 
 

@@ -110,6 +110,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     minimize: bool = False
     target: Number | None = None
     protect: Texts = ()
+    only: Texts = ()
     patience: Count | None = None
     no_goal: bool = False
     """Whether to drop the goal of a resumed session."""

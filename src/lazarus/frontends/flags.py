@@ -59,7 +59,13 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     )
     add("--minimize", action="store_const", const=True, help="a lower score is better")
     add("--target", metavar="N", help="stop at this score")
-    add("--protect", action="append", metavar="PATH", help="put this back before each measurement")
+    add(
+        "--protect",
+        action="append",
+        metavar="PATH",
+        help="put this path or git pattern back before each measurement",
+    )
+    add("--only", action="append", metavar="PATH", help="let only this path or git pattern change")
     add("--patience", metavar="N", help="stop after this many answers with no progress (default 5)")
     add("--no-goal", action="store_const", const=True, help="drop the goal of a resumed session")
     add = parser.add_argument_group("where cells run").add_argument

@@ -57,8 +57,7 @@ class Undos:
         """The undos that a redo can still take back, each with its turn and that turn's index."""
         self.turns: list[tuple[int, records.Turn]] = []
         """The turns that stand, each after its index."""
-        self.unfinished: records.Restore | None = None
-        """The change to the files that was cut short, if nothing has been done since."""
+        self._is_restoring = False
         self._intent_index = 0
         self._warnings: list[range] = []
 
@@ -93,13 +92,13 @@ class Undos:
         """The note after a `Restore` tells the model that it was cut short, so it goes at the finish."""
         match record:
             case records.Restore():
-                self.unfinished, self._intent_index = record, index
-            case records.Note() if self.unfinished and index == self._intent_index + 1:
+                self._is_restoring, self._intent_index = record.action != "return", index
+            case records.Note() if self._is_restoring and index == self._intent_index + 1:
                 self._warnings.append(range(index, index + 1))
             case records.Turn() | records.Restored() | records.Undo() | records.Redo():
                 if not isinstance(record, records.Turn):
                     self.spans += self._warnings
-                self.unfinished, self._warnings = None, []
+                self._is_restoring, self._warnings = False, []
             case _:
                 pass
 

@@ -60,8 +60,8 @@ class State:
         """The checkpoint of the latest turn that ran a cell."""
         self.user_cells = False
         """Whether the user has run a cell since the turn began."""
-        self.active_until = 0.0
-        """The last time at which the turn is known to have been at work."""
+        self.turn = ""
+        """The name of the current request's snapshot, by which `FileHistory` knows its turn."""
         self.end: records.End | None = None
         self.earlier_snapshots: list[str] = []
         self.own_snapshots = ["start"]
@@ -90,7 +90,7 @@ class State:
                 goes_on = record.same_budget and self.end is None
                 self.before_crash = (self.before_crash or self.checkpoint) if goes_on else ""
                 self._begin_request()
-                self.limits = record.limits
+                self.limits, self.turn = record.limits, record.snapshot
                 self.request.append(record.message)
                 self._add(record.message)
             case records.Steer():
@@ -128,9 +128,6 @@ class State:
                 self.goal.add(record)
             case _:
                 pass  # An undo or a redo needs no case: `replay` leaves out the records that it takes back.
-        is_work = isinstance(record, records.Answer) or (isinstance(record, records.Result) and record.job)
-        if is_work and not self.end:
-            self.active_until = record.time
         if isinstance(record, records.Note | records.Result):
             self.cwd = record.cwd or self.cwd
         elif isinstance(record, records.Turn | records.Restart | records.Undo | records.Redo):

@@ -2,7 +2,6 @@
 
 import os
 import urllib.parse
-from collections.abc import Collection
 from pathlib import Path
 from typing import Protocol
 
@@ -35,7 +34,57 @@ class TurnEnd(Struct, frozen=True):
     checkpoint: str = ""
     changes: tuple[FileChange, ...] = ()
     doubts: dict[str, list[str]] = {}
-    """The changed paths that may hold someone else's work, under the sentence that says why."""
+    """The changed paths that may hold someone else's work, `quoted`, under the reason."""
+
+
+class PastTurn(Struct, frozen=True):
+    """A turn as the journal has it. One that was cut off has no `after`.
+
+    The machine has no record of a turn of format 1 or 2, so the `old_` fields bring the journal's own.
+    """
+
+    before: str
+    after: str
+    started: float
+    edited: list[str]
+    """The absolute paths that `edit` and `write` changed."""
+    old_busy: list[tuple[float, float]] = []
+    old_times: dict[str, list[float]] = {}
+    old_neighbours: tuple[str, ...] = ()
+
+
+class Aftermath(Struct, frozen=True):
+    doubts: dict[str, list[str]]
+    """As in `TurnEnd`, for a turn that did not get one."""
+    lost: list[str]
+    """The ignored files and folders that the turn deleted or moved."""
+    rewritten: list[str]
+    """The files that it changed and that no checkpoint holds."""
+
+
+class Caveats(Struct, frozen=True):
+    """What a return to a checkpoint would leave as it is."""
+
+    no_copy: list[str]
+    staged: list[str]
+    """The paths for which git's index has a change that the checkpoint does not have."""
+    git: GitChanges
+
+
+class Protected(Struct, frozen=True):
+    copy: str
+    unmatched: tuple[str, ...]
+    """The patterns that match nothing yet."""
+
+
+class PutBack(Struct, frozen=True):
+    """The paths are relative to the working directory."""
+
+    paths: tuple[str, ...]
+    kept: tuple[str, ...]
+    """The user's changes since the last call, which are protected from now on."""
+    folder: str
+    """Where the replaced files are, if there were any."""
 
 
 class Files(Struct, frozen=True):
@@ -94,7 +143,7 @@ class Checkpoints(Protocol):
         """From another thread, make a `take` that is under way fail soon."""
         ...
 
-    def combine(self, base: str, source: str, paths: Collection[str]) -> str:
+    def combine(self, base: str, source: str, paths: list[str]) -> str:
         """Make a checkpoint that has `paths` as they are in `source`, and all else as it is in `base`."""
         ...
 
@@ -102,46 +151,21 @@ class Checkpoints(Protocol):
         """The files that differ, sorted by path. A file that either checkpoint ignored is left out."""
         ...
 
-    def new_contents(self, before: str, after: str) -> set[str]:
-        """The changed paths whose content in `after` did not come from another path in `before`."""
+    def examine(self, turn: PastTurn, now: str, paths: list[str]) -> Aftermath:
+        """What an undo must know of a turn that changed `paths`. `now` holds the present files."""
         ...
 
-    def lost(self, before: str, after: str) -> list[str]:
-        """The files and folders that `before` ignored, and that were gone by `after`."""
-        ...
-
-    def ignored_files(self, checkpoint: str) -> list[str]:
-        """The files that it ignored, without those in ignored folders."""
-        ...
-
-    def modified_times(self, paths: Collection[str]) -> dict[str, float]:
-        """When the content of each path that exists was last written. Moving a file does not change that."""
-        ...
-
-    def staged(self, paths: Collection[str], target: str) -> list[str]:
-        """Those of `paths` for which git's index has a change that the checkpoint `target` does not have."""
-        ...
+    def caveats(self, target: str, now: str, paths: list[str]) -> Caveats: ...
 
     def diff(self, before: str, after: str) -> Diff:
         """`changes` as a unified diff of bounded size."""
         ...
 
-    def git_changes(self, before: str, after: str) -> GitChanges:
-        """What happened to HEAD and the branches, in nested repositories too."""
-        ...
-
-    def left_out(self, checkpoint: str, paths: Collection[str]) -> set[str]:
+    def left_out(self, checkpoint: str, paths: list[str]) -> set[str]:
         """Those of `paths` that were ignored, too large or unreadable, so that there is no copy."""
         ...
 
-    def change_times(self, paths: Collection[str], since: str) -> dict[str, list[float]]:
-        """When each path last changed on disk, and when any folder above it may have been moved there.
-
-        `since` is an earlier checkpoint, which tells the folders that are new.
-        """
-        ...
-
-    def restore(self, target: str, now: str, paths: Collection[str]) -> list[str]:
+    def restore(self, target: str, now: str, paths: list[str]) -> list[str]:
         """Put `paths` back as they were at `target`. A file is overwritten or removed only if `now` holds it.
 
         Returns a sentence for each path that was left so as to lose nothing. If a write fails, this raises,
@@ -178,12 +202,16 @@ class Checkpoints(Protocol):
         """Return to `checkpoint` from any mixture of it and `others`. Any other content stays."""
         ...
 
-    def adopt(self, other_session_id: str) -> None:
-        """Keep another session's checkpoints for as long as this session's."""
+    def protect(self, patterns: list[str], only: list[str], cwd: str) -> Protected:
+        """Keep a copy of what matches `patterns`, and with an `only`, of all that does not match that."""
         ...
 
-    def neighbours(self) -> dict[str, Path]:
-        """The folders of the other sessions of this project, or of one inside or around it, by id."""
+    def put_back_protected(self, copy: str, cwd: str) -> PutBack:
+        """Make the protected paths as they are in the copy, but for the user's own changes."""
+        ...
+
+    def adopt(self, other_session_id: str) -> None:
+        """Keep another session's checkpoints for as long as this session's."""
         ...
 
 

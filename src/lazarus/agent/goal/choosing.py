@@ -57,8 +57,10 @@ def choose(settings: Settings, stored: Goal | None) -> Goal | None:
         raise UsageError("--minimize and --target are about a score. Add --score COMMAND.")
     if goal.until or goal.score:
         return goal
-    if goal.protect or settings.patience:
-        raise UsageError("--protect and --patience are about a goal. Add --until COMMAND or --score COMMAND.")
+    if goal.protect or goal.only or settings.patience:
+        raise UsageError(
+            "--protect, --only and --patience need a goal. Add --until COMMAND or --score COMMAND."
+        )
     return None
 
 

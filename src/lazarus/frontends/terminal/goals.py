@@ -11,11 +11,13 @@ from lazarus.data.text import count, one_line
 from lazarus.frontends.terminal import rows
 from lazarus.frontends.terminal.rows import styled
 
-_OPTION = r"""--(?:minimize|target[ =]+[-+.\d]\S*|(?:protect|patience)[ =]+(?:"[^"]*"|'[^']*'|[^\s"']+))"""
+_OPTION = (
+    r"""--(?:minimize|target[ =]+[-+.\d]\S*|(?:protect|only|patience)[ =]+(?:"[^"]*"|'[^']*'|[^\s"']+))"""
+)
 _ARGUMENT = re.compile(rf"((?:{_OPTION}(?:\s+|$))*)(.*?)((?:\s+{_OPTION})*)", re.DOTALL)
 USAGE = (
     "/until COMMAND works until the command passes. /score COMMAND raises the number that it prints last,"
-    " and takes --minimize and --target N. Both take --protect PATH and --patience N."
+    " and takes --minimize and --target N. Both take --protect PATH, --only PATH and --patience N."
 )
 
 
@@ -25,10 +27,10 @@ def read(kind: str, argument: str) -> commands.SetGoal:
     if not parts or not parts[2] or parts[2].startswith("-"):
         raise UsageError(USAGE)
     is_quoted = re.fullmatch(r"(['\"])(?:(?!\1).)*\1", parts[2])
-    given: dict[str, Any] = {kind: parts[2][1:-1] if is_quoted else parts[2], "protect": []}
+    given: dict[str, Any] = {kind: parts[2][1:-1] if is_quoted else parts[2], "protect": [], "only": []}
     for option in re.findall(_OPTION, f"{parts[1]} {parts[3]}"):
         name, *value = re.split("[ =]+", option[2:], maxsplit=1)
-        if name == "protect":
+        if name in ("protect", "only"):
             given[name].append(value[0].strip("\"'"))
         else:
             given[name] = value[0] if value else True
@@ -48,6 +50,7 @@ def summary(now: Status) -> list[tuple[str, str]]:
         "target": goal.target,
         "check": goal.check,
         "protect": shlex.join(goal.protect),
+        "only": shlex.join(goal.only),
         "patience": f"{count(goal.patience, 'answer')} with no progress",
         "attempts": state.attempts or None,
         "best": state.best,

@@ -24,7 +24,7 @@ _TITLE = "Resume which session?"
 _MOST_LISTED = 200
 _FLAGS_OF_ONE_SESSION = (
     *("latest", "resume", "fork", "session_dir"),
-    *("until", "score", "minimize", "target", "protect", "patience", "no_goal"),
+    *("until", "score", "minimize", "target", "protect", "only", "patience", "no_goal"),
 )
 
 

@@ -7,22 +7,34 @@ attribute, filter or hook can change their bytes.
 import contextlib
 import os
 import time
-from collections.abc import Collection, Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote_to_bytes
 
 from lazarus.data.diff import Diff
+from lazarus.data.errors import LazarusError
 from lazarus.data.results import FileChange
 from lazarus.journal.folder import SessionFolder
-from lazarus.machine.checkpointing import Capture, Files, GitChanges, Switched, TurnEnd, TurnStart
+from lazarus.machine.checkpointing import (
+    Aftermath,
+    Capture,
+    Caveats,
+    Files,
+    PastTurn,
+    Protected,
+    PutBack,
+    Switched,
+    TurnEnd,
+    TurnStart,
+)
 from lazarus.machine.checkpoints import (
     activity,
-    branches,
     comparing,
-    files,
     replaying,
     restoring,
     saving,
+    undoing,
     watching,
 )
 from lazarus.machine.checkpoints.git import CheckpointError, as_checkpoint_error
@@ -32,27 +44,42 @@ from lazarus.machine.checkpoints.upkeep import forget
 from lazarus.machine.checkpoints.watching import Watcher
 from lazarus.machine.handover import Branch, OwnWork, Step
 
+if TYPE_CHECKING:
+    from lazarus.machine.checkpoints.protection import Author, Protector
+
 __all__ = ["CheckpointError", "Checkpoints", "forget"]
 
 
 class Checkpoints:
     """One session's checkpoints of the project at `root`. `checkpointing.py` documents the methods."""
 
-    def __init__(self, root: Path, session_id: str, folder: SessionFolder | None = None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        session_id: str,
+        folder: SessionFolder | None = None,
+        has_processes: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`has_processes` says whether something that a cell started is still running."""
         self._root = root
         self._session_id = session_id
         self._session = SessionStore(root, session_id, folder)
         self._activity = activity.ActivityLog(self._session.path)
+        self._has_processes = has_processes
+        self._had_processes = False
         self._watcher: Watcher | None = None
+        self._protector: Protector | None = None
 
     def work_started(self, worker: activity.Worker) -> None:
         """The machine calls this before each cell, and before each command that it runs for the host."""
+        self._look_at_protected()
         if worker == "cell" and (watcher := self._watcher):
             watcher.look()
         self._activity.start(worker)
 
     def work_ended(self, worker: activity.Worker) -> None:
         """The machine calls this when that work has ended, before anyone else learns of it."""
+        self._look_at_protected()
         self._activity.stop(worker)
         if worker == "cell" and (watcher := self._watcher):
             watcher.look()
@@ -81,14 +108,20 @@ class Checkpoints:
         )
 
     def end_turn(self, start: TurnStart | None) -> TurnEnd:
-        self._watcher, after = None, ""
+        self._look_at_protected()
+        watcher, self._watcher, self._protector, after = self._watcher, None, None, ""
         try:
             if start is None:
                 return TurnEnd()
             after = self.take(start.checkpoint)
         finally:
             self._activity.end_turn(after)
-        return TurnEnd(after, tuple(self.changes(start.checkpoint, after)))
+        if not (changes := tuple(self.changes(start.checkpoint, after))):
+            return TurnEnd(after)
+        paths = {os.fsencode(change.path) for change in changes}
+        others = watcher.others_changed - watcher.outputs if watcher else set[bytes]()
+        with as_checkpoint_error():
+            return TurnEnd(after, changes, undoing.judge_turn(self._session, start, after, paths, others))
 
     def abort(self) -> None:
         self._session.abort()
@@ -130,7 +163,37 @@ class Checkpoints:
             if self._watcher:
                 self._watcher.has_moved_to(checkpoint, paths)
 
-    def combine(self, base: str, source: str, paths: Collection[str]) -> str:
+    def protect(self, patterns: list[str], only: list[str], cwd: str) -> Protected:
+        from lazarus.machine.checkpoints import protection
+
+        return protection.save(self._session, patterns, only, cwd)
+
+    def put_back_protected(self, copy: str, cwd: str) -> PutBack:
+        root, watcher, author = os.path.realpath(self._root), self._watcher, self._author()
+
+        def in_project(path: str) -> bytes:
+            return os.fsencode(os.path.relpath(os.path.join(cwd, path), root))
+
+        self._activity.start("host")
+        try:
+            outputs = watcher.outputs if watcher else ()
+            done = self._protecting(copy).put_back(author, cwd, lambda path: in_project(path) in outputs)
+        except (OSError, CheckpointError) as error:
+            raise LazarusError(
+                f"The protected paths cannot be put back, so nothing was measured: {error}"
+            ) from None
+        finally:
+            self._activity.stop("host")
+        self._had_processes = self._has_processes()
+        if watcher:
+            watcher.keep_as_they_are(map(in_project, done.paths))
+        return done
+
+    def protected_paths(self) -> list[str]:
+        """The absolute paths of the files and links that are protected now. Only the machine needs this."""
+        return self._protector.paths if self._protector else []
+
+    def combine(self, base: str, source: str, paths: list[str]) -> str:
         if not paths:
             return base
         store = Store(self._root)
@@ -143,33 +206,13 @@ class Checkpoints:
         with as_checkpoint_error():
             return comparing.changes(Store(self._root), before, after)
 
-    def new_contents(self, before: str, after: str) -> set[str]:
+    def examine(self, turn: PastTurn, now: str, paths: list[str]) -> Aftermath:
         with as_checkpoint_error():
-            return comparing.new_contents(Store(self._root), before, after)
+            return undoing.examine(self._session, turn, now, set(map(os.fsencode, paths)))
 
-    def lost(self, before: str, after: str) -> list[str]:
+    def caveats(self, target: str, now: str, paths: list[str]) -> Caveats:
         with as_checkpoint_error():
-            return comparing.lost(Store(self._root), before, after)
-
-    def ignored_files(self, checkpoint: str) -> list[str]:
-        with as_checkpoint_error():
-            return comparing.ignored_files(Store(self._root).metadata(checkpoint))
-
-    def modified_times(self, paths: Collection[str]) -> dict[str, float]:
-        times: dict[str, float] = {}
-        for path in paths:
-            with contextlib.suppress(OSError):
-                times[path] = os.lstat(self._root / path).st_mtime
-        return times
-
-    def staged(self, paths: Collection[str], target: str) -> list[str]:
-        with as_checkpoint_error():
-            store, wanted = Store(self._root), set(map(os.fsencode, paths))
-            if not (index := {p: blob for p, blob in branches.staged(store.root).items() if p in wanted}):
-                return []
-            saved = restoring.versions(store, target, store.metadata(target), set(index))
-        blobs = {path: version.blob for path, version in saved.items()}
-        return [os.fsdecode(path) for path, blob in index.items() if blob != blobs.get(path, b"")]
+            return undoing.caveats(Store(self._root), target, now, set(map(os.fsencode, paths)))
 
     def diff(self, before: str, after: str) -> Diff:
         with as_checkpoint_error():
@@ -189,23 +232,12 @@ class Checkpoints:
         with as_checkpoint_error():
             return committing.make_branch(Store(self._root), name, steps, with_others=with_others)
 
-    def git_changes(self, before: str, after: str) -> GitChanges:
-        with as_checkpoint_error():
-            store = Store(self._root)
-            return branches.compare(store.root, store.metadata(before), store.metadata(after))
-
-    def left_out(self, checkpoint: str, paths: Collection[str]) -> set[str]:
+    def left_out(self, checkpoint: str, paths: list[str]) -> set[str]:
         with as_checkpoint_error():
             metadata = Store(self._root).metadata(checkpoint)
         return {path for path in paths if metadata.has_no_copy(os.fsencode(path))}
 
-    def change_times(self, paths: Collection[str], since: str) -> dict[str, list[float]]:
-        with as_checkpoint_error():
-            store = Store(self._root)
-            known = store.metadata(since).folders
-            return {path: files.change_times(store.root, os.fsencode(path), known) for path in paths}
-
-    def restore(self, target: str, now: str, paths: Collection[str]) -> list[str]:
+    def restore(self, target: str, now: str, paths: list[str]) -> list[str]:
         store = Store(self._root)
         with self._changing_files(), store.locked():  # So that no session saves a half-restored tree.
             left = restoring.restore(store, target, now, set(map(os.fsencode, paths)))
@@ -217,13 +249,29 @@ class Checkpoints:
             if store.kept(other_session_id):
                 with store.locked():
                     store.keep(self._session_id, store.kept(other_session_id))
+                    source = store.session_path(other_session_id)
+                    activity.inherit(source, self._session.path)
+                    for record in (*source.glob(watching.FILE_NAME), *source.glob("protected-*")):
+                        self._session.write(record.name, record.read_bytes())
 
-    def neighbours(self) -> dict[str, Path]:
-        with as_checkpoint_error():
-            stores = Store(self._root).overlapping()
-            folders = {name: folder for store in stores for name, folder in store.session_folders().items()}
-        folders.pop(self._session_id, None)
-        return folders
+    def _protecting(self, copy: str) -> "Protector":
+        from lazarus.machine.checkpoints.protection import Protector
+
+        if not (self._protector and self._protector.copy == copy):
+            self._protector = Protector(self._session, copy, may_be_the_users=not self._has_processes())
+        return self._protector
+
+    def _author(self) -> "Author":
+        """Who has had the chance to change protected paths since the last look at them."""
+        if self._activity.is_running("host"):
+            return "run"
+        return "model" if self._activity.is_running("cell") or self._had_processes else "user"
+
+    def _look_at_protected(self) -> None:
+        if protector := self._protector:
+            had_processes = self._has_processes()  # First, as one may write and end during the look.
+            protector.look(self._author())
+            self._had_processes = had_processes
 
     def _watching(self) -> Watcher:
         if self._watcher is None:
@@ -232,9 +280,12 @@ class Checkpoints:
 
     @contextlib.contextmanager
     def _changing_files(self) -> Generator[None]:
+        self._look_at_protected()
         self._activity.start("host")
         try:
             with as_checkpoint_error():
                 yield
         finally:
             self._activity.stop("host")
+            if self._protector:
+                self._protector.look("host")

@@ -10,12 +10,13 @@ import fcntl
 import math
 import mmap
 import os
+import shutil
 import threading
 import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from msgspec import Struct
 
@@ -37,6 +38,8 @@ class Period(Struct):
     end: float = math.inf
     before: str = ""
     after: str = ""
+    is_cut_off: bool = False
+    """Whether the process died, so that the work may have gone on for a moment after `end`."""
 
 
 class ActivityLog:
@@ -112,12 +115,16 @@ class ActivityLog:
             os.write(self._descriptor, _line(time.time(), what, checkpoint))
 
     def _open(self) -> int:
-        with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with _open_private(self._path.parent, "ab") as file:
             if file.tell():  # The line break ends a line that a full disk cut short.
                 file.write(b"\n" + _line(os.fstat(file.fileno()).st_mtime, "closed"))
             file.flush()
             wait_for_lock(file.fileno(), 0.05, lambda: None)  # `is_open` holds it too, for an instant.
             return os.dup(file.fileno())
+
+
+def _open_private(session_folder: Path, mode: Literal["ab", "xb"]) -> BinaryIO:
+    return open(session_folder / FILE_NAME, mode, opener=lambda path, flags: os.open(path, flags, 0o600))
 
 
 def _line(moment: float, what: str, checkpoint: str = "") -> bytes:
@@ -134,7 +141,17 @@ def is_open(session_folder: Path) -> bool:
     return False
 
 
-def periods(session_folder: Path, since: float, *, one_turn: bool = False) -> list[Period]:
+def inherit(source: Path, target: Path) -> None:
+    """Give a fork the record so far. The last line keeps others from taking that work for the fork's."""
+    with suppress(OSError), open(source / FILE_NAME, "rb") as old, _open_private(target, "xb") as new:
+        shutil.copyfileobj(old, new)
+        ended = os.fstat(old.fileno()).st_mtime
+        new.write(b"\n" + _line(ended, "closed") + _line(ended, "forked"))
+
+
+def periods(
+    session_folder: Path, since: float, *, one_turn: bool = False, inherited: bool = True
+) -> list[Period]:
     """The work that went on after the time `since`, oldest first. `one_turn` stops at the next turn."""
     found: list[Period] = []
     running: dict[str, Period] = {}
@@ -146,10 +163,12 @@ def periods(session_folder: Path, since: float, *, one_turn: bool = False) -> li
             continue
         for worker in [what[1:]] if what.startswith("-") else list(running):
             if period := running.pop(worker, None):
-                period.end = max(moment, period.start)
+                period.end, period.is_cut_off = max(moment, period.start), what == "closed"
         if what in ("end", "closed"):
             for period in found:
                 period.after = period.after or (period.before and checkpoint)
+        if what == "forked" and not inherited:
+            found.clear()
         turns += what == "turn" and moment >= since
         if one_turn and turns > 1:
             break

@@ -26,6 +26,9 @@ FROM_GIT = "Some files came with a pull, a merge, a rebase or a checkout."
 CLOCK_LAG = 0.02
 """A file's time comes from a coarse clock, which may be this far behind."""
 
+_OUTLIVES_THE_HOST = 1.0
+"""For how many seconds a cell may have gone on writing after the last sign of life of a host that died."""
+
 Doubts = dict[str, set[bytes]]
 """Paths, under the sentence that says why they may be someone else's."""
 
@@ -76,9 +79,20 @@ def doubts(store: Store, work: Work, after: str, times: Times, neighbours: Mappi
     if work.is_cut_off:
         found[WHILE_IDLE] -= found[CUT_OFF]
     for session_id, folder in neighbours.items():
-        written = _written_by(store, activity.periods(folder, work.since), after, times)
+        written = _written_by(store, activity.periods(folder, work.since, inherited=False), after, times)
         found[neighbour_doubt(session_id)] = written
     return {reason: doubted for reason, doubted in found.items() if doubted}
+
+
+def changed_while_idle(own: Sequence[Period], paths: Iterable[str]) -> set[str]:
+    """Those of the absolute `paths` that last changed when the session was surely not at work."""
+    busy = [
+        (period.start - CLOCK_LAG, period.end + _OUTLIVES_THE_HOST * period.is_cut_off)
+        for period in own
+        if period.before or period.worker == "cell"
+    ]
+    times = {path: files.change_times(b"/", path[1:], ())[:1] for path in map(os.fsencode, paths)}
+    return set(map(os.fsdecode, times.keys() - _within(times, busy)))
 
 
 def neighbour_doubt(session_id: str) -> str:

@@ -46,7 +46,7 @@ def restore(store: Store, target: str, now: str, paths: Collection[bytes]) -> di
             except OSError as error:
                 if error.errno not in _NOT_A_FOLDER:  # Otherwise it is gone already.
                     problems[path] = _reason(path, error)
-    for path, data in _contents(store, wanted):
+    for path, data in contents(store, wanted):
         try:
             _replace(store.root, path, wanted[path], data, saved.get(path), metadata)
         except OSError as error:
@@ -78,7 +78,7 @@ def versions(store: Store, checkpoint: str, metadata: Metadata, paths: set[bytes
     return found
 
 
-def _contents(store: Store, versions: dict[bytes, _Version]) -> Iterator[tuple[bytes, bytes]]:
+def contents(store: Store, versions: dict[bytes, _Version]) -> Iterator[tuple[bytes, bytes]]:
     """Each path with its content, fetched a few megabytes at a time."""
     queue = list(versions.items())
     while queue:

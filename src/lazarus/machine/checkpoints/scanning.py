@@ -27,7 +27,6 @@ _STAMP = struct.Struct("<QQqqI")
 _OPTIONS = (
     *("-c", "core.fsmonitor="),
     # Ask for the names on disk. On a Mac, git would otherwise give the names in its index.
-    *("-c", "core.ignoreCase=false"),
     *("-c", "core.precomposeUnicode=false"),
 )
 _IGNORED_OUTSIDE_GIT = Path(__file__).with_name("default.gitignore")
@@ -38,6 +37,12 @@ def stamp(status: os.stat_result) -> bytes:
     """What changes whenever a file does: its inode, size, times and mode."""
     modified = status.st_mtime_ns % 2**63  # A file can be dated centuries away.
     return _STAMP.pack(status.st_ino, status.st_size, modified, status.st_ctime_ns, status.st_mode)
+
+
+def is_settled(status: os.stat_result, now_ns: int) -> bool:
+    """Whether a file's last change is so long ago that another would give it a new stamp."""
+    recent = now_ns - _TIMESTAMP_RESOLUTION_NS
+    return 0 <= status.st_mtime_ns < recent and 0 <= status.st_ctime_ns < recent
 
 
 class Scan:
@@ -53,8 +58,9 @@ class Scan:
         """The stamp of every file that git does not ignore, whether or not it is to be saved."""
         self.metadata = Metadata({}, {}, {}, {})
         self._root = os.path.join(store.root, b"")
-        self._excluded = {os.fsencode(os.path.realpath(path)) for path in exclude}
+        self.excluded = {os.fsencode(os.path.realpath(path)) for path in exclude}
         self._store = store
+        self._by_lower_case: dict[bytes, bytes] = {}
         self._sizes: dict[bytes, int] = {}
         self._also: set[bytes] = set()
         self._saved_before: set[bytes] = set()
@@ -62,7 +68,7 @@ class Scan:
             paths = set(store.paths(checkpoint))
             self._also |= paths
             self._saved_before |= paths - store.metadata(checkpoint).unsaved.keys()
-        self._recent = time.time_ns() - _TIMESTAMP_RESOLUTION_NS
+        self._began = time.time_ns()
         self._is_repository = os.path.lexists(self._root + b".git")
         if not self._is_repository:
             _prepare_outside_git(store)
@@ -116,6 +122,7 @@ class Scan:
         listed.update(path for path in self._also if path.startswith(top))
         with_files = {path.rpartition(b"/")[0] for path in listed}
         with_files.update([parent for folder in with_files for parent in parents(folder)])
+        self._by_lower_case.update((path.lower(), path) for path in listed)
         queue = [top]
         while queue:
             without_files: list[bytes] = []
@@ -138,7 +145,7 @@ class Scan:
             for marker in _ENVIRONMENT_MARKERS
             if name.endswith(marker)
         )
-        self._excluded.update(self._root + folder[:-1] for folder in folders)
+        self.excluded.update(self._root + folder[:-1] for folder in folders)
         return [name for name in names if not name.startswith(folders)]
 
     def _add_nested(self, top: bytes) -> None:
@@ -165,20 +172,30 @@ class Scan:
             entry = entries.pop()
             path = folder + entry.name
             if not entry.is_dir(follow_symlinks=False):
-                if path not in listed or entry.path in self._excluded or not self._add_file(path, entry):
+                is_listed = path in listed or self._is_listed_in_another_case(path)
+                if not is_listed or entry.path in self.excluded or not self._add_file(path, entry):
                     self.metadata.ignored[path] = None
-            elif entry.name.lower() == b".git" or entry.path in self._excluded:
+            elif entry.name.lower() == b".git" or entry.path in self.excluded:
                 self.metadata.ignored[path + b"/"] = None
             else:
                 subfolders.append(path)
         return subfolders
+
+    def _is_listed_in_another_case(self, path: bytes) -> bool:
+        """Where git ignores case, as on a Mac, it lists a tracked file by the name in its index."""
+        if (listed := self._by_lower_case.get(path.lower())) is None:
+            return False
+        try:
+            return os.path.samestat(os.lstat(self._root + listed), os.lstat(self._root + path))
+        except OSError:
+            return False
 
     def _add_file(self, path: bytes, entry: "os.DirEntry[bytes]") -> bool:
         try:
             status = entry.stat(follow_symlinks=False)
         except OSError:
             return False
-        mode, size, modified, changed = status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        mode, size = status.st_mode, status.st_size
         regular = stat.S_ISREG(mode)
         if not (regular or stat.S_ISLNK(mode)) or entry.name.lower() in (b".git", TEMPORARY):
             return False
@@ -188,8 +205,7 @@ class Scan:
             return True
         if regular and mode & 0o7777 not in (0o644, 0o755):
             self.metadata.modes[path] = mode & 0o7777
-        is_old = 0 <= modified < self._recent and 0 <= changed < self._recent
-        self.stamps[path] = self.found[path] if is_old else TOO_RECENT
+        self.stamps[path] = self.found[path] if is_settled(status, self._began) else TOO_RECENT
         return True
 
     def _ignored(self, top: bytes, folders: list[bytes]) -> set[bytes]:

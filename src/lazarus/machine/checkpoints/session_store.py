@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from lazarus.data.paths import own_dirs
@@ -40,6 +41,19 @@ class SessionStore:
                 store.register(self.session_id, self._folder.path)
             store.repack_if_needed()
         return checkpoint
+
+    @property
+    def protected_copies(self) -> Path:
+        assert self._folder is not None
+        return self._folder.jobs / "protected"
+
+    def write(self, name: str, data: bytes) -> None:
+        """Replace a file in the session's folder in the store. Its readers can all do without it."""
+        with suppress(OSError):
+            temporary = self.path / f"{name}.tmp"
+            temporary.touch(0o600)
+            temporary.write_bytes(data)
+            temporary.replace(self.path / name)
 
     def neighbours(self) -> dict[str, Path]:
         """The `path` of each other session of this project, or of one inside or around it, by id."""

@@ -65,4 +65,7 @@ def move(old_root: Path, new_root: Path, session_id: str) -> None:
                 os.rename(shutil.copy(pack, new.packs / "tmp_copy"), new.packs / pack.name)
         for entry in old.path.glob("sessions/*"):  # The session may be a fork of another.
             new.keep(entry.name, old.kept(entry.name))
+            for record in entry.glob("*-1*"):
+                if not (new.session_path(entry.name) / record.name).exists():
+                    shutil.copy2(record, new.session_path(entry.name))
         old.forget([session_id])

@@ -63,6 +63,7 @@ class Watcher:
         self._is_behind = True
         """Whether the last look failed, so that a cell's changes may not have been seen yet."""
         self._is_swapped = False
+        self._put_back: set[bytes] = set()
         self.outputs = set(map(unquote_to_bytes, outputs))
         self._reported_outputs = set(self.outputs)
         self._written_by_last_run = set(self.outputs)
@@ -129,6 +130,11 @@ class Watcher:
             self._is_swapped = False
             self._moved_to(self._session.open(), checkpoint, paths)
 
+    def keep_as_they_are(self, paths: Iterable[bytes]) -> None:
+        """The host has put back protected paths, and no return may undo that."""
+        with self._lock:
+            self._put_back.update(paths)
+
     def _moved_to(self, store: Store, checkpoint: str, paths: Collection[bytes]) -> None:
         files.remove_bytecode(store.root, paths)
         for path in paths:
@@ -153,6 +159,7 @@ class Watcher:
         entries = comparing.differences(store, before, after) if before else {}
         files.remove_bytecode(store.root, entries)
         theirs = set(entries) if after_run else self._not_the_models(store, scan, after, entries)
+        theirs, self._put_back = theirs | (self._put_back & entries.keys()), set()
         if theirs and not lasting:
             with store.locked():
                 store.keep(self._session.session_id, [after])
@@ -234,11 +241,7 @@ class Watcher:
         return _Progress("", "", time.time())
 
     def _write_progress(self) -> None:
-        with suppress(OSError):
-            temporary = self._session.path / f"{FILE_NAME}.tmp"
-            temporary.touch(0o600)
-            temporary.write_bytes(msgspec.json.encode(self._progress))
-            temporary.replace(self._session.path / FILE_NAME)
+        self._session.write(FILE_NAME, msgspec.json.encode(self._progress))
 
 
 def put_back(store: Store, target: str, others: Sequence[str]) -> set[bytes]:

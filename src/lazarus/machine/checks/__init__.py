@@ -69,7 +69,7 @@ class LocalChecks:
 
     def make_copy(self, checkpoint: str, cwd: str) -> str:
         self.remove_copy()
-        self._copy = CleanCopy(self._launcher, checkpoint, [])
+        self._copy = CleanCopy(self._launcher, checkpoint, self._checkpoints.protected_paths())
         folder = self._copy.root / Path(cwd).relative_to(self._launcher.root)
         folder.mkdir(parents=True, exist_ok=True)
         return str(folder)

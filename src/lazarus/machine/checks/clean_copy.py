@@ -85,7 +85,7 @@ class CleanCopy:
         shown = {path for path in paths if paths[path].is_symlink() or not launcher.hides(paths[path])}
         metadata = store.metadata(checkpoint)
         versions = restoring.versions(store, checkpoint, metadata, shown)
-        for path, data in restoring._contents(store, versions):  # pyright: ignore[reportPrivateUsage]
+        for path, data in restoring.contents(store, versions):
             target = self.root / os.fsdecode(path)
             target.parent.mkdir(parents=True, exist_ok=True)
             if stat.S_ISLNK(versions[path].mode):
