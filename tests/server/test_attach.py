@@ -94,3 +94,16 @@ def test_an_interactive_session_ends_when_it_is_stopped_or_its_command_is_killed
             terminal.process.kill(signal.SIGKILL)
         terminal.wait()
     eventually(lambda: row(summary.id).state == "done")
+
+
+def test_a_detached_turn_can_be_asked_on_the_side(model, home):
+    model.script(stall("So far."), say("Half way."))
+    session = detach("-p", "Work.")
+    with Terminal("attach", session) as terminal:
+        terminal.see("So far.")
+        terminal.enter("/btw how far?")
+        terminal.see("┆ Half way.")
+        assert row(session).state == "running"
+        assert cli.main(["stop", session]) == 0
+        terminal.wait()
+    assert_nothing_is_left(home)

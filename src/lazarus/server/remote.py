@@ -100,11 +100,6 @@ class RemoteAgent:
         with self._host() as host:
             return host.diff(whole_session=whole_session)
 
-    def cell_diff(self, call_id: str) -> str | None:
-        with contextlib.suppress(LazarusError), self._host() as host:
-            return host.cell_diff(call_id)
-        return ""
-
     def cell_changes(self, call_id: str) -> Diff | None:
         with contextlib.suppress(LazarusError), self._host() as host:
             return host.cell_changes(call_id)

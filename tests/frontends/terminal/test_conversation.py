@@ -82,3 +82,62 @@ def test_a_message_does_not_overtake_a_command_and_both_come_back_in_order(agent
 @pytest.mark.parametrize("line", ["hello", "!ls -l", "!cd src\nls", " /tmp is full"])
 def test_work_that_comes_back_is_the_line_that_was_typed(line):
     assert typed.from_work(typed.to_work(line)) == line
+
+
+def test_a_question_and_a_diff_do_not_wait_for_the_turn(agent, model):
+    model.script(cell("write('a.txt', 'new line')"), stall("Half"), say("It is **going** well."))
+    with Headless(agent) as terminal:
+        terminal.dispatcher.submit("Go.")
+        model.wait_for(2)
+        terminal.dispatcher.submit("/diff")
+        terminal.see("+++ b/a.txt")
+        terminal.dispatcher.submit("/btw how is it going?")
+        terminal.see("┆ btw: how is it going?\n┆ It is going well.")
+        assert agent.status.steerable
+
+
+def test_a_built_in_skill_costs_nothing_until_it_is_used(agent, model):
+    model.script(say("No findings."))
+    with Headless(agent) as terminal:
+        terminal.dispatcher.submit("/review the parser")
+        terminal.see("› Follow the skill review: the parser")
+        terminal.see("No findings.")
+    assert "Change no file" in model.requests[0].messages[-1].text
+    assert "review" not in model.requests[0].system.replace(str(agent.status.root), "")
+
+
+def test_a_skill_of_the_users_replaces_a_built_in_one(agent, model, project):
+    (skill := project / ".agents/skills/Plan/SKILL.md").parent.mkdir(parents=True)
+    skill.write_text("---\ndescription: Mine.\n---\nDraw $ARGUMENTS first.")
+    model.script(say("Drawn."))
+    with Headless(agent) as terminal:
+        terminal.dispatcher.submit("/plan a shed")
+        terminal.see("Drawn.")
+    assert "Draw a shed first." in model.requests[0].text
+    assert "Change no file" not in model.requests[0].text
+
+
+@pytest.mark.parametrize("line", ["/review", "/skill:plan a shed"])
+def test_undo_is_offered_when_a_review_or_a_plan_changes_a_file(agent, model, project, line):
+    model.script(cell("write('stray.txt', 'x')"), say("Done."))
+    with Headless(agent) as terminal:
+        terminal.dispatcher.submit(line)
+        terminal.see("was meant to change no file")
+        terminal.dispatcher.reply(eventually(lambda: terminal.conversation.question), "y")
+        terminal.see("Undone.")
+    assert not (project / "stray.txt").exists()
+
+
+def test_init_may_write_its_file(agent, model):
+    model.script(cell("write('AGENTS.md', 'x')"), say("Done."))
+    with Headless(agent) as terminal:
+        terminal.dispatcher.submit("/init")
+        terminal.see("1 file changed")
+        assert eventually(lambda: not terminal.dispatcher.busy)
+
+
+def test_a_plan_is_refused_while_a_goal_would_drive_it_on(start, model):
+    with Headless(start(until="false")) as terminal:
+        terminal.dispatcher.submit("/plan a shed")
+        terminal.see("A goal is set")
+    assert not model.requests

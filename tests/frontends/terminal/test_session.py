@@ -158,7 +158,7 @@ def test_each_command_works_and_a_resume_shows_how_the_session_ended(launch, mod
     terminal.see("the skills that are installed")
     terminal.type(TAB)
     terminal.until(lambda: terminal.draft == "/skills")
-    terminal.enter("", "tidy  Tidies up.")
+    terminal.enter("", "tidy    Tidies up.")
     terminal.enter("/jobs", "[job 1 done")
     terminal.enter("/cost", "100 read", "2, with 0 resets")
     terminal.enter("/help", "/handoff", "Ctrl-G")
@@ -212,7 +212,7 @@ def test_a_cell_waits_for_approval_and_typing_ahead_is_no_answer(launch, model, 
     release.set()
     terminal.see("Run this cell (31 lines)?", "a15 = 15", r"# \x1b[2K\u202e")
     terminal.type(ENTER)
-    for typed, shown in (("/?", "/handoff"), ("/diff", "Answer first"), ("yes please", "type y alone")):
+    for typed, shown in (("/?", "/handoff"), ("/undo", "Answer first"), ("yes please", "type y alone")):
         terminal.enter(typed)
         terminal.see(shown)
     terminal.enter("n use a scratch folder")

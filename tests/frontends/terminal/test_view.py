@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from lazarus import events
+from lazarus.data.diff import Diff, FilePatch
 from lazarus.data.messages import Usage
 from lazarus.data.results import CommandResult, Cut, Edit, Report
 from lazarus.data.text import plain
@@ -103,10 +104,11 @@ def test_a_wrapped_line_of_code_cannot_pass_for_two():
 
 def test_edits_stand_in_where_there_is_no_patch_and_are_not_shown_twice_where_there_is():
     edited = result(edits=(Edit("/shop/a b.sql", 7, 1, 1, "--- a\n+++ a\n@@ -7 +7 @@\n--- old\n+new"),))
-    patch = "diff --git a/a b.sql b/a b.sql\n--- a/a b.sql\n+++ b/a b.sql\n@@ -7 +7 @@\n--- old\n+new\n"
+    by_git = "diff --git a/a b.sql b/a b.sql\n--- a/a b.sql\n+++ b/a b.sql\n@@ -7 +7 @@\n--- old\n+new\n"
+    patch = Diff((FilePatch("a b.sql", by_git),))
     lines = "  M a b.sql  +1 -1\n    7 --- old\n    7 +new"
     for patches, expected in [
-        ([""], f"✓ 1.0s\n{lines}"),
+        ([Diff()], f"✓ 1.0s\n{lines}"),
         ([patch], f"✓ 1.0s\n{lines}"),
         ([None, patch], f"✓ 1.0s\n✓ 1.0s\n  The last 2 calls changed:\n{lines}"),
     ]:
@@ -126,7 +128,8 @@ open("b", "w").write("\0")
     stream = play(agent, model, code)
     view = View(60)
     view.begin(project)
-    view.show(next(each for each in stream if isinstance(each, events.CallFinished)), agent.diff())
+    finished = next(each for each in stream if isinstance(each, events.CallFinished))
+    view.show(finished, agent.cell_changes(finished.id))
     shown = text(view.frame().finished)
     assert "to keep within 512 KiB.\n  A b\n      a binary file\n" in shown
     assert shown.count("e.txt  +1 -0") == 1 and "\\" not in shown

@@ -1,5 +1,9 @@
 """What the user is typing, which is a draft or the answer to a question, and what the keys do to it."""
 
+import asyncio
+import contextlib
+from pathlib import Path
+
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import CompleteEvent, ThreadedCompleter
 from prompt_toolkit.document import Document
@@ -15,13 +19,16 @@ from prompt_toolkit.keys import Keys
 
 from lazarus.data.paths import state_dir
 from lazarus.data.text import one_line, scrub
-from lazarus.frontends.terminal import picker
+from lazarus.frontends.terminal import clipboard, picker
 from lazarus.frontends.terminal.completion import Completions, may_complete
 from lazarus.frontends.terminal.conversation import Question
 from lazarus.frontends.terminal.dispatcher import Dispatcher
 from lazarus.frontends.terminal.input_buffer import InputBuffer, InputHistory, Pastes
 from lazarus.frontends.terminal.picker import Picker
+from lazarus.frontends.terminal.status_rows import short_path
 from lazarus.frontends.terminal.typed import is_message
+
+_PASTING = "Ctrl-V"
 
 
 class Composer:
@@ -48,6 +55,10 @@ class Composer:
         )
 
     def send_draft(self) -> None:
+        if _PASTING in self._conversation.beside and self.draft.text != self._warned_about:
+            self._warned_about = self.draft.text
+            self.hint = "The image has not arrived yet. Enter again sends without it."
+            return
         label = self.pastes.damaged(self.draft.text)
         if label and self.draft.text != self._warned_about:
             self._warned_about = self.draft.text
@@ -59,6 +70,21 @@ class Composer:
         self.move_draft_to_history()
         if text.strip():
             self._dispatcher.submit(text.rstrip())
+
+    def paste_image(self, loop: asyncio.AbstractEventLoop) -> None:
+        """The clipboard's owner may be slow to answer, so it is asked on another thread."""
+
+        def insert(path: Path, width: int, height: int) -> None:
+            before = self.draft.document.char_before_cursor
+            label = self.pastes.label(f"(@{short_path(path)})", f"{width}x{height} image")
+            self.draft.insert_text(f" {label} " if before.strip() else f"{label} ")
+
+        def paste() -> None:
+            path, size = clipboard.save_image(self._conversation)
+            with contextlib.suppress(RuntimeError):  # The user may have left meanwhile.
+                loop.call_soon_threadsafe(insert, path, *size)
+
+        self._conversation.run_beside(_PASTING, paste)
 
     def open_question(self, question: Question) -> None:
         self.question, self.draft.complete_state = question, None
@@ -207,6 +233,10 @@ def key_bindings(composer: Composer, dispatcher: Dispatcher, *, dumb: bool) -> K
     @keys.add("c-x", "c-e", filter=drafting)
     def _(_: KeyPressEvent) -> None:
         draft.edit()
+
+    @keys.add("c-v", filter=drafting)
+    def _(_: KeyPressEvent) -> None:
+        composer.paste_image(asyncio.get_running_loop())
 
     @keys.add("c-o")
     def _(_: KeyPressEvent) -> None:

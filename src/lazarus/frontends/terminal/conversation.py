@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Protocol
 from lazarus import __version__, commands, events
 from lazarus.agent.agent import Status
 from lazarus.agent.undo import UndoPlan
-from lazarus.data.errors import ErrorKind
+from lazarus.data.diff import Diff
+from lazarus.data.errors import ErrorKind, LazarusError
 from lazarus.data.text import count
 from lazarus.frontends.asking import is_yes, read_answer
 from lazarus.frontends.terminal import picker, rows, status_rows, typed
@@ -44,9 +45,10 @@ class AgentLink(Protocol):
     def switch(
         self, *, provider: str = ..., model: str = ..., thinking_effort: str = ..., allow_download: bool = ...
     ) -> None: ...
+    def ask(self, question: str) -> str: ...
     def variables(self) -> str: ...
     def diff(self, *, whole_session: bool = False) -> str: ...
-    def cell_diff(self, call_id: str) -> str | None: ...
+    def cell_changes(self, call_id: str) -> Diff | None: ...
     def plan_undo(self, *, redo: bool = False) -> UndoPlan: ...
     def undo(self, plan: UndoPlan, *, overwrite: bool = False) -> list[str]: ...
     def close(self) -> None: ...
@@ -81,6 +83,12 @@ class Conversation:
         """A /command that waits for the turn to end, and the lines that were typed after it."""
         self.returned: deque[str] = deque()
         """Lines that were not sent after all, on their way back to the input."""
+        self.beside: list[str] = []
+        """What is being done on other threads, such as a /btw that has no answer yet."""
+        self.read_only_skill = ""
+        """The skill that the running turn follows, if it is meant to change no file."""
+        self.offers_undo = False
+        """Whether that turn changed files after all, and the user has yet to be asked about them."""
         self.interrupted = False
         self.detached = False
         """Whether the agent goes on when the user leaves, as it does after `lazarus attach` or /detach."""
@@ -167,6 +175,25 @@ class Conversation:
             self.agent.send(work)
             self._end_unseen = True
 
+    def run_beside(self, line: str, work: Callable[[], None]) -> None:
+        """Do slow work that holds up neither the turn nor the keyboard. `line` is shown until it ends."""
+
+        def run() -> None:
+            try:
+                work()
+            except LazarusError as error:
+                self.say(str(error), "red")
+                self.hint(error.kind)
+            except BaseException as error:
+                self.crash = error
+                self.leave(1)
+            finally:
+                self.beside.remove(line)
+                self.changed()
+
+        self.beside.append(line)
+        threading.Thread(target=run, name="beside", daemon=True).start()
+
     def interrupt(self) -> None:
         """Stop the running work. What was to follow it goes back to the input."""
         with self.lock:
@@ -240,7 +267,7 @@ class Conversation:
             for event in subscription:
                 by_user = self.view.call and self.view.call.tool == "user"  # No checkpoint comes before that.
                 if isinstance(event, events.CallFinished) and not by_user:
-                    self.view.show(event, self.agent.cell_diff(event.id))
+                    self.view.show(event, self.agent.cell_changes(event.id))
                 else:
                     self.view.show(event)
                 with self.lock:
@@ -262,6 +289,10 @@ class Conversation:
                 self._end_unseen = False
             case events.TurnFinished():
                 self.hint(event.error_kind)
+                if self.read_only_skill and event.files:
+                    self.say(f"/{self.read_only_skill} was meant to change no file.", "yellow")
+                    self.offers_undo = not self.agent.status.busy  # Otherwise undo would take a later turn.
+                self.read_only_skill = ""
                 if event.outcome != "done" or self.interrupted:
                     self.return_held()
                 self._end_unseen = self.interrupted = False

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from rich.text import Text
 
+from lazarus.data.diff import Diff
 from lazarus.data.results import Edit
 from lazarus.data.text import count
-from lazarus.frontends import patches
 from lazarus.frontends.terminal import rows, status_rows
 from lazarus.frontends.terminal.rows import styled
 from lazarus.frontends.wording import file_line
@@ -31,11 +31,10 @@ class FileDiff:
     lines: list[tuple[int, str]] = field(default_factory=list[tuple[int, str]])
 
 
-def read(patch: str, edits: Sequence[Edit], root: Path) -> list[FileDiff]:
-    """The files in a patch, and then the edits that it lacks, such as those of ignored files."""
-    parts, remarks = patches.split(patch)
-    found = [_parse(path, body) for path, body in parts]
-    if remarks:  # They come first, so that a long list of files never hides them.
+def read(diff: Diff, edits: Sequence[Edit], root: Path) -> list[FileDiff]:
+    """The files in a diff, and then the edits that it lacks, such as those of ignored files."""
+    found = [_parse(file.path, file.text) for file in diff.files]
+    if remarks := diff.remarks:  # They come first, so that a long list of files never hides them.
         found.insert(0, FileDiff("", lines=[(0, remark) for remark in remarks]))
     known = {root / file.path for file in found}
     for edit in edits:
@@ -107,6 +106,6 @@ def _parse(path: str, body: str) -> FileDiff:
             file.kind = "A" if mark == "n" else "D"
         elif line.startswith("Binary files"):
             file.lines.append((0, "a binary file"))
-        elif line and not line.startswith(("index ", "--- ", "+++ ", "\\")):
+        elif line and not line.startswith(("diff --git ", "index ", "--- ", "+++ ", "\\")):
             file.lines.append((0, line))
     return file

@@ -1,6 +1,8 @@
 """Decides when each typed line runs. Work goes straight to the agent; most /commands wait for the turn."""
 
 import importlib
+from collections.abc import Callable
+from functools import partial
 
 from lazarus import commands
 from lazarus.data.errors import LazarusError
@@ -19,15 +21,20 @@ class Dispatcher:
 
     @property
     def busy(self) -> bool:
-        return self._running or bool(self.conversation.held) or self.conversation.working
+        conversation = self.conversation
+        return self._running or conversation.offers_undo or bool(conversation.held) or conversation.working
 
     def submit(self, line: str) -> None:
         conversation, timing = self.conversation, slash.timing(line)
         if line.strip() == "/vars" and conversation.in_long_turn:
             timing = "at once"
+        elif typed.split_slash(line)[0] == "/diff" and not conversation.working:
+            timing = "when idle"  # With no turn to wait for, it keeps its place among the typed lines.
         with conversation.lock:
             # A line must not overtake an earlier /command: after /new, it is meant for the new session.
-            behind_command = self._running or conversation.held or not self._following
+            behind_command = (
+                self._running or conversation.offers_undo or conversation.held or not self._following
+            )
             if timing == "when idle" or (timing == "in order" and behind_command):
                 conversation.held.append(line)
                 conversation.lock.notify()
@@ -54,8 +61,8 @@ class Dispatcher:
             self._following = True
             if not conversation.held:  # Load this while the user types, so the first reply need not wait.
                 importlib.import_module("lazarus.frontends.terminal.markdown").Highlighter("python")
-            while (line := self._next_line()) is not None:
-                self._run(line)
+            while step := self._next_step():
+                step()
         except BaseException as error:
             conversation.crash = error
         try:
@@ -65,23 +72,26 @@ class Dispatcher:
             self.ended = True
             conversation.changed()
 
-    def _next_line(self) -> str | None:
+    def _next_step(self) -> Callable[[], None] | None:
         conversation, held = self.conversation, self.conversation.held
         with conversation.lock:
             self._running = False
             conversation.changed()
             while conversation.exit_status is None:
+                if conversation.offers_undo:
+                    self._running, conversation.offers_undo = True, False
+                    return partial(self._run, "/undo", is_typed=False)
                 if held and (slash.timing(held[0]) == "in order" or not conversation.working):
                     self._running, conversation.interrupted = True, False
                     conversation.doing("Working")
-                    return held.popleft()
+                    return partial(self._run, held.popleft())
                 conversation.lock.wait(0.1 if held else None)  # Another client's /vars ends with no event.
             self._running = True
             return None
 
-    def _run(self, line: str) -> None:
+    def _run(self, line: str, *, is_typed: bool = True) -> None:
         conversation = self.conversation
-        if slash.timing(line) != "in order":  # Work for the agent is shown when its events report it.
+        if is_typed and not slash.is_shown_by_events(line):
             conversation.view.message(line)
         try:
             slash.run(conversation, line)

@@ -24,7 +24,7 @@ from lazarus.worker import programs
 
 _EDITORS = ("editor", "nano", "vi")
 _SECONDS_TO_EXIT = 2
-_LABEL = re.compile(r"\[paste \d+: [\d,]+ \w+\]")
+_LABEL = re.compile(r"\[paste \d+: [\d,x]+ \w+\]")
 VERSION = 1
 _KEPT_BYTES = 4 << 20
 _OFFERED = 5000
@@ -41,6 +41,10 @@ class Pastes:
             return text
         found = text.rstrip("\n").count("\n") + 1
         size = count(found, "line") if found > 1 else count(len(text), "character")
+        return self.label(text, size)
+
+    def label(self, text: str, size: str) -> str:
+        """A new label that stands for `text`. `size` is a figure and a word, such as "3 lines"."""
         label = f"[paste {len(self._texts) + 1}: {size}]"
         self._texts[label] = text
         return label

@@ -165,9 +165,10 @@ class PromptArea:
 
     def _activity_rows(self) -> list[str]:
         conversation, view, width = self.conversation, self.conversation.view, self._width
+        notes = status_rows.beside(tuple(conversation.beside), width)
         if not self._busy:
-            return []
-        notes = status_rows.waiting(conversation.agent.status, tuple(conversation.held), width)
+            return [*notes, ""] if notes else []
+        notes += status_rows.waiting(conversation.agent.status, tuple(conversation.held), width)
         if self.composer.question:
             return notes + rows.wrap(styled(self.composer.question.text, "bold"), width)
         doing, since = view.activity, view.since

@@ -1,6 +1,5 @@
 """The /commands. To add one, write its function and give it a row in `COMMANDS`."""
 
-import contextlib
 import os
 import textwrap
 from collections.abc import Callable
@@ -8,11 +7,13 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from lazarus import commands, events
+from lazarus.data.diff import Diff
 from lazarus.data.errors import UsageError
 from lazarus.data.masking import mask
-from lazarus.data.text import count, plain
+from lazarus.data.text import count
 from lazarus.frontends.terminal import (
     call_rows,
+    clipboard,
     diff_rows,
     goals,
     login,
@@ -41,6 +42,7 @@ _KEYS = (
     ("Tab", "complete a /command or an @path"),
     ("↑ Ctrl-R", "history, and search in it"),
     ("Ctrl-O", "show all of what was last shortened"),
+    ("Ctrl-V", "attach the clipboard's image"),
     ("Ctrl-G", "write in $EDITOR"),
     ("Ctrl-C", "stop the turn (or Esc)"),
     ("Ctrl-D", "leave"),
@@ -61,8 +63,16 @@ def timing(line: str) -> Timing:
         return "in order"
     if name in ("/until", "/score") and not argument.strip():
         return "at once"
+    if name == "/skill:" and skill_commands.is_read_only(argument):
+        return "when idle"
     command = _find(name)
     return command.timing if command and (command.argument or not argument.strip()) else "when idle"
+
+
+def is_shown_by_events(line: str) -> bool:
+    """Whether the line is work for the agent, which comes to the screen when the agent begins it."""
+    name, _ = typed.split_slash(line)
+    return name in ("", "/py", "/skill:") or name[1:] in skill_commands.BUILT_IN
 
 
 def run(conversation: Conversation, line: str) -> None:
@@ -107,6 +117,17 @@ def _py(conversation: Conversation, code: str) -> None:
     if not code.strip():
         raise UsageError("Put code after /py, such as /py len(rows).")
     conversation.start(commands.Cell(textwrap.dedent(code).strip()))
+
+
+def _btw(conversation: Conversation, question: str) -> None:
+    if not question.strip():
+        raise UsageError("Put a question after /btw, such as /btw why did that test fail?")
+
+    def ask() -> None:
+        answer = conversation.agent.ask(question.strip())
+        conversation.view.aside(question, answer)
+
+    conversation.run_beside(f"/btw {question}", ask)
 
 
 def _vars(conversation: Conversation, _: str) -> None:
@@ -194,7 +215,7 @@ def _show(conversation: Conversation, argument: str) -> None:
         done += call_rows.verdict(result.report, view.width)
         changed = [file for job, files in list(view.changes) if job == result.job for file in files]
         done += diff_rows.draw(
-            changed or diff_rows.read("", result.report.edits, view.root), view.width, whole=True
+            changed or diff_rows.read(Diff(), result.report.edits, view.root), view.width, whole=True
         )
     view.block(done)
 
@@ -202,33 +223,24 @@ def _show(conversation: Conversation, argument: str) -> None:
 def _diff(conversation: Conversation, argument: str) -> None:
     if (word := argument.strip().lower()) not in ("", "all"):
         raise UsageError("/diff shows the last turn's changes, and /diff all the whole session's.")
-    view, patch = conversation.view, conversation.agent.diff(whole_session=bool(word))
+    show = partial(_show_diff, conversation, whole_session=bool(word))
+    if conversation.working:
+        conversation.run_beside("/diff", show)
+    else:
+        show()
+
+
+def _show_diff(conversation: Conversation, *, whole_session: bool) -> None:
+    view, patch = conversation.view, conversation.agent.diff(whole_session=whole_session)
     if not patch:
-        pointer = "The last turn changed nothing. /diff all shows the whole session's changes."
-        view.say("No changes in this session." if word else pointer)
+        pointer = "The latest turn has changed nothing. /diff all shows the whole session's changes."
+        view.say("No changes in this session." if whole_session else pointer)
         return
     lines = [line.removesuffix("\r") for line in patch.rstrip("\n").split("\n")]
     texts = [rows.cut(diff_rows.patch_line(line), 2000) for line in lines[: rows.MOST]]
     if len(lines) > rows.MOST:
         texts.append(rows.more_lines(len(lines) - rows.MOST))
-    view.block([rows.paint(text) for text in texts])
-
-
-def _copy(conversation: Conversation, _: str) -> None:
-    """Some terminals ignore a request to copy, and over ssh this machine's clipboard is the wrong one."""
-    import pyperclip  # pyright: ignore[reportMissingTypeStubs]
-
-    if not (text := plain(conversation.view.last_reply).strip()):
-        raise UsageError("There is no reply to copy yet.")
-    conversation.view.to_copy = text
-    size = count(len(text), "character")
-    outcome = f"Sent the last reply ({size}) to the terminal's clipboard. Some terminals do not allow that."
-    # pyperclip runs a program from PATH, where a sandboxed cell may have put one.
-    if "SSH_CONNECTION" not in os.environ and conversation.agent.status.sandbox == "off":
-        with contextlib.suppress(pyperclip.PyperclipException, OSError):
-            pyperclip.copy(text)
-            outcome = f"Copied the last reply ({size})."
-    conversation.say(outcome)
+    view.block_apart([rows.paint(text) for text in texts])
 
 
 def _end_of(log: os.PathLike[str]) -> str:
@@ -260,14 +272,25 @@ def _goal(kind: str, conversation: Conversation, argument: str) -> None:
         conversation.say(f"There is no goal. {goals.USAGE}")
 
 
+def _built_in_skill(name: str, argument: str) -> SlashCommand:
+    def run(conversation: Conversation, words: str) -> None:
+        skill_commands.run(conversation, f"{name} {words}")
+
+    return SlashCommand(run, skill_commands.BUILT_IN[name].summary, argument)
+
+
 COMMANDS = {
+    "/btw": SlashCommand(_btw, "ask on the side, even during a turn", "QUESTION", "at once"),
+    "/review": _built_in_skill("review", "[WHAT]"),
+    "/plan": _built_in_skill("plan", "[TASK]"),
+    "/init": _built_in_skill("init", "[NOTES]"),
     "/py": SlashCommand(_py, "run Python in the agent's interpreter", "CODE", "in order"),
     "/vars": SlashCommand(_vars, "what the interpreter holds"),
     "/jobs": SlashCommand(_jobs, "recent jobs and their state", timing="at once"),
     "/show": SlashCommand(_show, "a job's whole code, output and changes", "N", "at once"),
     "/cancel": SlashCommand(_cancel, "stop a job, and let the turn go on", "N", "at once"),
-    "/diff": SlashCommand(_diff, "changes in the last turn, or in all turns", "[all]"),
-    "/copy": SlashCommand(_copy, "copy the last reply", timing="at once"),
+    "/diff": SlashCommand(_diff, "changes in the latest turn, or in all turns", "[all]", "at once"),
+    "/copy": SlashCommand(clipboard.copy_reply, "copy the last reply", timing="at once"),
     "/undo": SlashCommand(_undo, "take back the last turn"),
     "/redo": SlashCommand(partial(_undo, redo=True), "take back an undo"),
     "/until": SlashCommand(partial(_goal, "until"), "work until the command passes", "COMMAND"),

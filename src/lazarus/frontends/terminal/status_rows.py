@@ -28,6 +28,12 @@ def activity(doing: str, since: float | None, width: int) -> str:
     return rows.paint(rows.cut(text, width))
 
 
+def beside(lines: Sequence[str], width: int) -> list[str]:
+    """The commands that are running beside the turn."""
+    texts = [styled("↳ working on: ", "dim") + styled(one_line(mask(line), width)) for line in lines]
+    return [rows.paint(rows.cut(text, width)) for text in texts[:_WAITING_SHOWN]]
+
+
 def waiting(status: Status, held: Sequence[str], width: int) -> list[str]:
     """What is in the agent's queue, and then the lines that the terminal holds."""
     items: list[tuple[str, str]] = []

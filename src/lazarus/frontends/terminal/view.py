@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from lazarus import commands, events
 from lazarus.data.clock import duration
+from lazarus.data.diff import Diff
 from lazarus.data.masking import mask
-from lazarus.data.text import count, plain
+from lazarus.data.text import count, one_line, plain
 from lazarus.frontends import attachments
 from lazarus.frontends.terminal import call_rows, diff_rows, goals, rows, typed
 from lazarus.frontends.terminal.rows import styled
@@ -32,6 +33,7 @@ _RESETS = {
     "plateau": "There was no progress, so the model starts from a fresh context.",
     "overflow": "The context overflowed, and was shrunk.",
 }
+_NO_DIFF = Diff()
 _Draw = Callable[[], list[str]]
 
 
@@ -106,6 +108,10 @@ class View:
         with self._lock:
             self._finished += ["", *block]
 
+    def block_apart(self, block: Sequence[str]) -> None:
+        """A block that may come in the middle of a call or a reply, and must not look like a part of it."""
+        self.block([*block, ""] if self.call or self._reply else block)
+
     def say(self, text: str, style: str = "dim") -> None:
         lines = plain(mask(text)).split("\n")
         self.block([row for line in lines for row in rows.wrap(styled(line, style), self.width)])
@@ -122,13 +128,22 @@ class View:
         with self._lock:
             self._add(["", *short], lambda: rows.message(text, self.width, whole=True))
 
-    def show(self, event: events.Event, patch: str | None = "") -> None:
-        """`patch` goes with a `CallFinished`, and is what `Agent.cell_diff` gave."""
+    def aside(self, question: str, answer: str) -> None:
+        """The answer to a /btw. It repeats the question, as much may have been printed since."""
+        from lazarus.frontends.terminal.markdown import MarkdownStream
+
+        stream, gutter = MarkdownStream(self.width - 2), rows.paint(styled("┆ ", "magenta"))
+        heading = rows.cut(styled(f"btw: {one_line(mask(question), self.width)}", "magenta"), self.width - 2)
+        drawn = [rows.paint(heading), *stream.feed(answer), *stream.finish()]
+        self.block_apart([gutter + row for row in drawn])
+
+    def show(self, event: events.Event, diff: Diff | None = _NO_DIFF) -> None:
+        """`diff` goes with a `CallFinished`, and is what `Agent.cell_changes` gave."""
         with self._lock:
             match event:
                 case events.CallFinished():
                     self._end_stream()
-                    self._end_call(event, patch)
+                    self._end_call(event, diff)
                 case events.TextDelta() | events.ThinkingDelta():
                     self._feed(event.text, thinking=isinstance(event, events.ThinkingDelta))
                 case events.CallDelta():
@@ -236,12 +251,12 @@ class View:
             self._add(["", *short], self._whole_call)
         self.doing("Running")
 
-    def _end_call(self, event: events.CallFinished, patch: str | None) -> None:
+    def _end_call(self, event: events.CallFinished, diff: Diff | None) -> None:
         self._unshown.append(event)
         changed, calls = list[diff_rows.FileDiff](), len(self._unshown)
-        if patch is not None:
+        if diff is not None:
             edits = [edit for each in self._unshown if each.report for edit in each.report.edits]
-            changed, self._unshown = diff_rows.read(patch, edits, self.root), []
+            changed, self._unshown = diff_rows.read(diff, edits, self.root), []
         if event.job and changed:
             self.changes.append((event.job, changed))
 
