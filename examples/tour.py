@@ -18,44 +18,50 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from lazarus import Agent, cli, events
+from lazarus.goal import wording
+from lazarus.journal import listing
 
 IN_TERMINAL = os.isatty(0) and os.isatty(1)
 PAUSE = 0.03 if IN_TERMINAL and "--fast" not in sys.argv else 0
-TASK = "Make the tests pass."
+TASK = "Make median() faster."
 SETTINGS = {
     "provider": "openai-legacy",
     "model": "scripted",
-    "score": "python score.py",
-    "target": "2",
-    "protect": "test_stats.py",
+    "score": "python bench.py",
+    "minimize": True,
+    "check": "python -m unittest -q",
+    "only": "stats.py",
+    "patience": "1",
     "max_steps": "20",
 }
 GUESS = """\
-edit("stats.py", "return ordered[middle]", "return ordered[middle] - 1")
-score("take off one");"""
+edit("stats.py", "left, ordered =", "ordered = list(values)", through="remove(ordered[-1])")
+score("Do not sort at all");"""
 MEND = """\
-restore_best()
-edit("stats.py", "return ordered[middle]", "return (ordered[middle] + ordered[~middle]) / 2")
-second = sh("python -m unittest")"""
+edit("stats.py", "list(values)", "sorted(values)")
+second = sh("python -m unittest -q")
+score("Use the built-in sort");"""
+ANSWER = "`median()` now uses the built-in sort, and its tests pass."
 # What the model says, then the tool that it calls and the code.
 SCRIPT = [
     (
-        "Lazarus ran the tests first: one test of two passes. I'll see why.",
+        "Lazarus ran the benchmark a few times first, and found that it is noisy. I'll read the code.",
         "python",
-        'first = sh("python -m unittest")',
+        'read("stats.py")\nfirst = sh("python bench.py")',
     ),
-    ("The even case is too high. I'll make a careless guess, and have it measured.", "python", GUESS),
-    ("That made it **worse**. I'll go back to the best files, and mend it properly.", "python", MEND),
+    ("The sorting is slow. I'll make a careless change, and have it measured.", "python", GUESS),
+    ("That **broke** the tests, so it does not count. I'll do it properly.", "python", MEND),
     (
         "When the chat grows long, I leave notes and it is replaced. The interpreter stays.",
         "start_new_loop",
-        "# median() is mended. `first` and `second` hold the test runs.",
+        "# median() is faster. `first` and `second` hold the runs.",
     ),
     ("Now the worst case: the interpreter dies.", "python", "import os; os._exit(1)"),
     ("The variables were saved.", "python", "revive()\nfirst.status, second.status"),
-    ("`median()` now averages the two middle values, and both tests pass.", "", ""),
+    (ANSWER, "", ""),
+    ("I have no other idea. Lazarus will now confirm the gain, in fresh pairs of runs.", "", ""),
 ]
-AFTER_THE_SCRIPT = "That ends the script. Try `/diff all`, `/py first`, `/undo` or `/help`. Ctrl-D leaves."
+AFTER_THE_SCRIPT = "That ends the script. Try `/diff all`, `/py first` or `/help`. Ctrl-D makes a branch."
 
 
 class ScriptedModel(BaseHTTPRequestHandler):
@@ -101,8 +107,10 @@ def show(event: events.Event) -> None:
         case events.CallFinished():
             edits = [edit.diff for edit in event.report.edits] if event.report else []
             print(textwrap.indent("\n".join([*edits, event.text]), "    "))
-        case events.Measured() if not event.again:
-            print(f"\nHost: attempt {event.attempt} scores {event.score:g}, and the best is {event.best:g}.")
+        case events.Measured():
+            print(f"\nHost: {wording.name(event)}: {wording.attempt(event)}")
+        case events.Notice():
+            print(f"\nHost: {event.text}")
         case events.ContextReset():
             print("\nContext reset.")
         case events.TurnFinished() if event.outcome != "done":
@@ -112,9 +120,8 @@ def show(event: events.Event) -> None:
 
 
 def play_in_terminal() -> None:
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in SETTINGS.items()]
+    flags = [f"--{name.replace('_', '-')}={value}".removesuffix("=True") for name, value in SETTINGS.items()]
     cli.main([*flags, TASK])
-    print("That session was the tour's, and is now deleted. bin/lazarus starts your own.")
 
 
 def play_as_text() -> None:
@@ -122,12 +129,14 @@ def play_as_text() -> None:
         print("You:", TASK)
         for event in agent.run(TASK):
             show(event)
-        print("\nYou: /undo")
-        plan = agent.plan_undo()
-        agent.undo(plan)
-        for change in plan.files:
-            print(f"    {change.kind[0].upper()} {change.path} is as it was")
-        print(textwrap.indent(agent.variables(), "    "))
+
+
+def make_branch() -> None:
+    session = listing.short_name(listing.latest(Path.cwd()))
+    print(f"\nYou: lazarus branch {session} faster", flush=True)
+    if cli.main(["branch", session, "faster"]) == 0:
+        print("\nYou: git show faster", flush=True)
+        subprocess.run(["git", "--no-pager", "show", "--format=%B", "faster"], check=True)
 
 
 def main() -> None:
@@ -136,7 +145,10 @@ def main() -> None:
     threading.Thread(target=server.serve_forever, daemon=True).start()
     with tempfile.TemporaryDirectory() as scratch:
         project = shutil.copytree(Path(__file__).parent / "sample", Path(scratch, "sample"))
-        subprocess.run(["git", "init", "-q", project], check=True)
+        Path(project, ".gitignore").write_text("__pycache__\n")
+        author = ["-c", "user.name=Tour", "-c", "user.email=tour@localhost", "-c", "commit.gpgsign=false"]
+        for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Add median()"]):
+            subprocess.run(["git", "-C", project, *command], check=True)
         # The script runs `python`, which many systems lack.
         Path(scratch, "python").symlink_to(Path(sys.executable).resolve())
         os.environ["PATH"] = f"{scratch}:{os.environ['PATH']}"
@@ -147,6 +159,8 @@ def main() -> None:
                 play_in_terminal()
             else:
                 play_as_text()
+            make_branch()
+    print("\nThat session was the tour's, and is now deleted. bin/lazarus starts your own.")
 
 
 if __name__ == "__main__":

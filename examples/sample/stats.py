@@ -1,4 +1,7 @@
 def median(values):
-    ordered = sorted(values)
+    left, ordered = list(values), []
+    while left:
+        ordered.append(min(left))
+        left.remove(ordered[-1])
     middle = len(ordered) // 2
-    return ordered[middle]
+    return (ordered[middle] + ordered[~middle]) / 2

@@ -26,7 +26,9 @@ _SUBCOMMANDS = {
     "wait": ("subcommands.running", "wait until a session's work is over, and exit with its status"),
     "undo": ("subcommands.undo", "take back a session's last turn: files, conversation and variables"),
     "restore": ("subcommands.restore", "list a session's checkpoints, or return the files to one"),
-    "export": ("subcommands.export", "write a session as an HTML report, a notebook or a trajectory"),
+    "diff": ("subcommands.diff", "show a session's changes, or those between two of its attempts"),
+    "branch": ("subcommands.branch", "commit a session's work to a git branch"),
+    "export": ("subcommands.export", "write a report, a pull request's text, a patch or a transcript"),
     "acp": ("frontends.acp", "serve an editor on stdio, with the Agent Client Protocol"),
 }
 _EXIT_STATUS = (
@@ -92,7 +94,7 @@ def _may_detach(options: dict[str, object]) -> bool:
 
 
 def _has_goal(options: dict[str, object]) -> bool:
-    return bool(options["until"] or options["score"])
+    return bool(options["until"] or options["score"] or options["review"])
 
 
 def _prepare_process(*, is_long: bool) -> None:

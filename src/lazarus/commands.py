@@ -66,7 +66,7 @@ class Answer(Command, frozen=True, tag="answer"):
 
 
 class SetGoal(Command, frozen=True, tag="goal"):
-    """Give the next task this goal, in place of any other. With no command, drop the goal."""
+    """Give the next task this goal, in place of any other. With no command or review, drop the goal."""
 
     until: str | None = None
     score: str | None = None
@@ -75,6 +75,10 @@ class SetGoal(Command, frozen=True, tag="goal"):
     protect: tuple[str, ...] = ()
     patience: int | None = None
     only: tuple[str, ...] = ()
+    score_pattern: str | None = None
+    junit: str | None = None
+    holdout: str | None = None
+    review: bool = False
 
 
 Work = Task | Steer | Continue | Cell | HandOff

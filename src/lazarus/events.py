@@ -11,12 +11,18 @@ from msgspec import Struct
 
 from lazarus.commands import Work
 from lazarus.data.errors import ErrorKind
+from lazarus.data.measurements import Gain as Gain
+from lazarus.data.measurements import GoalResult as GoalResult
+from lazarus.data.measurements import TestSummary as TestSummary
+from lazarus.data.measurements import Verdict as Verdict
 from lazarus.data.messages import Usage
 from lazarus.data.results import FileChange as FileChange
 from lazarus.data.results import JobState as JobState
 from lazarus.data.results import Outcome as Outcome
 from lazarus.data.results import Report as Report
 from lazarus.data.results import Totals as Totals
+
+ResetReason = Literal["handoff", "forced", "overflow", "plateau", "review"]
 
 
 class Event(Struct, frozen=True, tag_field="type"):
@@ -143,9 +149,9 @@ class CallFinished(Event, frozen=True, tag="call_result"):
 
 
 class ContextReset(Event, frozen=True, tag="reset"):
-    """The history was replaced by the model, or by the host at the limit, an overflow or a plateau."""
+    """The history was replaced by the model, or by the host at the limit, overflow, plateau or review."""
 
-    reason: Literal["handoff", "forced", "overflow", "plateau"]
+    reason: ResetReason
 
 
 class Measured(Event, frozen=True, tag="score"):
@@ -153,6 +159,9 @@ class Measured(Event, frozen=True, tag="score"):
 
     `passed` says whether the work counts, and `problem` why not. `best` is the best score so far. When the
     best files are measured `again` at the end, `attempt` repeats their number.
+
+    `verdict` compares the files with the best before them, unless a slow benchmark has `put_off` that.
+    `noise` is the standard deviation of one run, or None for an exact score. `tests` needs `--junit`.
     """
 
     attempt: int
@@ -163,6 +172,10 @@ class Measured(Event, frozen=True, tag="score"):
     problem: str
     checkpoint: str
     again: bool = False
+    verdict: Verdict = "same"
+    noise: float | None = None
+    put_off: bool = False
+    tests: TestSummary | None = None
 
 
 class Notice(Event, frozen=True, tag="notice"):
@@ -189,7 +202,7 @@ class TurnFinished(Event, frozen=True, tag="result"):
     `retry_at` is the Unix time at which the provider said that it would pass.
 
     With a goal, `score` is the last that was measured. It is that of the final files, unless the turn failed
-    or was interrupted.
+    or was interrupted. `gain` is the improvement over the start, if one was shown, and `goal` has the rest.
     """
 
     outcome: Outcome
@@ -202,6 +215,8 @@ class TurnFinished(Event, frozen=True, tag="result"):
     retry_at: float | None = None
     score: float | None = None
     best_score: float | None = None
+    gain: Gain | None = None
+    goal: GoalResult | None = None
 
 
 AnyEvent = (

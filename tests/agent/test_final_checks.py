@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from lazarus import events
-from lazarus.agent import final_checks
+from lazarus.agent import jobs
+from lazarus.agent.goal import final_checks
 from lazarus.data.errors import LazarusError
 from lazarus.data.junit import Case
 from lazarus.journal.transcript import past_events
@@ -24,9 +25,12 @@ def holdout(agent, command, timeout=60):
 
 
 def in_copy(agent, setup, *commands):
-    checkpoint = agent._context.machine.checkpoints.take()
-    ran = final_checks.run_in_clean_copy(agent._context, checkpoint, setup, commands, 60)
-    return [report.output.strip() if not report.is_error else report.detail for _, report in ran]
+    context = agent._context
+    with final_checks.clean_copy(context, context.machine.checkpoints.take()) as cwd:
+        reports = [final_checks.set_up(context, cwd, setup, 60)]
+        for command in commands if not reports[0].is_error else ():
+            reports.append(jobs.run_command(context, command, 60, 4000, cwd=cwd))
+    return [report.detail if report.is_error else report.output.strip() for report in reports]
 
 
 def test_a_holdout_is_shown_to_the_user_and_never_to_the_model(agent, model):
@@ -56,11 +60,15 @@ def test_under_a_sandbox_a_holdout_reads_hidden_files_and_leaves_nothing(
     monkeypatch.setenv("LAZARUS_HOLDOUT", "marker")
     hidden = [str(outside), "inside"]
     agent = start(
-        sandbox="workspace", hide=hidden, allow_write=[str(shared)], session_dir=project / "session"
+        sandbox="workspace",
+        hide=hidden,
+        allow_write=[str(shared)],
+        session_dir=project / "session",
+        review=True,
     )
     leak = f"for to in {shared} session/snapshots session/jobs /tmp; do cp inside/answer $to; done"
     assert holdout(agent, f"{leak}; cp {outside}/answer leak && grep marker leak inside/answer")
-    assert results(play(agent, model, SEARCH.format(f"{tmp_path} /tmp"))) == ["end"]
+    assert results(agent.execute(SEARCH.format(f"{tmp_path} /tmp"))) == ["end"]
     assert sorted(os.listdir(project)) == [".git", "inside", "session"]
 
 
@@ -71,7 +79,7 @@ def test_a_clean_copy_has_the_checkpoint_alone_and_is_removed(agent, project):
     (project / "run").chmod(0o755)
     with open(project / "large", "wb") as large:
         large.truncate(17 << 20)
-    folder, *rest = in_copy(agent, "touch made; pwd", "ls", "./run", "git ls-files run", "exit 3", "true")
+    folder, *rest = in_copy(agent, "touch made; pwd", "ls", "./run", "git ls-files run", "exit 3")
     assert rest == ["large\nmade\nrun", "ran", "run", "exit status 3"]
     assert not os.path.exists(os.path.dirname(folder))
     assert not (project / "made").exists()

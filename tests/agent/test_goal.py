@@ -8,25 +8,9 @@ import pytest
 
 from lazarus import LazarusError, UsageError, commands, events
 from tests.support.driving import journal, lazarus, of, results
+from tests.support.goals import DONE, pursue, scores, value
 from tests.support.model_server import call, cell, fail, say, stall
 from tests.support.simulated_time import simulate_time
-
-DONE = say("Done.")
-
-
-def value(text, note=None):
-    """A cell that sets what the score command prints, and with a note, asks for a measurement."""
-    return cell(f"open('value', 'w').write('{text}')" + (f"\nscore({note!r});" if note else ";"))
-
-
-def pursue(agent, model, *steps, task="Improve it."):
-    model.script(*steps)
-    model.default = DONE
-    return list(agent.run(task))
-
-
-def scores(stream):
-    return [event.score for event in of(events.Measured, stream)]
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +22,7 @@ def test_until_goes_on_for_as_long_as_files_change(start, model):
     steps = [step for n in range(2, 10) for step in (value(n), DONE)]
     stream = pursue(start(until="test $(cat value) = 9"), model, *steps)
     assert stream[-1].outcome == "done" and len(model.requests) == 16
-    assert [event.passed for event in of(events.Measured, stream)] == [False] * 8 + [True]
+    assert [event.passed for event in of(events.Measured, stream)] == [False] * 8 + [True, True]
     assert "no budget" in of(events.Notice, stream)[0].text
 
 
@@ -46,7 +30,7 @@ def test_the_model_is_told_of_noise_and_of_how_an_open_ended_run_stops(start, mo
     (tmp_path / "count").write_text("")
     noisy = f"echo >> {tmp_path}/count; wc -l < {tmp_path}/count"
     pursue(start(score=noisy, minimize=True, patience=2), model)
-    assert "These are the files of attempt 0 (score 1)" in model.requests[1].news
+    assert "not shown to differ; the best is 6 · noise ±" in model.requests[1].news
     assert "ends after 1 more reply with no call" in model.requests[1].news
 
 
@@ -86,29 +70,31 @@ def test_the_run_ends_on_the_latest_of_the_best_files(start, model, project, min
     assert subprocess.run(["git", "rev-parse", "-q", "--verify", "HEAD"]).returncode == 1
 
 
-@pytest.mark.parametrize("printed", ["nan", "inf", "1e999", "12 ms", ""])
+@pytest.mark.parametrize("printed", ["nan", "inf", "1e999", "fast", ""])
 def test_files_that_never_get_a_score_are_no_success(start, model, project, printed):
     (project / "value").write_text(printed)
     stream = pursue(start(score="cat value", patience=1), model)
     assert set(scores(stream)) == {None} and stream[-1].outcome == "check_failed"
 
 
-def test_the_model_sees_that_a_score_command_failed_after_it_printed_a_number(start, model):
+def test_a_score_command_that_is_killed_after_it_printed_a_number_has_no_score(start, model):
     stream = pursue(start(score="cat value; exit 137", patience=1), model)
-    assert scores(stream)[0] == 1 and "exit status 137" in model.requests[0].text
+    assert scores(stream)[0] is None
+    assert "exit status 137" in model.requests[0].text
 
 
 def test_a_score_counts_only_if_the_check_passes_and_a_target_ends_the_run(start, model, project):
     agent = start(score="cat value", check="! grep 9 value", target=5)
     stream = pursue(agent, model, value(9), DONE, value(5), DONE)
     assert scores(stream) == [1, None, 5, 5] and stream[-1].outcome == "done" and len(model.requests) == 4
-    assert "the check fails" in model.requests[2].news and "best is score 1" in model.requests[2].news
+    assert "the check fails" in model.requests[2].news and "best is 1" in model.requests[2].news
 
 
 def test_a_success_that_cannot_be_repeated_is_no_success(start, model, tmp_path):
     once = f"if grep -q lucky value && mkdir {tmp_path}/used 2>/dev/null; then echo 9; else echo 1; fi"
     stream = pursue(start(score=once, target=5, patience=2), model, value("lucky"))
-    assert scores(stream)[:3] == [1, 9, 1] and stream[-1].outcome == "check_failed"
+    assert set(scores(stream)) == {1}
+    assert stream[-1].outcome == "check_failed"
 
 
 def test_after_a_success_that_was_luck_the_run_ends_on_the_next_best(start, model, project, tmp_path):
@@ -126,7 +112,7 @@ def test_a_return_to_files_that_passed_at_the_start_is_no_success(start, model, 
 
 
 def test_work_that_hangs_does_not_keep_the_run_going_past_its_time(start, model, project, monkeypatch):
-    monkeypatch.setattr("lazarus.agent.goal.pursuit._SHORTEST_TIMEOUT", 0.1)
+    monkeypatch.setattr("lazarus.agent.goal.measuring._SHORTEST_TIMEOUT", 0.1)
     simulated = simulate_time(monkeypatch)
     agent = start(score="grep -q 2 value && sleep 1000; cat value", max_time="1h")
     stream = pursue(agent, model, value(4, "good"), value(2), lambda _: (simulated.advance(3600), stall())[1])
@@ -159,7 +145,8 @@ def test_a_cell_can_return_to_the_best_and_a_slow_measurement_does_not_time_it_o
     back = cell("print(score('worse') + 1); restore_best(); print(open('value').read())", timeout=1)
     slow = "grep -q 0 value && sleep 1.5; cat value"
     told = results(pursue(start(score=slow, patience=1), model, value(0), back))[2]
-    assert told.endswith("1.0\n[The files are now those of attempt 0: score 1.]\n1")
+    assert "1.0\n[The files are now those of attempt 0: score 1. That changed value." in told
+    assert told.endswith("]\n1")
 
 
 def test_score_without_a_goal_says_so(run):
@@ -212,7 +199,6 @@ def test_a_read_only_clone_can_be_protected_and_its_git_folder_is_left_alone(sta
         (["--until", "no-such-program"], "not found"),
         (["--score", "./value"], "Permission denied"),
         (["--score", "echo (", "--check", "false"], "syntax error"),
-        (["--until", "true", "--protect", "missing"], "no such file"),
         (["--until", "true", "--protect", "."], "the work"),
         (["--target", "3"], "Add --score"),
         (["--protect", "value"], "Add --until"),
@@ -234,7 +220,7 @@ def test_a_goal_outlasts_its_process_until_it_is_met(model, project):
     assert second.returncode == 0 and len(model.requests) == 2
     assert [
         line["attempt"] for line in map(json.loads, second.stdout.splitlines()) if line["type"] == "score"
-    ] == [2, 3]
+    ] == [2, 3, 3]
     model.script(value(0), DONE)
     assert lazarus(*command[:2], "--prompt", "Something else.").returncode == 0
 
@@ -252,7 +238,7 @@ def test_what_a_goal_has_spent_counts_after_a_failure_and_no_goal_drops_it(start
     assert start(agent.status.directory, fork=True).status.goal is None
 
 
-@pytest.mark.parametrize("typo", [{"check": "no-such-program"}, {"protect": ["missing"]}])
+@pytest.mark.parametrize("typo", [{"check": "no-such-program"}, {"protect": ["."]}])
 def test_a_change_to_a_goal_that_is_refused_leaves_the_goal_as_it_was(start, model, typo):
     with start(score="cat value") as agent:
         pursue(agent, model, value(4, "good"), fail("auth"))
@@ -355,41 +341,45 @@ def test_a_goal_that_could_not_run_holds_once_its_command_is_mended(start, model
 
 
 def test_a_command_that_hung_at_the_budget_is_not_given_an_hour_again(start, model, monkeypatch):
-    monkeypatch.setattr("lazarus.agent.goal.pursuit._SHORTEST_TIMEOUT", 0.3)
+    monkeypatch.setattr("lazarus.agent.goal.measuring._SHORTEST_TIMEOUT", 0.3)
     agent = start(until="grep -q 1 value || sleep 600; false", score="cat value", max_time=1000)
     simulated = simulate_time(monkeypatch)
     stream = pursue(agent, model, value(2), lambda _: (simulated.advance(1000), stall())[1])
     assert stream[-1].outcome == "budget"
 
 
-def test_the_user_is_told_where_their_own_edits_went(start, model, project):
+def test_the_users_edits_between_turns_outlast_a_return_to_the_best(start, model, project):
     agent = start(score="cat value", patience=1)
     pursue(agent, model, value(5, "a"), value(2), fail("auth"))
     (project / "notes").write_text("mine")
-    [warning] = [each.text for each in of(events.Notice, pursue(agent, model)) if "outside" in each.text]
-    assert "this run: notes." in warning and not (project / "notes").exists()
-    agent.close()
-    assert lazarus(*warning.partition("lazarus ")[2].split(), "--yes").returncode == 0
+    assert pursue(agent, model)[-1].outcome == "done"
+    assert (project / "value").read_text() == "5"
     assert (project / "notes").read_text() == "mine"
 
 
-def test_files_that_a_background_command_changes_after_the_last_measurement_are_named(start, model):
+def test_an_attempt_that_the_user_restores_keeps_its_gain_over_the_start(start, model, project):
+    with start(score="cat value", patience=1) as agent:
+        pursue(agent, model, value(5, "a"), value(2), fail("auth"))
+    assert lazarus("restore", agent.status.directory, "1", "--yes").returncode == 0
+    assert pursue(start(agent.status.directory), model)[-1].gain.value == 4
+
+
+def test_files_that_a_background_command_spoils_during_the_last_measurement_are_no_success(start, model):
     writer = "sh('until [ -e ../go ]; do sleep 0.01; done; echo 2 > value; sleep 600', background=True);"
     until = "grep 9 value && touch ../go && until grep 2 value; do sleep 0.01; done"
-    stream = pursue(start(until=until), model, cell(writer), value(9))
-    assert "changed since they were measured: value." in of(events.Notice, stream)[-1].text
+    assert pursue(start(until=until, patience=1), model, cell(writer), value(9))[-1].outcome == "check_failed"
 
 
 def test_a_return_to_the_best_that_a_crash_cut_off_is_finished_before_measuring(
     start, model, project, monkeypatch
 ):
-    def restore_half(*_):
+    def restore_half(*_, **__):
         (project / "value").write_text("1")
         raise LazarusError("The disk is full.")
 
     agent = start(score="cat value", patience=1)
     with monkeypatch.context() as patched:
-        patched.setattr("lazarus.machine.checkpoints.Checkpoints.restore", restore_half)
+        patched.setattr("lazarus.machine.checkpoints.Checkpoints.switch", restore_half)
         assert pursue(agent, model, cell("!touch rejected"), value(0))[-1].outcome == "failed"
     assert pursue(agent, model)[-1].outcome == "done" and not (project / "rejected").exists()
 

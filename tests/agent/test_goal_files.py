@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from lazarus import LazarusError
-from lazarus.agent.goal_files import GitInTheWayError, GoalFiles
+from lazarus.agent.goal.files import GitInTheWayError, GoalFiles
 from lazarus.data.goal import Goal
 from lazarus.data.messages import UserMessage
 from lazarus.journal import records

@@ -355,7 +355,7 @@ def test_edits_come_as_diffs_and_a_goals_attempts_and_waits_as_remarks(connect, 
         {"type": "diff", "path": str(project / "new"), "newText": "--x\n"},
     ]
     assert texts(edited)[-1].startswith("```diff\n--- long") and edited["locations"][0]["line"] == 2
-    assert "> Attempt 1 (` *seven* `): score 7." in editor.said()
+    assert "> Attempt 1 (` *seven* `): score 7 · better, and the best so far." in editor.said()
     [waiting] = Updates(agent=None).live(events.Waiting("HTTP 529", "unavailable", 5400, 0))
     assert "> Waiting 1h30m, until " in waiting.content.text and "HTTP 529" in waiting.content.text
 

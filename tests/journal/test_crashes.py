@@ -33,7 +33,7 @@ def fatal_append(self, record):
 Journal.append = fatal_append
 sys.exit(cli.main())
 """
-BOUNDARIES = 22
+BOUNDARIES = 21
 
 
 def effect(name, more="", tool="python", **arguments):

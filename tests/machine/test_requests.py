@@ -12,14 +12,14 @@ SLOW_SCORE = "import os; open('slow', 'w').close()\ntry: score()\nfinally: os.re
 def test_a_measurement_is_a_job_that_is_listed_read_and_cancelled_while_its_cell_waits(start, model, project):
     def once_it_has_begun(_):
         eventually((project.parent / "began").exists)
-        return say(call("job"), call("job", id=3), call("job", id=3, cancel=True), call("job", id=2, wait=60))
+        return say(call("job"), call("job", id=4), call("job", id=4, cancel=True), call("job", id=3, wait=60))
 
     stream = play(start(score=SCORE, patience=1), model, cell(SLOW_SCORE, yield_after=0), once_it_has_begun)
     listed, read, cancelled, ended = results(stream)[2:6]
-    assert "[job 3 running" in listed
+    assert "[job 4 running" in listed
     assert read.endswith("\nmeasuring")
-    assert cancelled.startswith("[job 3 cancelled")
-    assert not ended.startswith("[job 2 running")
+    assert cancelled.startswith("[job 4 cancelled")
+    assert not ended.startswith("[job 3 running")
 
 
 def test_each_check_has_its_own_log_and_its_end_is_not_news(start, model):
@@ -40,7 +40,9 @@ def test_a_request_with_wrong_arguments_or_an_unknown_name_is_an_error_in_the_ce
 
 
 def test_a_pattern_that_backtracks_for_ever_stops_with_its_cell(run):
-    stuck, after = run(cell("recall('(.*)*~')", timeout=0.3), "len(recall('Do it'))")
+    _, stuck, after = run(
+        "print('ab' * 500)", cell("recall('(a|b|ab)*[^ab]~')", timeout=0.3), "len(recall('Do it'))"
+    )
     assert "timed out" in stuck
     assert after == "1"
 

@@ -1,9 +1,11 @@
+import contextlib
 import io
 import os
 import random
 import re
 import shutil
 import subprocess
+import tempfile
 import xml.etree.ElementTree as ET
 from html.parser import HTMLParser
 from pathlib import Path
@@ -16,7 +18,10 @@ from lazarus.data.goal import Goal
 from lazarus.data.messages import Reply, ToolCall, ToolResult, Usage, UserMessage
 from lazarus.data.results import Edit, Report
 from lazarus.journal import records
+from lazarus.journal.file import Journal
 from lazarus.subcommands.export.report import page
+from lazarus.subcommands.export.stored import StoredSession
+from tests.support.goals import pursue, value
 from tests.support.model_server import call, cell, say
 
 HEADER = records.Header(2, "abc", "/p", "/p", "", {}, time=0)
@@ -60,8 +65,21 @@ def report(capfd):
     return report
 
 
+def page_of(entries, is_open=False):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Journal(Path(folder), create=True)) as journal,
+    ):
+        for entry in entries:
+            journal.append(entry)
+        journal.sync()
+        stored = StoredSession(folder)
+        stored.is_open = is_open
+        return page(stored)
+
+
 def of(*entries, is_open=False):
-    return Tree(page([HEADER, *entries], [], is_open=is_open))
+    return Tree(page_of([HEADER, *entries], is_open))
 
 
 def turn(time=0, text="Do it.", *images):
@@ -99,11 +117,14 @@ def test_the_report_of_a_goal_tells_it_all_both_during_the_run_and_after(
     agent.send(commands.SetGoal())
     list(agent.run("Save the key."))
 
-    assert during[0].texts("status") == ["Still running"] and "-1 +5" in during[0].texts("changes")[0]
+    assert during[0].texts("status") == ["Still running"]
+    assert "-1 +5" in during[0].texts("changes")[0]
     after = report(agent.status.directory)
-    assert after.texts("status") == ["Done"] and "That is all" in after.texts("outcome")[0]
-    assert after.texts("figures")[0].startswith("Best score 5 from 1 Time")
-    assert [row.rsplit(" ", 1)[0] for row in after.texts("best") if row] == ["1 5 more"]
+    assert after.texts("status") == ["Done"]
+    assert "its scores no longer apply" in after.texts("outcome")[0]
+    assert "That is all" in after.texts("reply")[0]
+    assert after.texts("attempt")[1].startswith("1 more kept 400% higher 5")
+    assert "-1 +5" in after.texts("attempt")[1]
     assert "-1 +5" in after.texts("changes")[0] and "+[masked]" in after.texts("changes")[0]
     assert "five is good" in after.texts("handoffs")[0] and len(after.all("group")) == 2
     edited, _, failed = after.texts("step")[:3]
@@ -114,7 +135,55 @@ def test_the_report_of_a_goal_tells_it_all_both_during_the_run_and_after(
         assert after.all(link.get("href")[1:])
 
     shutil.rmtree(Path.home() / ".local/state/lazarus/checkpoints")
-    assert "cannot be shown" in report(agent.status.directory).texts("changes")[0]
+    assert "cannot be shown" in report(agent.status.directory).texts("files")[0]
+
+
+def test_the_page_the_description_and_the_result_agree_on_every_figure(start, model, project, report, capfd):
+    (project / "value").write_text("200")
+    noisy = "echo >> ../runs; echo $(( $(cat value) + $(wc -l < ../runs) * 5 % 7 ))"
+    agent = start(score=noisy, minimize=True, patience=1)
+    result = pursue(agent, model, value(150, "a cache"), value(400, "threads"))[-1]
+    gain = result.gain
+    size, low, high = (f"{100 * each / gain.start:.0f}" for each in (gain.value, gain.low, gain.high))
+    tree = report(agent.status.directory)
+    assert cli.main(["export", agent.status.session_id, "--format", "md"]) == 0
+    description = capfd.readouterr().out
+
+    assert (
+        f"Gain {size}% lower {low} to {high}% Score {result.score:g} from {gain.start:g}"
+        in tree.texts("figures")[0]
+    )
+    for text in (result.goal.summary, tree.texts("outcome")[0], description):
+        assert f"{size}% lower ({low} to {high}%) than at the start ({gain.start:g})" in text
+        assert f"score {result.score:g}." in text
+        assert f"{gain.pairs} fresh pairs" in text
+    assert f"Steps {len(model.requests)}" in tree.texts("figures")[0]
+    assert f"Steps: {len(model.requests)}" in description
+    assert f"{result.totals.usage.total:,} tokens" in description
+    assert "Dead ends:\n\n- threads" in description
+    assert [change.path for change in result.files] == ["value"]
+    assert "1 file" in tree.texts("files")[0]
+
+
+def test_a_missed_goal_has_what_fails_and_how_to_go_on_at_the_top(start, model, report):
+    agent = start(until="echo 3 failed; false", patience=1)
+    pursue(agent, model)
+    tree = report(agent.status.directory)
+    assert tree.texts("status") == ["Missed its goal"]
+    assert "still fails 3 failed" in tree.texts("outcome")[0]
+    assert f"--resume {agent.status.session_id}" in tree.texts("next")[0]
+
+
+def test_a_withdrawn_attempt_hides_no_later_gain():
+    entries = [turn(), records.GoalSet(Goal(score="s", minimize=True))]
+    for number, score in enumerate((100, 90, 5, 70, 60)):
+        entries += [records.Disqualified(2, "wrong", "withdrawn")] if score == 70 else []
+        entries += [
+            step(number + 1),
+            records.Measurement(number, "cell", "idea", "", True, score, time=number + 1),
+        ]
+    dots = sorted((float(dot.get("cx")[:-1]), dot.get("class")) for dot in of(*entries).root.iter("circle"))
+    assert [kind for _, kind in dots] == ["same", "better", "fail", "better", "better"]
 
 
 def test_time_between_turns_is_left_out_and_a_wait_is_marked_for_as_long_as_it_lasted():
@@ -152,10 +221,14 @@ def test_any_scores_are_plotted_within_the_frame(scores):
 
 def test_of_many_attempts_those_that_gained_come_first_and_a_later_loss_is_told():
     tree = scored(9, *[10] * 20, 4, 4, 6, minimize=True)
-    short, whole = (table for table in tree.root.iter("table"))
-    assert [row[0].text for row in short[1:]] == ["0", "21", "23"] and len(whole) == 25
-    assert tree.texts("best")[-1].startswith("21 4")
-    assert tree.texts("figures")[0].startswith("Best score 4 from 9; latest: score 6")
+    short, whole = (
+        [row[0][0].text for row in card if "attempt" in row.get("class", "")]
+        for card in tree.all("card")
+        if "attempts" in card.get("class")
+    )
+    assert short == ["0", "21", "22", "23"]
+    assert len(whole) == 24
+    assert tree.texts("figures")[0].startswith("Latest score 6 from 9; best 4")
 
 
 def hostile():
@@ -177,7 +250,7 @@ def hostile():
 
 
 def test_text_from_models_and_programs_stays_text_and_nothing_is_fetched():
-    text = page(hostile(), [TRAP])
+    text = page_of(hostile())
     tree = Tree(text)
     assert "<img src=x" not in text and not {"\x1b", "\u202e"} & set(text)
     assert len(list(tree.root.iter("script"))) == 1 and "onerror=alert(1)>\"'&lt;" in tree.texts("output")[0]
@@ -203,7 +276,7 @@ def test_a_released_session_and_an_empty_one_have_reports(report):
     not os.environ.get("LAZARUS_TEST_CHROMIUM"), reason="set LAZARUS_TEST_CHROMIUM to its path"
 )
 def test_a_browser_unfolds_the_step_that_a_link_names_and_runs_nothing_else(tmp_path):
-    (tmp_path / "a.html").write_text(page(hostile(), []))
+    (tmp_path / "a.html").write_text(page_of(hostile()))
     flags = ["--headless", "--disable-background-networking", "--disable-component-update", "--dump-dom"]
     flags += [f"--user-data-dir={tmp_path}/profile", "--virtual-time-budget=1000"]
     flags += ["--no-sandbox"] if os.geteuid() == 0 else []

@@ -10,6 +10,8 @@ import statistics
 import sys
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from lazarus.data.goal import Goal
 from lazarus.data.measurements import Measurement
 from lazarus.goal import rules
@@ -41,7 +43,8 @@ class Bench:
         steps, reading = rules.Trial(attempts, draft, ids).steps(), None
         try:
             while True:
-                reading = self._run(self._files[ids[steps.send(reading).side]])
+                run = steps.send(reading)
+                reading = self._run(self._files[ids[run.side]], run.with_checks)
         except StopIteration as finished:
             attempts.add(finished.value)
             return finished.value
@@ -68,13 +71,13 @@ class Bench:
                 else:
                     break
 
-    def _run(self, files):
+    def _run(self, files, with_checks):
         self.runs.append(files)
         self.seconds_left -= self._seconds
         found = self._score(files)
         reading = found if isinstance(found, rules.Reading) else rules.Reading(True, found)
         times = {"seconds": self._seconds, "score_seconds": self._seconds, "seconds_left": self.seconds_left}
-        return rules.replace(reading, **times)
+        return replace(reading, **times)
 
 
 def _normalised(series):

@@ -69,6 +69,8 @@ class Status(Struct, frozen=True):
     """Whether there is a request that `commands.Continue` would go on with."""
     session_cost: float = 0.0
     """In USD, of all the session's requests that have a price. `totals` are those of this process."""
+    asking: str = ""
+    """The question that a cell is waiting to have answered, by the next follow-up."""
 
 
 class Agent:
@@ -117,7 +119,8 @@ class Agent:
 
     def __init__(self, opened: opening.Opened, prices: bool, *, resumed: bool = False) -> None:
         settings, models, session, machine, warnings = opened
-        priced = prices or bool(settings.max_cost or session.state.goal or settings.until or settings.score)
+        has_goal = session.state.goal or settings.until or settings.score or settings.review
+        priced = prices or bool(settings.max_cost or has_goal)
         self._context = Context(
             settings=settings,
             session=session,
@@ -327,6 +330,7 @@ class Agent:
             goal=choosing.status(context),
             unfinished=context.state.unfinished,
             session_cost=context.state.ledger.cost,
+            asking=mask(asked.text) if (asked := inbox.open_question) else "",
         )
 
     def close(self) -> None:

@@ -52,6 +52,9 @@ def end(context: Context) -> tuple[str, tuple[FileChange, ...]]:
         ended = store.end_turn(TurnStart(turn.before, turn.started) if turn.before else None)
         if ended.doubts:
             context.session.record(records.Doubted(ended.doubts))
+        if first := context.state.before_crash:  # To the user, the turn began before the host was restarted.
+            now = ended.checkpoint or store.take(first, lasting=False)
+            return ended.checkpoint, tuple(store.changes(first, now))
     except LazarusError as error:
         context.warn(f"The changed files cannot be listed: {error}")
         return "", ()

@@ -17,8 +17,9 @@ from lazarus import commands
 from lazarus.agent.inbox import Inbox
 from lazarus.agent.monitor import Monitor
 from lazarus.data import clock
-from lazarus.data.errors import InterruptError
+from lazarus.data.errors import InterruptError, StopError
 from lazarus.data.goal import Goal
+from lazarus.data.measurements import GoalResult
 from lazarus.data.messages import Request
 from lazarus.data.results import Totals
 from lazarus.data.settings import Settings
@@ -68,7 +69,11 @@ class TurnState(Struct):
     """How many tenths of the budget were left when the model was last told."""
 
     goal_service: Service | None = None
-    """Answers `score()` and `restore_best()` while the turn works on a goal."""
+    """Answers `score()` and the like while the turn works on a goal."""
+    steps_at_last_answer: int = 0
+    stop: StopError | None = None
+    """Why the loop is to stop before its next step, if the model has given up."""
+    goal_result: GoalResult | None = None
 
     handoff_wanted: bool = False
     """Whether the user has asked for a handoff that has not happened yet."""
@@ -140,7 +145,11 @@ class Context(Struct):
             self.provider, self.window, self.dearer_above = provider, None, None
 
     def emit(self, event: Event) -> None:
-        self.session.events.publish(event)
+        """A warning is recorded, so that it also reaches whoever looks later."""
+        if isinstance(event, Notice) and event.level == "warning":
+            self.session.warn(event.text)
+        else:
+            self.session.events.publish(event)
 
     def warn(self, text: str) -> None:
         self.emit(Notice(text, "warning"))

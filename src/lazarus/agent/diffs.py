@@ -11,8 +11,6 @@ from lazarus.agent.context import Context
 from lazarus.data.diff import Diff
 from lazarus.data.errors import LazarusError
 from lazarus.data.masking import mask
-from lazarus.journal import file as journal
-from lazarus.journal import records
 
 _SLOW = 1.0
 _SLOW_IN_A_ROW = 2
@@ -55,9 +53,9 @@ class Diffs:
     def of_session(self) -> str:
         """From before the session's first cell to the files as they are now."""
         store = self._context.machine.checkpoints
-        for record in journal.read(self._context.session.folder.path):
-            if isinstance(record, records.Checkpoint) and record.files:
-                return self._between(record.files, store.take(record.files, lasting=False)).text
+        turns = list(self._context.state.ledger.files.turns.values())
+        if first := next((turn.before for turn in turns if turn.before), ""):
+            return self._between(first, store.take(first, lasting=False)).text
         # This is empty, or says why there is no checkpoint.
         return mask(undo.diff(self._context.session, store))
 

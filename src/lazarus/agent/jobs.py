@@ -161,24 +161,27 @@ def run_command(
     *,
     pattern: str | None = None,
     cwd: str = "",
+    shown: bool = True,
 ) -> Report:
     """Run a command that judges the work, and wait for it.
 
     With `cancelled`, the caller is answering a cell's request, so the command is part of that cell's call.
     With `pattern`, the report's `last_line` is the first group of the last match in the output.
+    A command that is not `shown`, such as one more run of a benchmark, has a log and no events.
     """
-    if cancelled is None:
+    is_own_call = shown and cancelled is None
+    if is_own_call:
         context.session.record(records.Call("check", command))
     context.session.sync()
     job, view = context.machine.start_command(command, cwd or context.session.header.cwd, timeout, pattern)
     context.monitor.keep(view)
-    while not _show_output(context, job, TICK):
+    while not (_show_output(context, job, TICK) if shown else context.monitor.wait(job, TICK)[1]):
         if (cancelled or context.should_stop)():
             context.monitor.cancel(job)
         elif cancelled is None:
             caching.keep_warm(context)
     report = context.machine.result(job, limit)
-    if cancelled is None:
+    if is_own_call:
         context.session.record(records.Checked(results.job(report), report))
     return report
 

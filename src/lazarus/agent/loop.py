@@ -35,6 +35,8 @@ def run_until_model_stops(context: Context) -> None:
     flawed: list[Reply] = []
     while True:
         context.raise_if_stopped()
+        if context.turn.stop:
+            raise context.turn.stop
         budget.raise_if_spent(context)
         jobs.report_news(context)
         jobs.run_cells_between_steps(context)

@@ -17,6 +17,7 @@ from lazarus.data.messages import Reply
 from lazarus.events import Notice, Retrying
 from lazarus.journal import records
 from lazarus.providers import Provider
+from lazarus.providers.base import Cancelled, raise_if_cancelled
 from lazarus.providers.failures import deserves_retry
 from lazarus.providers.retry import Patience, Waits, retrying
 
@@ -28,9 +29,7 @@ _NAP = 0.2
 def persist(context: Context, request: Callable[[], T]) -> T:
     """Make a request of `context.provider`, with the retries, fallbacks and waits that the turn allows."""
     turn, before, fallbacks = context.turn, context.provider, _Fallbacks(context)
-    waits = (
-        Waits(turn.longest_outage, turn.deadline, partial(_wait, context)) if turn.longest_outage else None
-    )
+    waits = Waits(turn.longest_outage, turn.deadline, partial(wait, context)) if turn.longest_outage else None
     patience = Patience(fall_back=fallbacks.choose if len(context.models) > 1 else None, waits=waits)
     try:
         return retrying(partial(_attempt, context, request), context.emit, context.should_stop, patience)
@@ -111,10 +110,14 @@ class _Fallbacks:
         return not may_pass, (failure.retry_at or 0) if may_pass else 0
 
 
-def _wait(context: Context, error: ProviderError, seconds: float) -> None:
+def wait(context: Context, error: ProviderError, seconds: float, cancelled: Cancelled | None = None) -> None:
+    """With `cancelled`, the caller is answering a cell, so the user's cells cannot run meanwhile."""
     until = clock.now() + seconds  # By the wall clock, which goes on while a laptop sleeps.
     context.session.record(records.Wait(str(error), error.kind, round(seconds, 3), round(until, 3)))
     while (left := until - clock.now()) > 0:
         context.raise_if_stopped()
-        jobs.run_cells_between_steps(context)
+        if cancelled is None:
+            jobs.run_cells_between_steps(context)
+        else:
+            raise_if_cancelled(cancelled)
         clock.sleep(min(left, _NAP))

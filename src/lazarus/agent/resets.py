@@ -18,7 +18,7 @@ from lazarus.agent.tools import FinishedCall
 from lazarus.data import arguments
 from lazarus.data.errors import LazarusError, ProviderError
 from lazarus.data.messages import Image, Message, Reply, UserMessage
-from lazarus.events import Notice
+from lazarus.events import Notice, ResetReason
 from lazarus.journal import records
 from lazarus.journal.state import images_in
 from lazarus.providers.base import SMALL_WINDOW, small_window_warning
@@ -146,10 +146,11 @@ def shorter_history(context: Context) -> Rewrite | None:
     )
 
 
-def start_fresh(context: Context, why: str) -> None:
-    """Reset with no handoff, because the model's present line of thought is getting nowhere."""
+def start_fresh(context: Context, reason: Literal["plateau", "review"], body: str) -> None:
+    """Reset with no handoff, so that the model looks at the work afresh. `body` has all about the goal."""
     context.turn.made_new_call = True  # The goal counts these resets itself.
-    _reset(context, "plateau", why)
+    text = handoff.reset_text(context.state, body, jobs.inventory(context))
+    _reset(context, reason, body, text=text)
 
 
 def observe(context: Context, calls: Sequence[FinishedCall]) -> None:
@@ -186,7 +187,7 @@ def _notice_repeat(context: Context, call: FinishedCall) -> None:
 
 def _reset(
     context: Context,
-    reason: Literal["handoff", "forced", "overflow", "plateau"],
+    reason: ResetReason,
     body: str,
     images: Sequence[Image] = (),
     text: str = "",

@@ -4,10 +4,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from lazarus.agent import undo
-from lazarus.agent.goal_files import GoalFiles, restore_command
+from lazarus.agent.goal.files import GoalFiles
 from lazarus.data.errors import UsageError
 from lazarus.data.text import clip
-from lazarus.journal import records
 from lazarus.journal.file_history import Named
 from lazarus.journal.replay import replay
 from lazarus.journal.session import Session
@@ -18,16 +17,6 @@ _NOT_THE_SESSIONS = "Some files have been changed since, outside this session's 
 
 def checkpoints(folder: Path) -> list[Named]:
     return replay(folder)[0].ledger.files.named
-
-
-def name_of(folder: Path, attempt: records.Measurement) -> str:
-    """It is not always the attempt's number: after an undo, numbers are used again."""
-    same = [each for each in checkpoints(folder) if each.files == attempt.files]
-    return min(same, key=lambda each: abs(each.time - attempt.time)).name
-
-
-def command(folder: Path, name: str) -> str:
-    return restore_command(folder, name)
 
 
 def plan(session: Session, store: Checkpoints, name: str) -> undo.UndoPlan:

@@ -25,7 +25,6 @@ LAST_CALL_FOR_HANDOFF = (
 HANDOFF_SOON = (
     "[The context is filling up, and you will soon be asked for a handoff. Finish the piece in hand.]"
 )
-CONTINUE = "Go on with the unfinished task."
 GOAL_DROPPED = "[The user has dropped the goal. Nothing is measured any more.]"
 _LISTED_JOBS = 20
 

@@ -33,9 +33,9 @@ def _about_goal(context: Context, request: CellRequest, cancelled: Cancelled) ->
 def goal_reminder(state: State) -> str:
     if state.goal is None:
         return ""
-    from lazarus.agent.goal import wording
+    from lazarus.agent.goal import messages
 
-    return wording.reminder(state)
+    return messages.reminder(state)
 
 
 def _recall(context: Context, request: CellRequest, cancelled: Cancelled) -> CellResponse:
@@ -43,6 +43,12 @@ def _recall(context: Context, request: CellRequest, cancelled: Cancelled) -> Cel
 
     found = search.search(context.session.folder.path, request.parse(search.Query), cancelled)
     return CellResponse(value=msgspec.to_builtins(found))
+
+
+def _ask(context: Context, request: CellRequest, cancelled: Cancelled) -> CellResponse:
+    from lazarus.agent import questions
+
+    return questions.ask_user(context, request, lambda: cancelled() or context.should_stop())
 
 
 def _mcp_servers(context: Context, request: CellRequest, cancelled: Cancelled) -> CellResponse:
@@ -58,6 +64,9 @@ def _mcp(context: Context, request: CellRequest, cancelled: Cancelled) -> CellRe
 _SERVICES: dict[str, Service] = {
     "score": _about_goal,
     "restore_best": _about_goal,
+    "test_results": _about_goal,
+    "give_up": _about_goal,
+    "ask": _ask,
     "recall": _recall,
     "mcp_servers": _mcp_servers,
     "mcp": _mcp,

@@ -15,13 +15,12 @@ from lazarus.agent.context import Context, TurnState
 from lazarus.agent.goal import choosing
 from lazarus.data import clock
 from lazarus.data.errors import InterruptError, LazarusError, ProviderError, StopError, UsageError
-from lazarus.data.goal import Goal
+from lazarus.data.goal import CONTINUE, Goal
 from lazarus.data.messages import ToolResult, UserMessage
 from lazarus.journal import records, transcript
 from lazarus.journal.folder import new_id
 from lazarus.journal.state import UNKNOWN_OUTCOME
 
-_CHECK_RETRIES = 3
 _DAY = 86400
 
 
@@ -65,7 +64,7 @@ def recover(context: Context) -> None:
     """
     captures = context.state.ledger.files.captures
     if captures.swapped_in or captures.unfinished_return:
-        from lazarus.agent.goal_files import GoalFiles
+        from lazarus.agent.goal.files import GoalFiles
 
         GoalFiles(context.session, context.machine.checkpoints).recover()
     close_open_calls(context)
@@ -117,7 +116,7 @@ def _perform(context: Context, command: commands.Work, queued: str) -> None:
         case commands.Task() | commands.Steer():
             _run_task(context, UserMessage(command.text, command.images), queued)
         case commands.Continue():
-            _run_task(context, UserMessage(results.CONTINUE), queued, goes_on=True)
+            _run_task(context, UserMessage(CONTINUE), queued, goes_on=True)
         case commands.Cell():
             context.inbox.remove(queued)
             refuse_if_a_job_runs(context, only_cells=True)
@@ -141,13 +140,17 @@ def _run_task(context: Context, task: UserMessage, queued: str, *, goes_on: bool
     usual_wait = (limits.max_time or _DAY) if goal or context.unattended else 0
     context.turn.longest_outage = usual_wait if limits.wait is None else limits.wait
     try:
-        if goal:
-            from lazarus.agent.goal.pursuit import Pursuit
+        if not goal:
+            drop_stored_goal(context)
+        if goal or limits.check:
+            from lazarus.agent.goal.run import GoalRun
 
-            Pursuit(context).run(replace(goal, task=goal.task or task.text))
+            GoalRun(context, replace(limits, task=limits.task or task.text)).run()
         else:
             model.prepare(context)
-            _work_until_check_passes(context, limits.check)
+            loop.run_until_model_stops(context)
+            while not context.inbox.close_to_follow_ups():
+                loop.run_until_model_stops(context)
     except InterruptError:
         if context.inbox.cancelled:
             raise
@@ -174,28 +177,6 @@ def _begin(context: Context, turn: records.Turn) -> None:
     checkpoints.begin(context)
 
 
-def _work_until_check_passes(context: Context, check: str | None) -> None:
-    drop_stored_goal(context)
-    failed_checks = 0
-    while True:
-        loop.run_until_model_stops(context)
-        passed = not check or _run_check(context, check, may_go_on=failed_checks < _CHECK_RETRIES)
-        failed_checks += not passed
-        if failed_checks > _CHECK_RETRIES:
-            raise StopError("check_failed", f"The check still fails: {check}")
-        if passed and context.inbox.close_to_follow_ups():
-            return
-
-
-def _run_check(context: Context, command: str, *, may_go_on: bool) -> bool:
-    checkpoints.wait_for_first(context)
-    report = jobs.run_command(context, command, 3600, context.output_limit)
-    context.raise_if_stopped()
-    if report.is_error:
-        context.session.note(results.check_failed(command, report, may_go_on=may_go_on))
-    return not report.is_error
-
-
 def _clean_up(context: Context, end: records.End) -> records.End:
     """Stop what must not outlast the turn, and add the files' state to its ending."""
     context.inbox.take_follow_ups(False)
@@ -217,7 +198,10 @@ def _clean_up(context: Context, end: records.End) -> records.End:
     if end.outcome != "done":
         context.inbox.deliver_follow_ups()
     if attempts := context.state.goal:
-        end = replace(end, score=attempts.latest_score, best_score=attempts.best_score)
+        found = context.turn.goal_result
+        end = replace(end, score=attempts.latest_score, best_score=attempts.best_score, goal=found)
+        if found and found.attempt is not None and attempts.latest:
+            end = replace(end, gain=attempts.latest.gain)
     return replace(end, files=files if settled else "", changes=changes)
 
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lazarus.agent import results
-from lazarus.agent.goal_files import GoalFiles
+from lazarus.agent.goal.files import GoalFiles
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.results import FileChange
 from lazarus.data.text import one_line, scrub, visible
@@ -120,7 +120,7 @@ def _undo_files(
 
 def examine(store: Checkpoints, turn: TurnFiles, now: str, paths: list[str]) -> Aftermath:
     """Ask the machine about the `paths` that a turn changed. `now` is a checkpoint of the present files."""
-    past = PastTurn(turn.before, turn.after, turn.started, sorted(turn.edited))
+    past = PastTurn(turn.before, turn.after, turn.started, sorted(turn.edited), sorted(turn.theirs))
     if old := turn.old_times:
         past = replace(
             past,
@@ -214,12 +214,8 @@ def change_files(
     *,
     overwrite: bool,
     note: str = "",
-    warn: bool = True,
 ) -> tuple[records.Restore, list[str]]:
-    """Record the intent, and restore. Returns that record, and a sentence for each thing that stayed.
-
-    With `warn`, the model is told if the work is cut short.
-    """
+    """Record the intent, and restore. Returns that record, and a sentence for each thing that stayed."""
     target, now = plan._target, plan._now
     kept = () if overwrite else plan.conflicts
     left = [f"{scrub(path)} was left as it is: it may hold other work." for path in kept]
@@ -228,10 +224,10 @@ def change_files(
     if not paths:
         return records.Restore(action, now, now), left
     try:
-        intent = records.Restore(action, now, store.combine(now, target, paths), note)
+        intent = records.Restore(action, now, store.combine(now, target, paths), note, target)
         session.record(intent)
-        if warn:  # Once the work is finished, a replay leaves this note out.
-            session.note(f"[The {action} did not finish, so some files may not be as you left them.]")
+        # Once the work is finished, a replay leaves this note out.
+        session.note(f"[The {action} did not finish, so some files may not be as you left them.]")
         session.sync()
         if problems := store.restore(target, now, paths):  # A redo must touch only what really changed.
             unchanged = _paths(store.changes(store.take(now, target, lasting=False), target))
@@ -244,23 +240,6 @@ def change_files(
     except LazarusError as error:
         advice = "Nothing is lost. Mend that, and run it again."
         raise LazarusError(f"The {action} did not finish: {_sentence(error)} {advice}", error.kind) from error
-
-
-def restore_files(session: Session, store: Checkpoints, target: str, note: str) -> list[str]:
-    """Make the whole tree what `target` holds. Returns a sentence for each file that had to be left.
-
-    `lazarus restore` lists the files that this replaces, under `note`.
-    """
-    now = store.take(target)
-    whole = with_files(UndoPlan("undo", note), store, store.changes(now, target), {}, now=now, target=target)
-    return change_files(session, store, whole, "restore", overwrite=True, note=note, warn=False)[1]
-
-
-def finish_restore(session: Session, store: Checkpoints, intent: records.Restore) -> None:
-    """Restore the files that `intent` did not reach. Those that someone has changed since are left."""
-    now = store.take(intent.before, intent.after)
-    left = changed(store, intent.before, intent.after) - changed(store, intent.before, now)
-    restore_files(session, store, store.combine(now, intent.after, sorted(left)), intent.note)
 
 
 def tell_model(session: Session, remarks: list[str]) -> None:

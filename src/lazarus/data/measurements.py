@@ -5,10 +5,10 @@ from typing import Literal
 from msgspec import Struct, field
 
 from lazarus.data import clock
+from lazarus.data.junit import CaseStatus
 
 Verdict = Literal["better", "worse", "same"]
 """How files compare with the best before them. "same" means that they were not shown to differ."""
-TestStatus = Literal["passed", "failed", "skipped", "not_loaded"]
 MeasurementKind = Literal["start", "cell", "done", "late", "closing", "stop", "again"]
 """What a measurement was made for: the start of a turn, `score()`, the model's answer, a comparison that had
 been put off, the closing round, a spent budget, or the final reading of the files that the run ends on."""
@@ -60,6 +60,10 @@ class Measurement(Struct, frozen=True, omit_defaults=True, tag_field="type", tag
     """An earlier attempt that the model has found to be wrong."""
     files_id: str = ""
     """It is the same for the same files, whatever else their checkpoints hold."""
+    not_kept: tuple[str, ...] = ()
+    """The changed files that are too large for the checkpoint."""
+    put_back: tuple[str, ...] = ()
+    """The protected paths that had been changed."""
 
     verdict: Verdict | None = None
     against: int | None = None
@@ -93,7 +97,7 @@ class Measurement(Struct, frozen=True, omit_defaults=True, tag_field="type", tag
     """Whether the final reading fell because of something that is not in the files."""
     tests: TestSummary | None = None
     """It compares the tests with those of the measurement before."""
-    test_changes: dict[str, TestStatus | None] = field(default_factory=dict[str, TestStatus | None])
+    test_changes: dict[str, CaseStatus | None] = field(default_factory=dict[str, CaseStatus | None])
     """The tests whose status differs from the measurement before. None means that one is gone."""
     time: float = field(default_factory=lambda: round(clock.now(), 3))
 

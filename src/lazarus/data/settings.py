@@ -97,6 +97,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     verbose: bool = False
     notify: Text | None = None
     """A command that is run when a task ends, needs an answer or begins a long wait."""
+    ask_timeout: SecondsOrZero | None = None
 
     max_steps: Count | None = None
     max_cost: Amount | None = None
@@ -107,11 +108,17 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     until: Text | None = None
     score: Text | None = None
+    score_pattern: Text | None = None
     minimize: bool = False
     target: Number | None = None
     protect: Texts = ()
     only: Texts = ()
+    junit: Text | None = None
+    holdout: Text | None = None
+    setup: Text | None = None
+    review: bool = False
     patience: Count | None = None
+    measure_timeout: Seconds | None = None
     no_goal: bool = False
     """Whether to drop the goal of a resumed session."""
 

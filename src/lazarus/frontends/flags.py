@@ -52,11 +52,18 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         " (default none; with a goal or --detach, --max-time or a day)",
     )
     add("--notify", metavar="COMMAND", help="run this when a task ends, needs an answer or has to wait")
+    add(
+        "--ask-timeout",
+        metavar="DURATION",
+        help="wait this long for the answer to the model's question"
+        " (default 30m in a terminal or detached; otherwise none)",
+    )
     add = parser.add_argument_group("goals").add_argument
     add("--until", metavar="COMMAND", help="work until this command passes")
     add(
         "--score", metavar="COMMAND", help="raise the number that this prints last, and end on the best files"
     )
+    add("--score-pattern", metavar="REGEX", help="the score is the first group of this pattern's last match")
     add("--minimize", action="store_const", const=True, help="a lower score is better")
     add("--target", metavar="N", help="stop at this score")
     add(
@@ -66,6 +73,19 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         help="put this path or git pattern back before each measurement",
     )
     add("--only", action="append", metavar="PATH", help="let only this path or git pattern change")
+    add(
+        "--junit", metavar="GLOB", help="read the tests' results from the JUnit XML that the goal writes here"
+    )
+    add("--holdout", metavar="COMMAND", help="a hidden check that must pass before the run ends well")
+    add(
+        "--setup", metavar="COMMAND", help="makes a fresh checkout usable: a worktree, or a goal's clean copy"
+    )
+    add("--review", action="store_const", const=True, help="have the work checked in a fresh context")
+    add(
+        "--measure-timeout",
+        metavar="DURATION",
+        help="stop one of the goal's commands after this (default 1h)",
+    )
     add("--patience", metavar="N", help="stop after this many answers with no progress (default 5)")
     add("--no-goal", action="store_const", const=True, help="drop the goal of a resumed session")
     add = parser.add_argument_group("where cells run").add_argument

@@ -44,6 +44,8 @@ def open_agent(
     finally:
         notice.cancel()
     agent.lifetime = lifetime
+    if lifetime != "script":
+        agent.allow_questions()
     with contextlib.suppress(OSError):  # With a read-only home, the session works and cannot be reached.
         agent.listen()
     return agent

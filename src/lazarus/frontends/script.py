@@ -209,9 +209,15 @@ class _Script:
             case events.Waiting():
                 self.tell(f"Waiting {duration(event.seconds)}: {event.reason}")
             case events.Measured():
-                score = "" if event.score is None else f"score {event.score:.10g}"
-                result = ", but ".join(filter(None, (score, event.problem))) or "the command passes"
-                self.tell(f"Attempt {event.attempt}{', measured again' if event.again else ''}: {result}")
+                from lazarus.goal import wording
+
+                self.tell(f"{wording.name(event)}: {wording.attempt(event)}")
+                for line in wording.tests(event.tests) if event.tests else ():
+                    self.tell(f"  {line}")
+            case events.Asked():
+                self.tell(
+                    f"The model asks: {event.text}\nAnswer with `lazarus send` in {duration(event.seconds)}."
+                )
             case events.ContextReset():
                 self.tell(f"Context reset ({event.reason}).")
             case events.Notice():
@@ -275,7 +281,9 @@ def _is_trouble(event: events.Event) -> bool:
     """Whether even a quiet run reports the event, on stderr."""
     if isinstance(event, events.TurnFinished):
         return event.outcome != "done"
-    return isinstance(event, events.Waiting) or (isinstance(event, events.Notice) and event.level != "info")
+    return isinstance(event, events.Waiting | events.Asked) or (
+        isinstance(event, events.Notice) and event.level != "info"
+    )
 
 
 def _notice_text(notice: events.Notice) -> str:

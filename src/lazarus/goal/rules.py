@@ -20,8 +20,10 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from lazarus.data.goal import CONTINUE, Goal
-from lazarus.data.measurements import Gain, Measurement, TestStatus, Verdict
-from lazarus.goal import pairs
+from lazarus.data.junit import CaseStatus, JUnitResults
+from lazarus.data.measurements import Gain, Measurement, Verdict
+from lazarus.data.text import count
+from lazarus.goal import pairs, scores
 from lazarus.goal.pairs import Pair
 
 T = TypeVar("T")
@@ -76,11 +78,15 @@ class Attempts(Struct):
     rejected_ids: set[str] = field(default_factory=set[str])
     label: str = ""
     """The words around the first score. A number among other words means something else."""
+    first_status: int | None = None
+    """The score command's exit status at the start."""
+    put_back: dict[str, None] = field(default_factory=dict[str, None])
+    """The protected paths that have had to be put back, in order."""
     rebuild_tries: int = 0
     checks_rebuild: bool = False
     """Whether the check builds what the score command runs, so that it must run after each switch."""
-    start_tests: dict[str, TestStatus] = field(default_factory=dict[str, TestStatus])
-    latest_tests: dict[str, TestStatus] = field(default_factory=dict[str, TestStatus])
+    start_tests: dict[str, CaseStatus] = field(default_factory=dict[str, CaseStatus])
+    latest_tests: dict[str, CaseStatus] = field(default_factory=dict[str, CaseStatus])
 
     stalls: int = 0
     """How many times in a row the model has said that it is done, with no progress."""
@@ -93,8 +99,6 @@ class Attempts(Struct):
     asked_number: int | None = None
     """The attempt that holds the work that the user's latest message asked for."""
     reviews: int = 0
-    was_questioned: bool = False
-    """Whether the model has called `give_up` once."""
 
     @property
     def best(self) -> Measurement | None:
@@ -138,7 +142,7 @@ class Attempts(Struct):
         if new.rival and self.best_number is not None:
             self._correct(self.best_number, passed=new.rival[0], score=new.rival[1])
         self.measurements.append(new)
-        self.improved |= self._rank(new) == "better"
+        self.improved |= self._rank(new) == "better" and new.identity not in self.rejected_ids
         if new.kind not in ("late", "closing"):
             self.start_was_lost = self.reaches_goal(self.measurements[0]) and not self.reaches_goal(new)
         if new.kind in ("start", "done", "closing"):
@@ -163,7 +167,6 @@ class Attempts(Struct):
 
     def end_turn(self) -> None:
         self.stalls = self.reviews = 0
-        self.was_questioned = False
 
     def withdraw(self, attempt: int) -> None:
         """The model has found the attempt wrong. Its files never count again, unless they are the start's."""
@@ -174,7 +177,7 @@ class Attempts(Struct):
             self.withdrawn_ids.add(files_id)
         if self.asked_number is not None and self.measurements[self.asked_number].identity == files_id:
             self.asked_number = None
-        self._disqualify(attempt, _WITHDRAWN)
+        self.disqualify(attempt, _WITHDRAWN)
 
     def reject(self, attempt: int, problem: str) -> None:
         """The files failed a final check. An honest repair may score less, and must not lose to them."""
@@ -183,7 +186,16 @@ class Attempts(Struct):
             self.stalls = 0
         self.rejected_ids.add(files_id)
         self.next_answer_stays = self.next_answer_stays or "repair"
-        self._disqualify(attempt, problem)
+        self.disqualify(attempt, problem)
+
+    def disqualify(self, attempt: int, problem: str) -> None:
+        """Neither the attempt nor any other of the same files counts any more."""
+        files_id = self.measurements[attempt].identity
+        for each in self.measurements[1 if problem == _WITHDRAWN else 0 :]:
+            if each.attempt == attempt or (files_id and each.identity == files_id):
+                self._correct(each.attempt, passed=False, score=None, problem=problem, against=None, stays="")
+        self.known.pop(files_id, None)
+        self._rank_anew()
 
     def reaches_goal(self, measurement: Measurement) -> bool:
         """A score with no target has no end of its own."""
@@ -200,6 +212,32 @@ class Attempts(Struct):
         """What counts before the score does. A crash can print a low score, so a clean run beats it."""
         return passed, score is not None, score is not None and not (status and self.goal.minimize)
 
+    def tolerates(self, status: int) -> bool:
+        """A failed run has no score, unless the command failed so at the start, as test counters do."""
+        return status in (0, *((1, 2) if self.first_status is None else {self.first_status} & {1, 2}))
+
+    def with_tests(self, reading: "Reading", found: JUnitResults) -> "Reading":
+        """An exit status is easy to fake, so the tests' own results must bear it out."""
+        tests = scores.summarise_tests(self.start_tests, {}, scores.statuses(found.tests))
+        problem = found.problem
+        if tests.lost and not problem:
+            problem = f"{count(tests.lost, 'test')} from the start no longer ran"
+        elif (self.goal.until or self.goal.check) and (tests.failed or not tests.passed) and not problem:
+            problem = "the report has failing tests" if tests.failed else "no test passes"
+        score = reading.score if self.goal.score else None if found.problem else tests.passed
+        passed = reading.passed and not problem
+        return replace(reading, passed=passed, score=score, problem=reading.problem or problem)
+
+    def holds_elsewhere(self, score: float | None) -> bool:
+        """Whether a score from a clean copy bears out the final one. It must keep half of the gain."""
+        final, start = self.latest_score, self.measurements[0].score
+        if score is None or final is None or not pairs.is_far_apart((score, final), self.repeats):
+            return score is not None or final is None
+        if self.goal.target is not None and self.value(score) < self.value(self.goal.target):
+            return False
+        has_gained = start is not None and self.value(final) > self.value(start)
+        return not has_gained or 2 * self.value(score) >= self.value(final) + self.value(start)
+
     def is_too_good(self, score: float | None) -> bool:
         """A hundredfold gain more often comes from a cache or a table of answers than from better code."""
         start = self.measurements[0].score
@@ -210,6 +248,30 @@ class Attempts(Struct):
     def gains(self) -> list[Measurement]:
         """The attempts that each became the best in turn and still count, oldest first, without the start."""
         return [each for each in self.measurements[1:] if each.verdict == "better" or each.stays]
+
+    def rival_of(self, attempt: Measurement) -> Measurement | None:
+        """The best before `attempt`, of those that still count."""
+        earlier = [each for each in self.gains() if each.attempt < attempt.attempt]
+        return (earlier or self.measurements[:1])[-1] if attempt.attempt else None
+
+    def paired_scores(self, attempt: Measurement) -> tuple[float | None, float | None]:
+        """Its rival's score and its own, from the same pairs of runs if there were any."""
+        rival = self.rival_of(attempt)
+        is_paired = rival is not None and attempt.rival is not None and attempt.against == rival.attempt
+        return attempt.rival[1] if attempt.rival and is_paired else rival and rival.score, attempt.score
+
+    def most_promising(self) -> Measurement | None:
+        """Where the model should go on from, which may be an attempt that has not been compared yet."""
+        leads = self.leader and self.value(self.leader.score) > self.value(self.best_score)
+        return self.leader if leads else self.kept
+
+    def outranked_for_the_user(self) -> Measurement | None:
+        """The attempt that would be the best, had a later message of the user's not asked for other work."""
+        asked = next((each for each in self.measurements if each.stays == "asked"), None)
+        if asked is None or asked.against is None:
+            return None
+        earlier = self.measurements[asked.against]
+        return earlier if self.value(earlier.score) > self.value(self.best_score) else None
 
     def seconds_to_finish(self) -> float:
         """What to keep of `--max-time` for the last comparisons and the final reading."""
@@ -225,6 +287,9 @@ class Attempts(Struct):
         self.is_noisy |= new.noisy
         self.repeats = [*self.repeats, *new.repeats][-_REPEATS_KEPT:]
         self.label = self.label or new.label
+        self.put_back.update(dict.fromkeys(new.put_back))
+        if self.first_status is None and new.verdict:  # Format 2 has neither a verdict nor a status.
+            self.first_status = new.status
         if new.files_id and (new.score is not None or not self.goal.is_scored):
             self.known[new.files_id] = (new.passed, new.score)
         if new.rival and new.rival_id:
@@ -280,7 +345,7 @@ class Attempts(Struct):
             return
         old = self.measurements[final.attempt]
         if final.verdict == "worse" or (old.passed and not final.passed):
-            self._disqualify(final.attempt, final.problem)
+            self.disqualify(final.attempt, final.problem)
             return
         self._correct(final.attempt, passed=final.passed, score=final.score, problem=final.problem)
         if self._was_lucky(old, final):
@@ -295,15 +360,6 @@ class Attempts(Struct):
             return False
         is_lower = self.value(final.score) < self.value(old.score)
         return is_lower and pairs.is_far_apart((final.score, old.score), self.repeats)
-
-    def _disqualify(self, attempt: int, problem: str) -> None:
-        """Neither the attempt nor any other of the same files counts any more."""
-        files_id = self.measurements[attempt].identity
-        for each in self.measurements[1 if problem == _WITHDRAWN else 0 :]:
-            if each.attempt == attempt or (files_id and each.identity == files_id):
-                self._correct(each.attempt, passed=False, score=None, problem=problem, against=None, stays="")
-        self.known.pop(files_id, None)
-        self._rank_anew()
 
     def _rank_anew(self) -> None:
         self.best_number = self.kept_number = self.leader_number = None
@@ -335,7 +391,7 @@ class Reading(Struct, frozen=True):
     crashed: bool = False
     """Whether the score command was run, and gave no score."""
     status: int = 0
-    """The score command's exit status, if that was no crash."""
+    """The score command's exit status."""
     label: str = ""
     seconds: float = 0.0
     score_seconds: float = 0.0
@@ -363,6 +419,7 @@ class Trial:
         self._draft = draft
         self._ids = ids
         self._is_noisy = attempts.is_noisy
+        self._can_switch = True
         self._repeats: list[Pair] = []
         self._readings: list[tuple[Side, Reading]] = []
         self._with_checks = attempts.checks_rebuild or attempts.goal.score is None
@@ -382,7 +439,7 @@ class Trial:
         except _CrashError:
             crash = self._readings[-1][1]
             passed = attempts.goal.until is not None and self._readings[0][1].passed
-            self._update(passed=passed, score=None, problem=crash.problem)
+            self._update(passed=passed, score=None, problem=crash.problem, status=crash.status)
             verdict = yield from self._blame_crash()
         stays = attempts.next_answer_stays if self._draft.kind in ("done", "closing") else ""
         self._update(verdict=verdict, noisy=self._is_noisy, repeats=tuple(self._repeats))
@@ -440,7 +497,7 @@ class Trial:
         found: list[Pair] = []
         verdict, minimize = None, self._attempts.goal.minimize
         for number in range(_MOST_PAIRS):
-            if verdict or not self._has_time_for(2):
+            if verdict or not (self._has_time_for(2) and self._can_switch):
                 break
             found += yield from self._pair("best", number)
             verdict = pairs.sequential_verdict(found, self._all_repeats(), minimize=minimize)
@@ -448,8 +505,9 @@ class Trial:
         self._update(score=score, pairs=len(found))
         if found:
             self._update(rival=(self._draft.passed, self._median("best")), rival_id=self._ids["best"])
-        if verdict is None and not self._has_time_for(2) and score is not None and recorded is not None:
-            # There is no time to show anything. Unfinished work that looks far worse must not be what stays.
+        is_cut_short = verdict is None and not (found and self._has_time_for(2))
+        if is_cut_short and score is not None and recorded is not None:
+            # Nothing can be shown. Unfinished work that looks far worse must still not be what stays.
             rival = self._median("best") if found else recorded
             assert rival is not None
             is_lower = self._attempts.value(score) < self._attempts.value(rival)
@@ -522,18 +580,18 @@ class Trial:
         """These pairs are fresh, because those that chose the best files favour them."""
         attempts, found, gain = self._attempts, list[Pair](), None
         # If gains were shown along the way and these pairs do not show their sum, take more.
-        rounds = (
-            [_GAIN_PAIRS, _MOST_GAIN_PAIRS] if attempts.gains() and not attempts.is_slow else [_GAIN_PAIRS]
-        )
-        number = 0
-        for wanted in rounds:
-            while (
-                number < wanted and not (gain and gain.low > 0) and self._has_time_for(2 + (number + 1) % 2)
-            ):
-                found += yield from self._pair("start", number)
-                number += 1
+        rounds = [range(_GAIN_PAIRS)]
+        if attempts.gains() and not attempts.is_slow:
+            rounds.append(range(_GAIN_PAIRS, _MOST_GAIN_PAIRS))
+        for numbers in rounds:
+            for number in numbers:
+                # After an odd number of pairs, one more run is needed, as the final files are measured last.
+                if self._can_switch and self._has_time_for(3 - number % 2):
+                    found += yield from self._pair("start", number)
             if len(found) >= _FEWEST_GAIN_PAIRS:
                 gain = pairs.gain(found, minimize=attempts.goal.minimize)
+            if gain and gain.low > 0:
+                break
         verdict = pairs.sequential_verdict(found, self._all_repeats(), minimize=attempts.goal.minimize)
         return gain, gain is not None and gain.high < 0 and verdict == "worse"
 
@@ -575,6 +633,7 @@ class Trial:
     def _read(self, side: Side, *, with_checks: bool = False) -> Steps[Reading | None]:
         reading = yield Run(side, with_checks or self._with_checks)
         if reading is None:
+            self._can_switch = False
             return None
         if reading.score is not None:
             last_side, last = self._readings[-1] if self._readings else (None, reading)
@@ -602,8 +661,8 @@ class Trial:
         return self._ids["new"] != "" and self._ids["new"] == self._ids[side]
 
     def _median(self, side: Side) -> float | None:
-        scores = [each.score for where, each in self._readings if where == side and each.score is not None]
-        return statistics.median(scores) if scores else None
+        found = [each.score for where, each in self._readings if where == side and each.score is not None]
+        return statistics.median(found) if found else None
 
     def _all_repeats(self) -> list[Pair]:
         return [*self._attempts.repeats, *self._repeats][-_REPEATS_KEPT:]
@@ -644,7 +703,8 @@ def next_action(attempts: Attempts, now: Situation) -> Action:
         failures = sum(not each.passed for each in attempts.measurements)
         return "succeed" if latest.passed else "miss" if failures >= _CHECK_TRIES else "go_on"
     is_met = attempts.reaches_goal(kept) and not attempts.start_was_lost
-    if not (is_met or now.must_end or attempts.stalls >= goal.patience):
+    # While a request or a repair is open, earlier files that met the goal are no reason to stop.
+    if not ((is_met and not attempts.next_answer_stays) or now.must_end or attempts.stalls >= goal.patience):
         is_stuck = attempts.stalls and attempts.stalls % _STALLS_BEFORE_FRESH_START == 0
         return "start_fresh" if is_stuck else "go_on"
     if not now.kept_is_on_disk:

@@ -2,14 +2,17 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from lazarus.data.measurements import TestStatus, TestSummary
+from lazarus.data.junit import Case, CaseStatus
+from lazarus.data.measurements import TestSummary
 from lazarus.data.text import one_line
 
 # Digits inside a word, as in "p99" or "top-1", belong to the name of the figure.
-_NUMBER = re.compile(r"(?<![\w.])(?<![A-Za-z][-@])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\d_])")
+_NAME_OR_NUMBER = re.compile(
+    r"\b[A-Za-z_][\w.]*(?:[-@]\d+)?|([-+]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
+)
 _PLURAL = re.compile(r"(?<=[a-z]{3})s\b")
 _NAMES_IN_SUMMARY = 50
 
@@ -27,23 +30,29 @@ def figure_in(line: str) -> Figure:
     """The one number in a line such as `val_bpb: 0.99`, `total_ms=152` or `87.5%`."""
     if not line:
         return Figure(None, problem="the score command printed nothing on stdout")
-    numbers, shown = _NUMBER.findall(line), one_line(line, 120)
+    numbers = [found[1] for found in _NAME_OR_NUMBER.finditer(line) if found[1]]
+    shown = one_line(line, 120)
     if len(numbers) > 1:
         return Figure(None, problem=f"the score's line has several numbers: {shown}", is_ambiguous=True)
     if not numbers or not math.isfinite(float(numbers[0])):
         return Figure(None, problem=f"the last line on stdout is not a finite number: {shown}")
-    label = _PLURAL.sub("", _NUMBER.sub("#", line).lower())  # "1 error" and "2 errors" mean the same.
+    words = _NAME_OR_NUMBER.sub(lambda found: "#" if found[1] else found[0], line)
+    label = _PLURAL.sub("", words.lower())  # "1 error" and "2 errors" mean the same.
     return Figure(float(numbers[0]), "".join(label.split()))
 
 
-def lost_tests(start: Mapping[str, TestStatus], now: Mapping[str, TestStatus]) -> list[str]:
+def statuses(cases: Iterable[Case]) -> dict[str, CaseStatus]:
+    return {case.name: case.status for case in cases}
+
+
+def lost_tests(start: Mapping[str, CaseStatus], now: Mapping[str, CaseStatus]) -> list[str]:
     """The tests that ran at the start, and are now skipped or gone."""
     ran = (name for name, status in start.items() if status in ("passed", "failed"))
     return [name for name in ran if now.get(name, "skipped") == "skipped"]
 
 
 def summarise_tests(
-    start: Mapping[str, TestStatus], before: Mapping[str, TestStatus], now: Mapping[str, TestStatus]
+    start: Mapping[str, CaseStatus], before: Mapping[str, CaseStatus], now: Mapping[str, CaseStatus]
 ) -> TestSummary:
     """The counts for `now`, and how it differs from `before`."""
     passed = [name for name, status in now.items() if status == "passed"]

@@ -16,6 +16,8 @@ from lazarus.journal import records
 class Captures(Struct):
     latest: str = ""
     """The checkpoint that was last known to be on disk, other than during a swap."""
+    was_restored: bool = False
+    """Whether the user has put `latest` there by an undo or a restore, since the last measurement."""
     outputs: set[str] = set()
     """The files that the goal's commands write."""
     swapped_in: list[str] = []
@@ -30,6 +32,10 @@ class Captures(Struct):
     _starts: dict[tuple[str | None, str | None], str] = {}
     """The first capture of each goal, by its commands. A goal can come back after another is refused."""
     _commands: tuple[str | None, str | None] = (None, None)
+    _captured_as: dict[str, str] = {}
+    """For a checkpoint that an undo or a redo can aim at, the capture that stands for it."""
+    _turn_start: str = ""
+    _moving_to: str = ""
 
     @property
     def start(self) -> str:
@@ -61,15 +67,27 @@ class Captures(Struct):
                 self._originals[record.files] = self.original(record.base)
             case records.Measurement() if record.files:  # Format 2 has measurements, but no captures.
                 self._starts.setdefault(self._commands, record.files)
+                self.was_restored = False
+                if record.kind == "start":
+                    self._captured_as[self._turn_start] = record.files
+            case records.Checkpoint():
+                self._turn_start = record.files
             case records.Swap():
                 self.swapped_in.append(record.files)
             case records.Swapped():
                 self.latest, self.swapped_in = record.files, []
             case records.Restore():
                 self.unfinished_return = record if record.action == "return" else None
+                self._moving_to = self._captured_as.get(record.target, record.target) if record.target else ""
+                self._captured_as[record.before] = self.latest
             case records.Restored() if intent := self.unfinished_return:
                 self.latest = intent.after if self.latest == intent.before else self.latest
                 self.unfinished_return = None
+            case records.Restored() | records.Undo() | records.Redo():
+                # The user has chosen another version of the model's work. That is no edit of their own.
+                if self.knows(self._moving_to):
+                    self.latest, self.was_restored = self._moving_to, not isinstance(record, records.Redo)
+                self._moving_to = ""
             case records.Answer():
                 self.unfinished_return = None
             case _:

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from lazarus.data.results import Report
 from lazarus.journal import records
 from lazarus.journal.captures import Captures
+from lazarus.journal.version1 import OldTimes
 
 
 class Named(NamedTuple):
@@ -23,48 +24,6 @@ class Named(NamedTuple):
     score: float | None = None
     is_own_work: bool = True
     """Whether the session itself made the changes since the checkpoint before this one."""
-
-
-class OldTimes(Struct):
-    """When a turn of format 1 or 2 was at work. Since then, the machine keeps that record itself."""
-
-    start: float
-    last_seen: float
-    busy: list[tuple[float, float]] = []
-    written: dict[str, list[float]] = {}
-    """When each file that the turn added or modified was last changed or moved."""
-    _busy_since: float = 0.0
-    _previous: float = 0.0
-    _running: set[int] = set()
-
-    @property
-    def periods(self) -> list[tuple[float, float]]:
-        """A record's time is rounded to a millisecond."""
-        spans = [*self.busy, (self._busy_since or self.start, self.last_seen)]
-        return [(start, end + 0.001) for start, end in spans]
-
-    def apply(self, record: records.Record) -> None:
-        match record:
-            case records.Note(job=int(job)) | records.Result(job=int(job)):
-                self._running.discard(job)
-                if record.state == "running":
-                    self._running.add(job)
-                if isinstance(record, records.Result):
-                    self.last_seen = record.time
-            case records.Restart():
-                self._running.clear()
-            case records.Answer() | records.Wait():
-                self.last_seen = record.time
-                if not self._running:
-                    self.busy.append((self._busy_since or self.start, self._previous))
-                    self._busy_since = record.time
-            case records.Written():
-                self.written = record.times
-            case records.End() if record.files:
-                self.last_seen = record.time
-            case _:
-                pass
-        self._previous = record.time
 
 
 class TurnFiles(Struct):
@@ -80,6 +39,8 @@ class TurnFiles(Struct):
     neighbours: tuple[str, ...] = ()
     ran_code: bool = False
     doubts: dict[str, list[str]] = {}
+    theirs: set[str] = set()
+    """The paths that a goal saw others change, or its own commands write. Percent-encoded, as `doubts` is."""
     edited: set[str] = set()
     """The absolute paths that `edit` and `write` changed."""
 
@@ -135,6 +96,8 @@ class FileHistory(Struct):
             case records.Result(report=Report() as report) | records.Note(report=Report() as report):
                 turn.ran_code |= isinstance(record, records.Result)
                 turn.edited.update(edit.path for edit in report.edits)
+            case records.Captured():
+                turn.theirs.update(record.theirs)
             case records.Doubted():
                 turn.doubts = record.paths
             case records.End():

@@ -29,6 +29,8 @@ class Ending(NamedTuple):
     error_kind: ErrorKind | None = None
     cost: float | None = None
     best: float | None = None
+    summary: str = ""
+    """What the turn's goal came to."""
 
 
 def hosts_dir() -> Path:
@@ -91,7 +93,9 @@ def ending(folder: Path) -> Ending:
     if not (has_begun or is_waiting):
         if was_dropped:
             return Ending("failed", "The last task was accepted, but never began.", "other", cost)
-        return Ending(end.outcome, end.error, end.error_kind, cost, end.best_score)
+        return Ending(
+            end.outcome, end.error, end.error_kind, cost, end.best_score, end.goal.summary if end.goal else ""
+        )
     attempts = replay(folder)[0].goal if has_goal else None
     return Ending(None, cost=cost, best=attempts.best_score if attempts else None)
 

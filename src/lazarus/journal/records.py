@@ -8,8 +8,11 @@ from lazarus.commands import Work
 from lazarus.data import clock
 from lazarus.data.errors import ErrorKind
 from lazarus.data.goal import Goal
+from lazarus.data.measurements import Gain, GoalResult
+from lazarus.data.measurements import Measurement as Measurement
 from lazarus.data.messages import Reply, ToolResult, Usage, UserMessage
 from lazarus.data.results import FileChange, JobState, Outcome, Report, Totals
+from lazarus.events import ResetReason
 
 VERSION = 3
 
@@ -135,22 +138,12 @@ class GoalSet(_Record, frozen=True, tag="goal"):
     continues: bool = False
 
 
-MeasurementKind = Literal["start", "cell", "done", "stop", "again"]
-
-
-class Measurement(_Record, frozen=True, tag="measurement"):
-    """The checkpoint `files` was measured. `changed` says that it differs from the model's last answer."""
+class Disqualified(_Record, frozen=True, tag="disqualified"):
+    """An attempt no longer counts: it was withdrawn, a final check rejected it, or its files are lost."""
 
     attempt: int
-    kind: MeasurementKind
-    note: str
-    files: str
-    passed: bool
-    score: float | None = None
-    problem: str = ""
-    changed: bool = False
-    withdraws: int | None = None
-    """An earlier attempt that the model has found to be wrong. Its files no longer have a score."""
+    reason: str
+    cause: Literal["withdrawn", "rejected", "lost"]
 
 
 class Wait(_Record, frozen=True, tag="wait"):
@@ -172,6 +165,13 @@ class Warned(_Record, frozen=True, tag="warning"):
     text: str
 
 
+class Asked(_Record, frozen=True, tag="question"):
+    """A cell has put a question to the user, and waits `seconds` at most. The answer is a `Steer`."""
+
+    text: str
+    seconds: float
+
+
 class Spend(_Record, frozen=True, tag="spend"):
     """A request that was paid for and is no step, such as one that keeps the prompt cache alive."""
 
@@ -183,7 +183,7 @@ class Reset(_Record, frozen=True, tag="reset"):
     """The history becomes this one message. `handoff` is the part of it that the model wrote."""
 
     message: UserMessage
-    reason: Literal["handoff", "forced", "overflow", "plateau"]
+    reason: ResetReason
     handoff: str = ""
     files: str = ""
     """The checkpoint of the project's files at this moment."""
@@ -270,6 +270,8 @@ class Restore(_Record, frozen=True, tag="restore"):
     before: str
     after: str
     note: str = ""
+    target: str = ""
+    """The checkpoint that the user aimed at. It differs from `after` where files were left as they are."""
 
 
 class Restored(_Record, frozen=True, tag="restored"):
@@ -291,6 +293,8 @@ class End(_Record, frozen=True, tag="end"):
     best_score: float | None = None
     session_cost: float | None = None
     """In USD, of the whole session so far. A list of sessions reads back only as far as this."""
+    gain: Gain | None = None
+    goal: GoalResult | None = None
 
 
 class Undo(_Record, frozen=True, tag="undo"):
@@ -325,9 +329,11 @@ Record = (
     | Checked
     | GoalSet
     | Measurement
+    | Disqualified
     | Wait
     | Slept
     | Warned
+    | Asked
     | Spend
     | Reset
     | Trim

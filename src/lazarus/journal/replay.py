@@ -1,5 +1,6 @@
 """Reading a whole journal, and leaving out the turns that were undone."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -103,8 +104,13 @@ class Undos:
                 pass
 
     def keeps(self, index: int, record: records.Record) -> bool:
-        lasting = isinstance(record, records.Header | records.Configured | records.Moved)
-        return lasting or not any(index in span for span in self.spans)
+        """Call this only once the whole journal has been watched."""
+        is_permanent = isinstance(record, records.Header | records.Configured | records.Moved)
+        return is_permanent or index not in self._undone
+
+    @functools.cached_property
+    def _undone(self) -> set[int]:
+        return {index for span in self.spans for index in span}
 
     def without_undone(self, stream: Iterable[records.Record]) -> Iterator[records.Record]:
         return (record for index, record in enumerate(stream) if self.keeps(index, record))

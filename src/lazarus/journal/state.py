@@ -1,7 +1,7 @@
 """What a journal implies. A live run and a resume both get here through `State.apply`, so they agree."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -9,8 +9,10 @@ from lazarus.data.goal import Goal
 from lazarus.data.messages import Image, Message, Reply, ToolCall, ToolResult, UserMessage
 from lazarus.data.text import clip
 from lazarus.journal import records
-from lazarus.journal.attempts import Attempts
 from lazarus.journal.ledger import Ledger
+
+if TYPE_CHECKING:
+    from lazarus.goal.rules import Attempts
 
 UNKNOWN_OUTCOME = (
     "[outcome unknown: the session was cut off during this call. It may have run wholly, partly or not at"
@@ -75,6 +77,8 @@ class State:
 
     def apply(self, record: records.Record) -> None:
         self.ledger.apply(record)
+        if self.goal:
+            _apply_to_goal(self.goal, record)
         match record:
             case records.Header():
                 self.header, self.settings, self.cwd = record, record.settings, record.cwd
@@ -94,7 +98,6 @@ class State:
                 self.request.append(record.message)
                 self._add(record.message)
             case records.Steer():
-                self._forget_stalls()
                 self.request.append(record.message)
                 self._add(record.message)
             case records.Note():
@@ -118,14 +121,11 @@ class State:
                 self.checkpoint = self.last_checkpoint = record.files
             case records.End():
                 self.end = record
-                self._forget_stalls()
                 self.goal = None if record.outcome == "done" else self.goal
             case records.GoalSet(goal=None):
                 self.goal = None
             case records.GoalSet(goal=Goal() as goal):
                 self._set_goal(goal, record)
-            case records.Measurement() if self.goal:
-                self.goal.add(record)
             case _:
                 pass  # An undo or a redo needs no case: `replay` leaves out the records that it takes back.
         if isinstance(record, records.Note | records.Result):
@@ -134,15 +134,13 @@ class State:
             self.own_snapshots.append(record.snapshot)
 
     def _set_goal(self, goal: Goal, record: records.GoalSet) -> None:
+        from lazarus.goal.rules import Attempts
+
         for known in (self.goal, self._replaced_goal):
             if record.continues and known and known.goal.measures_like(goal):
                 self.goal = replace(known, goal=goal)
                 return
         self._replaced_goal, self.goal = self.goal, Attempts(goal, record.protected)
-
-    def _forget_stalls(self) -> None:
-        if self.goal:
-            self.goal.stalls = 0
 
     def _begin_request(self) -> None:
         if not self.unfinished:
@@ -195,6 +193,27 @@ class State:
     def _give_up_on_calls(self, count: int) -> None:
         self.history += [ToolResult(call.id, UNKNOWN_OUTCOME, is_error=True) for call in self.pending[:count]]
         del self.pending[:count]
+
+
+def _apply_to_goal(attempts: "Attempts", record: records.Record) -> None:
+    match record:
+        case records.Measurement():
+            attempts.add(record)
+        case records.Turn() | records.Steer():
+            attempts.hear_user(record.message.text)
+        case records.Reset(reason="review"):
+            attempts.begin_review()
+        case records.Disqualified() if record.attempt < len(attempts.measurements):
+            if record.cause == "withdrawn":
+                attempts.withdraw(record.attempt)
+            elif record.cause == "rejected":
+                attempts.reject(record.attempt, record.reason)
+            else:
+                attempts.disqualify(record.attempt, record.reason)
+        case records.End():
+            attempts.end_turn()
+        case _:
+            pass
 
 
 def images_in(history: Sequence[Message]) -> list[Image]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lazarus import events
 from lazarus.data import arguments
@@ -11,6 +12,14 @@ from lazarus.journal import file as journal
 from lazarus.journal import records, version1
 from lazarus.journal.replay import Undos
 from lazarus.journal.state import State
+
+if TYPE_CHECKING:
+    from lazarus.goal.rules import Attempts
+
+_STALE_ANSWER = (
+    "[This answer was written before Lazarus returned the files to an earlier attempt, so some of the work"
+    " that it describes is no longer there.]"
+)
 
 
 def apply(record: records.Record, state: State, folder: Path) -> list[events.Event]:
@@ -36,6 +45,8 @@ def past_events(folder: Path) -> Iterator[tuple[int, events.Event]]:
 
 
 def turn_finished(end: records.End, text: str) -> events.TurnFinished:
+    if end.goal and end.goal.stale_answer and text.strip():
+        text = f"{_STALE_ANSWER}\n\n{text}"
     return events.TurnFinished(
         end.outcome,
         text,
@@ -47,6 +58,29 @@ def turn_finished(end: records.End, text: str) -> events.TurnFinished:
         end.retry_at,
         end.score,
         end.best_score,
+        end.gain,
+        end.goal,
+    )
+
+
+def measured(record: records.Measurement, attempts: "Attempts | None") -> events.Measured:
+    """`attempts` has the record in it already, and so has the verdict of one that format 2 stored without."""
+    judged = (
+        attempts.measurements[-1] if attempts and attempts.measurements and record.kind != "again" else record
+    )
+    return events.Measured(
+        record.attempt,
+        record.note,
+        record.score,
+        attempts.best_score if attempts else None,
+        record.passed,
+        record.problem,
+        record.files,
+        again=record.kind == "again",
+        verdict=judged.verdict or "same",
+        noise=attempts.noise if attempts else None,
+        put_off=record.put_off,
+        tests=record.tests,
     )
 
 
@@ -79,19 +113,12 @@ def _event(record: records.Record, state: State, folder: Path, call_id: str) -> 
             return _job_result(call_id, record.text, record.report, ())
         case records.Wait():
             return events.Waiting(record.reason, record.kind, record.seconds, record.until)
+        case records.Asked():
+            return events.Asked(record.text, record.seconds)
         case records.Warned():
             return events.Notice(record.text, "warning")
         case records.Measurement():
-            return events.Measured(
-                record.attempt,
-                record.note,
-                record.score,
-                state.goal.best_score if state.goal else None,
-                record.passed,
-                record.problem,
-                record.files,
-                again=record.kind == "again",
-            )
+            return measured(record, state.goal) if not state.goal or state.goal.goal.has_commands else None
         case records.Reset():
             return events.ContextReset(record.reason)
         case records.End():

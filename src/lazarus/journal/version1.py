@@ -1,7 +1,12 @@
-"""Journals of format 1 hold results as words only. This is the one place that reads those words back."""
+"""All that is known about journals of older formats.
+
+Format 1 holds results as words only, so their data is read back from the words. In formats 1 and 2, only the
+times of the records tell when a turn was at work.
+"""
 
 import re
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from lazarus.data.results import CommandResult, Cut, JobState, Report
@@ -13,7 +18,7 @@ _FAILED_COMMAND = r"(?m)^\[exit status (\d{1,3})\]\Z"
 
 
 def upgrade(record: records.Record) -> records.Record:
-    """The record with the data that format 2 would have given it."""
+    """The record with the data that the present format would have given it."""
     match record:
         case records.Result(report=None, job=int(job), state=str(state)):
             return replace(record, report=_report(record.result.text, job, state))
@@ -43,3 +48,45 @@ def _report(text: str, job: int, state: JobState) -> Report:
         report = replace(report, cut=Cut(int(gap[2]), int(gap[1]), text[gap.end() :]), log=gap[3])
         text = text[: gap.start()]
     return replace(report, output=text)
+
+
+class OldTimes(Struct):
+    """When a turn of format 1 or 2 was at work. Since then, the machine keeps that record itself."""
+
+    start: float
+    last_seen: float
+    busy: list[tuple[float, float]] = []
+    written: dict[str, list[float]] = {}
+    """When each file that the turn added or modified was last changed or moved."""
+    _busy_since: float = 0.0
+    _previous: float = 0.0
+    _running: set[int] = set()
+
+    @property
+    def periods(self) -> list[tuple[float, float]]:
+        """A record's time is rounded to a millisecond."""
+        spans = [*self.busy, (self._busy_since or self.start, self.last_seen)]
+        return [(start, end + 0.001) for start, end in spans]
+
+    def apply(self, record: records.Record) -> None:
+        match record:
+            case records.Note(job=int(job)) | records.Result(job=int(job)):
+                self._running.discard(job)
+                if record.state == "running":
+                    self._running.add(job)
+                if isinstance(record, records.Result):
+                    self.last_seen = record.time
+            case records.Restart():
+                self._running.clear()
+            case records.Answer() | records.Wait():
+                self.last_seen = record.time
+                if not self._running:
+                    self.busy.append((self._busy_since or self.start, self._previous))
+                    self._busy_since = record.time
+            case records.Written():
+                self.written = record.times
+            case records.End() if record.files:
+                self.last_seen = record.time
+            case _:
+                pass
+        self._previous = record.time

@@ -10,6 +10,7 @@ from msgspec import Struct
 from lazarus.data.diff import Diff
 from lazarus.data.results import FileChange
 from lazarus.journal.folder import SessionFolder
+from lazarus.machine.handover import Branch, OwnWork, Step
 
 
 class GitChanges(Struct, frozen=True):
@@ -48,6 +49,8 @@ class PastTurn(Struct, frozen=True):
     started: float
     edited: list[str]
     """The absolute paths that `edit` and `write` changed."""
+    theirs: list[str] = []
+    """The `quoted` paths that a goal saw others change, or its own commands write."""
     old_busy: list[tuple[float, float]] = []
     old_times: dict[str, list[float]] = {}
     old_neighbours: tuple[str, ...] = ()
@@ -157,8 +160,20 @@ class Checkpoints(Protocol):
 
     def caveats(self, target: str, now: str, paths: list[str]) -> Caveats: ...
 
-    def diff(self, before: str, after: str) -> Diff:
+    def diff(self, before: str, after: str, renames: bool = False) -> Diff:
         """`changes` as a unified diff of bounded size."""
+        ...
+
+    def patch(self, before: str, after: str, binary: bool) -> bytes:
+        """The same, exact and whole. With `binary`, it has the contents of binary files, for `git apply`."""
+        ...
+
+    def own_work(self, steps: list[Step]) -> OwnWork:
+        """The change that `steps` add up to, without what others did during and between them."""
+        ...
+
+    def make_branch(self, name: str, steps: list[Step], with_others: bool) -> Branch:
+        """Commit `steps` to a new branch in the user's repository, or with no `name`, to the worktree's."""
         ...
 
     def left_out(self, checkpoint: str, paths: list[str]) -> set[str]:
@@ -175,10 +190,13 @@ class Checkpoints(Protocol):
 
     # A goal's files. From the first capture to the end of the turn, the machine follows who changes what.
 
-    def capture(self, previous: str, outputs: list[str], worked_until: float = 0.0) -> Capture:
+    def capture(
+        self, previous: str, outputs: list[str], worked_until: float = 0.0, was_restored: bool = False
+    ) -> Capture:
         """Save the files. `previous` and `outputs` say what earlier captures have returned.
 
         For a goal from a journal of format 2, what was written up to the time `worked_until` is the model's.
+        If `previous` `was_restored`, what the machine had noted since that capture no longer holds.
         """
         ...
 

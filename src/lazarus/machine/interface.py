@@ -4,7 +4,6 @@ Every call takes and returns plain data, so that a machine behind ssh or in a co
 A machine sits above the worker's supervisor, because only a process beside a stuck cell can stop it.
 """
 
-from collections.abc import Collection
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -141,14 +140,6 @@ class Machine(Protocol):
 
     def close(self) -> None:
         """End the interpreter and all that it started."""
-        ...
-
-    def save_protected(self, paths: Collection[str], cwd: str) -> str:
-        """Keep a copy of files and folders, and return its id."""
-        ...
-
-    def put_back_protected(self, copy: str, cwd: str) -> list[str]:
-        """Make those paths as they are in the copy, and return the ones that were not."""
         ...
 
     # Jobs

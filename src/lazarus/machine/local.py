@@ -4,7 +4,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -133,16 +133,6 @@ class LocalMachine:
                 self._worker.kill("was closed")
             for job in list(self._jobs.values()):
                 job.finished.wait(2)  # A command on a terminal is ended by its supervisor.
-
-    def save_protected(self, paths: Collection[str], cwd: str) -> str:
-        from lazarus.machine import protection
-
-        return protection.save(paths, cwd, self._launcher.root, self._folder.jobs / "protected")
-
-    def put_back_protected(self, copy: str, cwd: str) -> list[str]:
-        from lazarus.machine import protection
-
-        return protection.put_back(copy, cwd, self._launcher.root, self._folder.jobs / "protected")
 
     def poll(self, seconds: float) -> Update:
         deadline = time.monotonic() + seconds

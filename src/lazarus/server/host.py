@@ -130,6 +130,10 @@ class HostedAgent(Agent):
 
     def work_unattended(self) -> None:
         self._context.unattended = True
+        self.allow_questions()
+
+    def allow_questions(self) -> None:
+        self._context.inbox.can_ask = True
 
     def join_turn(self, command: commands.Work) -> bool:
         with self._changed:
@@ -189,7 +193,7 @@ class HostedAgent(Agent):
 
     def _live_state(self) -> LiveState:
         status = self.status
-        if status.question:
+        if status.question or status.asking:
             return "asking"
         if self._stays_when_idle and not status.busy:
             return "idle"

@@ -53,7 +53,7 @@ class Notifier:
             case events.Replied() | events.TextDelta() | events.ThinkingDelta():
                 worth_telling, self._longest_wait = False, 0
             case _:
-                worth_telling = isinstance(event, events.ApprovalRequested)
+                worth_telling = isinstance(event, events.ApprovalRequested | events.Asked)
         if worth_telling and self._settings.notify:
             thread = threading.Thread(target=self._report, args=(self._start(event),), daemon=True)
             thread.start()

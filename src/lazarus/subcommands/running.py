@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from lazarus import commands
-from lazarus.agent.goal import wording
+from lazarus.agent.goal import messages
 from lazarus.data.errors import UsageError
 from lazarus.data.paths import project_root, working_directory
 from lazarus.data.text import plain
@@ -96,6 +96,8 @@ def _report_ending(folder: Path, label: str = "") -> int:
         command = f"lazarus --detach --resume {listing.short_name(folder)}"
         _say(f"lazarus: {label}The session's process died during its work. To go on: {command}")
         return 1
+    if ending.summary:
+        _say(f"{label}{ending.summary}")
     if ending.error:
         _say(f"lazarus: {label}{ending.error}")
     _say_how_to_restore(folder)
@@ -106,7 +108,7 @@ def _say_how_to_restore(folder: Path) -> None:
     """A goal that failed or was stopped has not ended on its best files."""
     if presence.ending(folder).outcome not in ("failed", "interrupted"):
         return
-    if advice := wording.how_to_restore(replay(folder)[0].goal, folder):
+    if advice := messages.how_to_restore(replay(folder)[0], folder):
         _say(advice)
 
 

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from . import dependencies, environment, host, imports, report, streams, threads
 from .cells import Cells
 from .helpers.editing import edit, write
-from .helpers.goal import restore_best, score
+from .helpers.goal import ask, give_up, restore_best, score, test_results
 from .helpers.images import show_image
 from .helpers.mcp import Servers
 from .helpers.reading import read
@@ -174,7 +174,8 @@ class JobRunner:
 
 def _install_helpers(memory: Memory) -> None:
     """Make the helpers builtins, so that they outlast `del`, `%reset` and a variable of the same name."""
-    for helper in (sh, read, edit, write, show_image, recall, memory.revive, score, restore_best):
+    for_goals = (score, restore_best, test_results, give_up, ask)
+    for helper in (sh, read, edit, write, show_image, recall, memory.revive, *for_goals):
         builtins.__dict__[helper.__name__] = helper
     builtins.__dict__["mcp"] = Servers()
 

@@ -145,7 +145,9 @@ def test_a_goal_is_set_measured_waited_for_and_dropped(launch, model, project, c
         fail("rate_limit", retry_after="7200"),
     )
     terminal.enter("Make it faster.")
-    terminal.see("◆ Attempt 1: score 20 · the best so far\n  a cache", "score 45 · the best is 20")
+    terminal.see(
+        "◆ Attempt 1: score 20 · better, and the best so far\n  a cache", "45 · worse; the best is 20"
+    )
     terminal.see("Trying again in ", "best 20, target 10")
     terminal.until(lambda: terminal.screen.title.startswith("waiting"))
     terminal.enter("/score")

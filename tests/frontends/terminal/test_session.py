@@ -374,7 +374,8 @@ def test_the_tour_plays_in_the_terminal_and_needs_no_python_on_the_path(launch, 
     tour = Path(__file__).parents[3] / "examples/tour.py"
     terminal = launch("--fast", command=[sys.executable, str(tour)], ready=False)
     terminal.until(lambda: terminal.idle and "That ends the script" in terminal.text)
-    terminal.see("score 0 · the best is 1", "restore_best()", "revived: ", "score 2 · the best so far")
+    terminal.see("the check fails", "revived: ", "better, and the best so far · noise ±", "fresh pairs")
     terminal.enter("/py second.status", "│ 0")
     terminal.type(ctrl("d"))
+    terminal.see("faster has 1 new commit", "Measured by Lazarus")
     assert terminal.wait() == 0

@@ -1,5 +1,6 @@
 """Which goal a task has: the one in the settings, the session's own, or none."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec.structs import asdict, replace
@@ -10,7 +11,7 @@ from lazarus.data.errors import UsageError
 from lazarus.data.goal import Goal, GoalStatus
 from lazarus.data.settings import Settings
 
-_LIMITS = ("check", "max_steps", "max_cost", "max_time", "wait")
+_LIMITS = ("check", "max_steps", "max_cost", "max_time", "wait", "measure_timeout")
 
 
 def limits(settings: Settings, earlier: Goal) -> Goal:
@@ -44,7 +45,7 @@ def status(context: Context) -> GoalStatus | None:
 
 def choose(settings: Settings, stored: Goal | None) -> Goal | None:
     """Settings that are given change the stored goal. If they name other commands, they replace it."""
-    given = _given(settings, [name for name in Goal.__struct_fields__ if hasattr(settings, name)])
+    given = _given(settings, [name for name in Goal.__struct_fields__ if name != "task"])
     named = [name for name in ("until", "score") if name in given]
     if (
         stored is None
@@ -53,15 +54,33 @@ def choose(settings: Settings, stored: Goal | None) -> Goal | None:
     ):
         stored = Goal()
     goal = replace(stored, **given)
-    if not goal.score and (goal.minimize or goal.target is not None):
-        raise UsageError("--minimize and --target are about a score. Add --score COMMAND.")
-    if goal.until or goal.score:
-        return goal
-    if goal.protect or goal.only or settings.patience:
+    if not goal.score and (
+        goal.minimize or goal.score_pattern or (goal.target is not None and not goal.junit)
+    ):
+        raise UsageError("--minimize, --target and --score-pattern are about a score. Add --score COMMAND.")
+    if goal.score_pattern:
+        _check_pattern(goal.score_pattern)
+    if goal.junit and not (goal.until or goal.score):
         raise UsageError(
-            "--protect, --only and --patience need a goal. Add --until COMMAND or --score COMMAND."
+            "--junit is about a command that writes the XML. Add --until COMMAND or --score COMMAND."
+        )
+    if not goal.is_only_a_check:
+        return goal
+    if goal.protect or goal.only or goal.holdout or settings.patience:
+        raise UsageError(
+            "--protect, --only, --holdout and --patience need a goal."
+            " Add --until COMMAND, --score COMMAND or --review."
         )
     return None
+
+
+def _check_pattern(pattern: str) -> None:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise UsageError(f"--score-pattern is not a regular expression: {error}.") from None
+    if not groups:
+        raise UsageError(r"--score-pattern needs a group around the number, as in 'mean: ([\d.]+)'.")
 
 
 def _with_goal(settings: Settings, command: commands.SetGoal) -> Settings:

@@ -1,167 +1,233 @@
-"""Measuring the project's files against a goal."""
+"""Carrying out the runs that a goal's rules ask for.
 
+Versions are compared in the project's own folder, since only there do its environment and build work. So the
+files are swapped between runs, while the user may be editing them. A reading counts only if the files stayed
+as they were, and otherwise the whole trial begins again.
+"""
+
+import contextlib
 import math
-import shlex
+from collections.abc import Callable, Generator
 from typing import NamedTuple
 
-from lazarus.agent import conflicts, jobs
+from msgspec.structs import replace
+
 from lazarus.agent.context import Context
+from lazarus.agent.goal.commands import Evidence, GoalCommands, NotMeasuredError
+from lazarus.agent.goal.files import Files, GitInTheWayError, GoalFiles
 from lazarus.data import clock
-from lazarus.data.errors import LazarusError, UsageError
-from lazarus.data.results import Report
+from lazarus.data.errors import InterruptError, LazarusError
+from lazarus.data.junit import CaseStatus
+from lazarus.data.measurements import Measurement, MeasurementKind
 from lazarus.data.text import one_line
-from lazarus.events import Notice
-from lazarus.journal import records
-from lazarus.journal.attempts import Attempts
+from lazarus.events import Notice, Progress
+from lazarus.goal import rules, scores, wording
+from lazarus.goal.rules import Attempts, Reading, Run, Side
 from lazarus.providers.base import Cancelled
 
-TIMEOUT = 3600.0
-"""Seconds that each of a goal's commands may take."""
-_CANNOT_RUN = (126, 127)
+NO_FILES = Files("", "")
+"""Stands for the files where there are no checkpoints."""
 _NOTE_WIDTH = 300
+_TRIES_WHILE_FILES_CHANGE = 4
+_SHORTEST_TIMEOUT = 5
+_SIDES = {"new": "these files", "best": "the best files", "start": "the files at the start"}
+
+
+class _FilesChangedError(Exception):
+    """Files changed during a run. The argument is their paths."""
 
 
 class Measured(NamedTuple):
-    """A measurement, with what the model is shown of it."""
+    record: Measurement
+    evidence: Evidence
 
-    record: records.Measurement
-    reports: list[tuple[str, Report]]
-    """Each command that was run, and its result."""
-    put_back: list[str]
-    """The protected paths that had been changed."""
+
+def capture(context: Context, files: GoalFiles) -> Files:
+    try:
+        return files.capture()
+    except LazarusError as error:
+        warning = f"The measured files cannot be kept, so they cannot be compared or restored: {error}"
+        context.emit_once(Notice(warning, "warning"))
+        return NO_FILES
+
+
+def version(files: GoalFiles, attempt: Measurement | None) -> Files:
+    """An attempt's files with all that others have changed since, unless those are another branch's."""
+    if attempt is None or not attempt.files:
+        return NO_FILES
+    as_measured = Files(attempt.files, attempt.identity)
+    with contextlib.suppress(LazarusError):
+        if (today := files.rebased(attempt.files)).id != as_measured.id:
+            files.refuse_if_git_is_in_the_way(today)
+        return today
+    return as_measured
+
+
+def put_back_protected(context: Context, attempts: Attempts) -> tuple[str, ...]:
+    """Returns the paths that had been changed."""
+    if not attempts.protected:
+        return ()
+    done = context.machine.checkpoints.put_back_protected(attempts.protected, context.session.header.cwd)
+    if done.kept:
+        context.warn(f"These protected paths stay as you changed them: {wording.paths(done.kept)}")
+    return tuple(done.paths)
 
 
 class Measurer:
-    def __init__(self, context: Context) -> None:
-        self._cancelled: Cancelled | None = None
-        self.usual_seconds = 0.0
-        """How long it took to measure the best files, or those at the start."""
-        self._context = context
-        self._files_at_last_answer = self._files_after_measuring = ""
-        self._models_paths: set[str] = set()
-        """The paths that have changed since the last answer, other than during a measurement."""
-        self._steps_at_last_answer = 0
-        self._warned = False
+    """Makes one measurement. With `cancelled`, it is for a cell, and its commands are part of that call."""
 
-    def measure(
+    def __init__(
         self,
+        context: Context,
         attempts: Attempts,
-        kind: records.MeasurementKind,
-        note: str,
-        timeout: float = TIMEOUT,
-        withdraw: int | None = None,
+        files: GoalFiles,
+        *,
+        deadline: float = math.inf,
         cancelled: Cancelled | None = None,
-    ) -> Measured:
+    ) -> None:
+        self._context = context
+        self._attempts = attempts
+        self._goal = attempts.goal
+        self._files = files
+        self._deadline = deadline
         self._cancelled = cancelled
-        if withdraw is not None:
-            if not 0 < withdraw < len(attempts.measurements):
-                raise LazarusError(f"attempt {withdraw} is not one of yours, so it cannot be withdrawn")
-            note = f"withdraws attempt {withdraw}: {note}"
-        began = clock.monotonic()
-        goal, put_back = attempts.goal, self.put_back_and_warn(attempts)
-        files = self._checkpoint()
-        reports: list[tuple[str, Report]] = []
-        passed, score, problem = self._run_commands(attempts, timeout, reports)
-        self._put_back(attempts)  # What the commands themselves left there is no doing of the model's.
-        if not attempts.measurements:
-            self._refuse_commands_that_cannot_run(reports)
-        if goal.until and files and self._files_after_measuring:
-            self._models_paths |= self._changed_paths(self._files_after_measuring, files)
-        changed = kind == "done" and goal.until is not None and self._has_changed(files)
-        best = attempts.best
-        number = best.attempt if best and kind == "again" else len(attempts.measurements)
-        note = one_line(note, _NOTE_WIDTH)
-        record = records.Measurement(number, kind, note, files, passed, score, problem, changed, withdraw)
-        self._context.session.record(record)
-        if kind == "start" or (attempts.best and attempts.best.attempt == number):
-            self.usual_seconds = clock.monotonic() - began
-        self._files_after_measuring = self._checkpoint() if goal.until else ""
-        if kind in ("start", "done"):
-            self._files_at_last_answer, self._models_paths = self._files_after_measuring, set()
-            self._steps_at_last_answer = self._context.session.state.ledger.steps
-        return Measured(record, reports, put_back)
+        self._timeout = attempts.goal.measure_timeout
+        self._runs = 0
+        self._evidence = Evidence([])
+        self._is_in_line = False
 
-    def put_back_and_warn(self, attempts: Attempts) -> list[str]:
-        if put_back := self._put_back(attempts):
-            self._context.emit(
-                Notice(f"Protected paths were put back: {', '.join(put_back[:10])}", "warning")
-            )
-        return put_back
+    def measure(self, kind: MeasurementKind, note: str, of: Measurement | None = None) -> Measured:
+        """Judge the files on disk, or those `of` an earlier attempt. The caller records the result.
 
-    def _run_commands(
-        self, attempts: Attempts, timeout: float, reports: list[tuple[str, Report]]
-    ) -> tuple[bool, float | None, str]:
-        """Whether the check and the `until` command pass, the score, and what is wrong. Fills `reports`."""
-
-        def run(command: str) -> Report:
-            report = jobs.run_command(
-                self._context, command, timeout, self._context.output_limit // 4, self._cancelled
-            )
-            self._context.raise_if_stopped()
-            reports.append((command, report))
-            return report
-
-        goal = attempts.goal
-        if goal.check and run(goal.check).is_error:
-            if not attempts.measurements:
-                for command in filter(None, (goal.until, goal.score)):
-                    run(command)  # Only to learn now whether it can be run.
-            return False, None, "the check fails"
-        passed = goal.until is None or not run(goal.until).is_error
-        problem = "" if passed else "the command fails"
-        if goal.score is None:
-            return passed, None, problem
-        score, no_score = _score_in(run(goal.score))
-        return passed and (score is not None or goal.until is not None), score, problem or no_score
-
-    def _refuse_commands_that_cannot_run(self, reports: list[tuple[str, Report]]) -> None:
-        for command, report in reports:
-            status = report.commands[-1].status if report.commands else 0
-            if status == 2:  # Bash gives this for a syntax error, but so do many programs that ran.
-                syntax = jobs.run_command(self._context, f"bash -n -c {shlex.quote(command)}", TIMEOUT, 2000)
-                status = _CANNOT_RUN[0] if syntax.is_error else status
-            if status in _CANNOT_RUN:
-                said = one_line(report.cut.tail[-300:] if report.cut else report.output[-300:], 300)
-                raise UsageError(f"The goal's command `{command}` cannot be run: {said}", "usage")
-
-    def _put_back(self, attempts: Attempts) -> list[str]:
-        if not attempts.protected:
-            return []
-        return self._context.machine.put_back_protected(attempts.protected, self._context.session.header.cwd)
-
-    def _checkpoint(self) -> str:
+        Raises `OutageError` and `NotMeasuredError`.
+        """
+        if best := self._attempts.best:
+            # Work that was cut off may well hang, and must not keep the run going long past --max-time.
+            enough = max(self._deadline - clock.monotonic(), 3 * best.seconds, _SHORTEST_TIMEOUT)
+            self._timeout = min(self._timeout, enough)
+        if put_back := put_back_protected(self._context, self._attempts):
+            self._context.warn(f"Protected paths were put back: {wording.paths(put_back)}")
+        changed: list[str] = []
         try:
-            return self._context.machine.checkpoints.take()
-        except LazarusError as error:
-            if not self._warned:
-                warning = (
-                    f"The measured files cannot be kept, so the best of them cannot be restored: {error}"
-                )
-                self._context.emit(Notice(warning, "warning"))
-            self._warned = True
-            return ""
+            for _ in range(_TRIES_WHILE_FILES_CHANGE):
+                try:
+                    record = self._judge(kind, one_line(note, _NOTE_WIDTH), of)
+                except _FilesChangedError as error:
+                    changed = error.args[0]
+                else:
+                    return Measured(self._with_tests(replace(record, put_back=put_back)), self._evidence)
+        finally:
+            if self._is_in_line:
+                self._context.machine.checks.end_turn()
+        running = wording.paths(self._context.machine.subprocesses())
+        cause = f" This is still running: {running}" if running else ""
+        raise NotMeasuredError(
+            f"Files kept changing while they were measured: {wording.paths(changed)}.{cause}"
+        )
 
-    def _has_changed(self, files: str) -> bool:
-        """Whether the model has changed files since its last answer."""
-        if not (files and self._files_at_last_answer):  # With no checkpoints, any call may have.
-            return self._context.session.state.ledger.steps > self._steps_at_last_answer + 1
-        return bool(self._models_paths & self._changed_paths(self._files_at_last_answer, files))
+    def _judge(self, kind: MeasurementKind, note: str, of: Measurement | None) -> Measurement:
+        attempts = self._attempts
+        present = NO_FILES if self._goal.is_only_a_check else capture(self._context, self._files)
+        start = attempts.measurements[0] if attempts.measurements else None
+        versions: dict[Side, Files] = {
+            "new": version(self._files, of) if of else present,
+            "best": version(self._files, attempts.best),
+            "start": version(self._files, start) if kind == "again" else NO_FILES,
+        }
+        new = versions["new"]
+        if new.not_kept and self._goal.is_scored:
+            names = wording.paths(new.not_kept)
+            warning = f"These files are too large for a checkpoint, so no return can bring them back: {names}"
+            self._context.emit_once(Notice(warning, "warning"))
+        number = attempts.kept.attempt if attempts.kept and kind == "again" else len(attempts.measurements)
+        changed = kind in ("done", "closing") and self._has_changed(present)
+        draft = Measurement(number, kind, note, new.checkpoint, False, changed=changed, files_id=new.id)
+        steps = rules.Trial(attempts, draft, {side: each.id for side, each in versions.items()}).steps()
+        self._runs, self._evidence, reading = 0, Evidence([]), None
+        with self._switching(present, versions) as put_in_place:
+            while True:
+                try:
+                    run = steps.send(reading)
+                except StopIteration as finished:
+                    return replace(finished.value, not_kept=new.not_kept, time=round(clock.now(), 3))
+                reading = self._read(run, present) if put_in_place(run.side) else None
 
-    def _changed_paths(self, before: str, after: str) -> set[str]:
-        return conflicts.changed(self._context.machine.checkpoints, before, after)
+    def _has_changed(self, present: Files) -> bool:
+        """Whether the model has changed files since its last answer. With no checkpoints, a call counts."""
+        before = version(self._files, self._attempts.last_answer)
+        if present.id and before.id:
+            return present.id != before.id
+        return self._context.state.ledger.steps > self._context.turn.steps_at_last_answer + 1
 
+    @contextlib.contextmanager
+    def _switching(self, present: Files, versions: dict[Side, Files]) -> Generator[Callable[[Side], bool]]:
+        """Gives a function that puts one side's files in place, and says whether it could."""
+        in_place = present
 
-def _score_in(report: Report) -> tuple[float | None, str]:
-    """The score, or why there is none."""
-    status = report.commands[-1].status if report.commands else -1
-    if report.state not in ("done", "failed") or status < 0:
-        return None, f"the score command did not run to its end ({report.detail or report.state})"
-    if not report.last_line:
-        return None, "the score command printed nothing on stdout"
-    try:
-        score = float(report.last_line)
-    except ValueError:
-        score = math.nan
-    if not math.isfinite(score):
-        return None, f"the last line on stdout is not a finite number: {one_line(report.last_line, 80)}"
-    return score, ""
+        def put_in_place(side: Side) -> bool:
+            nonlocal in_place
+            wanted = versions[side]
+            if wanted.id == in_place.id and (wanted.id or side == "new"):
+                return True
+            if wanted.id != present.id and not (
+                wanted.id and present.id and wanted.not_kept == present.not_kept == ()
+            ):
+                return False
+            try:
+                left = switch(wanted)
+            except GitInTheWayError:
+                if in_place.id != present.id or side == "new":
+                    raise
+                return False
+            if left:
+                raise _FilesChangedError(left)
+            in_place = wanted
+            return True
+
+        with self._files.swapping() as switch:
+            yield put_in_place
+
+    def _read(self, run: Run, present: Files) -> Reading:
+        """One run of the goal's commands. Only the first is shown in full."""
+        self._runs += 1
+        if self._runs > 1:
+            self._context.emit(Progress(f"Measuring {_SIDES[run.side]} (run {self._runs})"))
+        if self._goal.score and (self._attempts.is_noisy or not self._attempts.repeats or self._runs > 2):
+            self._wait_for_turn()
+        commands = GoalCommands(
+            self._context,
+            self._attempts,
+            timeout=self._timeout,
+            cancelled=self._cancelled,
+            shown=self._runs == 1,
+        )
+        try:
+            reading, evidence = commands.run(with_checks=run.with_checks)
+        finally:
+            # The commands may have changed protected files. Restore them without warning the model.
+            put_back_protected(self._context, self._attempts)
+            changed = self._files.after_measuring() if present.id else []
+        if changed:
+            raise _FilesChangedError(changed)
+        if run.side == "new" and (self._runs == 1 or reading.crashed or not reading.passed):
+            self._evidence = evidence
+        return replace(reading, seconds_left=self._deadline - clock.monotonic())
+
+    def _wait_for_turn(self) -> None:
+        """Another session's benchmark would spoil these timings. The wait is bounded, as that may hang."""
+        if self._is_in_line:
+            return
+        self._is_in_line, give_up_at = True, min(clock.monotonic() + self._timeout, self._deadline)
+        while not self._context.machine.checks.take_turn(0.2) and clock.monotonic() < give_up_at:
+            if (self._cancelled or self._context.should_stop)():
+                raise InterruptError
+            self._context.emit(Progress("Waiting for another session to finish measuring"))
+
+    def _with_tests(self, record: Measurement) -> Measurement:
+        before, now = self._attempts.latest_tests, scores.statuses(self._evidence.cases)
+        if not now:
+            return record
+        changes: dict[str, CaseStatus | None] = dict.fromkeys(before.keys() - now.keys())
+        changes |= {name: status for name, status in now.items() if before.get(name) != status}
+        summary = scores.summarise_tests(self._attempts.start_tests, before, now)
+        return replace(record, tests=summary, test_changes=changes)

@@ -16,6 +16,7 @@ from lazarus.data.clock import duration
 from lazarus.data.results import Edit
 from lazarus.data.text import count, one_line, plain, visible
 from lazarus.frontends.wording import code_block, code_span, file_lines
+from lazarus.goal import wording
 from lazarus.journal.folder import new_id
 
 Update = (
@@ -170,11 +171,8 @@ def _title(call: events.CallStarted) -> str:
 
 
 def _attempt(event: events.Measured) -> str:
-    facts = [] if event.score is None else [f"score {event.score:.10g}"]
-    facts += [event.problem] if event.problem else []
-    facts += [] if event.best in (None, event.score) else [f"the best is {event.best:.10g}"]
-    note = "measured again" if event.again else code_span(one_line(event.note, 80))
-    return f"Attempt {event.attempt} ({note}): {'; '.join(facts) or 'the command passes'}."
+    note = "" if event.again else f" ({code_span(one_line(event.note, 80))})"
+    return f"{wording.name(event)}{note}: {wording.attempt(event)}."
 
 
 def _diffs(

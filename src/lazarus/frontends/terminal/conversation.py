@@ -126,7 +126,7 @@ class Conversation:
     def title(self) -> str:
         """For the window, so that its state can be seen from another one."""
         view = self.view
-        if self.question or (self.working and view.waiting_until):
+        if self.question or self.agent.status.asking or (self.working and view.waiting_until):
             state = "waiting"
         else:
             state = "working" if self.working else view.outcome.replace("_", " ")

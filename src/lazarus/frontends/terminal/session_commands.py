@@ -9,9 +9,9 @@ from pathlib import Path
 from prompt_toolkit.utils import is_dumb_terminal
 
 from lazarus.agent.agent import Agent
-from lazarus.agent.results import CONTINUE
 from lazarus.data.clock import duration
 from lazarus.data.errors import UsageError
+from lazarus.data.goal import CONTINUE
 from lazarus.data.paths import project_root, working_directory
 from lazarus.frontends.opening import open_agent, resume_command
 from lazarus.frontends.terminal.conversation import Conversation

@@ -31,6 +31,7 @@ _RESETS = {
     "handoff": "The model handed off to a fresh context.",
     "forced": "The context was full, and was reset.",
     "plateau": "There was no progress, so the model starts from a fresh context.",
+    "review": "The model reviews its work in a fresh context.",
     "overflow": "The context overflowed, and was shrunk.",
 }
 _NO_DIFF = Diff()
@@ -225,6 +226,13 @@ class View:
                 (self._measured if self.call else self._finished).extend(drawn)
             case events.ApprovalRequested():
                 self._bell |= time.monotonic() - self._turn_began >= _LONG_TURN
+            case events.Asked():
+                self.say(f"The model asks: {event.text}", "bold yellow")
+                self.say(
+                    f"Your next message is the answer. After {duration(event.seconds)} it decides alone."
+                )
+                self._bell = True
+                self.doing("Waiting for your answer")
             case events.Answered():
                 self.doing("Running")
             case events.ContextReset():

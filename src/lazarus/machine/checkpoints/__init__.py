@@ -119,15 +119,19 @@ class Checkpoints:
         if not (changes := tuple(self.changes(start.checkpoint, after))):
             return TurnEnd(after)
         paths = {os.fsencode(change.path) for change in changes}
-        others = watcher.others_changed - watcher.outputs if watcher else set[bytes]()
+        others = watcher.may_be_others if watcher else set[bytes]()
         with as_checkpoint_error():
             return TurnEnd(after, changes, undoing.judge_turn(self._session, start, after, paths, others))
 
     def abort(self) -> None:
         self._session.abort()
 
-    def capture(self, previous: str, outputs: list[str], worked_until: float = 0.0) -> Capture:
+    def capture(
+        self, previous: str, outputs: list[str], worked_until: float = 0.0, was_restored: bool = False
+    ) -> Capture:
         with as_checkpoint_error():
+            if was_restored and not self._watcher:
+                (self._session.path / watching.FILE_NAME).unlink(missing_ok=True)
             self._watcher = self._watcher or Watcher(self._session, previous, outputs, worked_until)
             return self._watcher.capture()
 
@@ -214,9 +218,9 @@ class Checkpoints:
         with as_checkpoint_error():
             return undoing.caveats(Store(self._root), target, now, set(map(os.fsencode, paths)))
 
-    def diff(self, before: str, after: str) -> Diff:
+    def diff(self, before: str, after: str, renames: bool = False) -> Diff:
         with as_checkpoint_error():
-            return comparing.diff(Store(self._root), before, after)
+            return comparing.diff(Store(self._root), before, after, renames=renames)
 
     def own_work(self, steps: list[Step]) -> OwnWork:
         with as_checkpoint_error():

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Collection
+from urllib.parse import unquote_to_bytes
 
 from lazarus.machine.checkpointing import Aftermath, Caveats, PastTurn, TurnStart, quoted
 from lazarus.machine.checkpoints import activity, branches, comparing, files, ownership, restoring
@@ -21,8 +22,7 @@ def judge_turn(
     work = ownership.Work(before, start.time, _busy(session, start.time), False, before, start.time)
     times = ownership.Times.on_disk(store, before, paths)
     doubts = ownership.doubts(store, work, after, times, session.neighbours())
-    if more := (paths & seen_as_others).difference(*doubts.values()):
-        doubts[ownership.WHILE_IDLE] = doubts.get(ownership.WHILE_IDLE, set()) | more
+    _add_seen(doubts, paths & seen_as_others)
     return _as_data(doubts)
 
 
@@ -34,6 +34,7 @@ def examine(session: SessionStore, turn: PastTurn, now: str, paths: set[bytes]) 
     if not turn.after:
         times = ownership.Times.on_disk(store, before, paths)
         doubts = ownership.doubts(store, work, now, times, session.neighbours())
+        _add_seen(doubts, paths & set(map(unquote_to_bytes, turn.theirs)))
     elif turn.old_busy:
         changed = {path: turn.old_times.get(path.decode(errors="replace"), []) for path in paths}
         modified = files.modified_times(store.root, paths)
@@ -54,8 +55,15 @@ def caveats(store: Store, target: str, now: str, paths: set[bytes]) -> Caveats:
 
 
 def _busy(session: SessionStore, started: float) -> list[tuple[float, float]]:
+    """A measurement that was cut off does not count, since nobody saw what else changed during it."""
     own = activity.periods(session.path, started, one_turn=True)
-    return [(period.start, period.end) for period in own if period.before]
+    seen = (period for period in own if not (period.is_cut_off and period.worker == "host"))
+    return [(period.start, period.end) for period in seen if period.before]
+
+
+def _add_seen(doubts: ownership.Doubts, seen_as_others: set[bytes]) -> None:
+    more = seen_as_others.difference(*doubts.values())
+    doubts[ownership.WHILE_IDLE] = doubts.get(ownership.WHILE_IDLE, set()) | more
 
 
 def _as_data(doubts: ownership.Doubts) -> dict[str, list[str]]:

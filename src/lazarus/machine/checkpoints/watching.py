@@ -65,12 +65,17 @@ class Watcher:
         self._is_swapped = False
         self._put_back: set[bytes] = set()
         self.outputs = set(map(unquote_to_bytes, outputs))
+        self._outputs_at_start = set(self.outputs)
         self._reported_outputs = set(self.outputs)
         self._written_by_last_run = set(self.outputs)
         self._written_each_time: set[bytes] = set()
         self._runs_that_changed = Counter(dict.fromkeys(self.outputs, _RUNS_THAT_MAKE_AN_OUTPUT))
-        self.others_changed: set[bytes] = set()
-        """The paths that others have changed since the first capture."""
+        self._others_changed: set[bytes] = set()
+
+    @property
+    def may_be_others(self) -> set[bytes]:
+        """The paths that others have changed since the first capture, and the outputs that may be theirs."""
+        return (self._others_changed | (self.outputs - self._outputs_at_start)) - self._written_each_time
 
     def look(self) -> None:
         """A cell is about to start, or has just ended."""
@@ -90,7 +95,7 @@ class Watcher:
             self._look(self._session.open(), lasting=True)
             if is_first:
                 self._origin, self._origin_time = self._progress.seen, self._progress.seen_at
-                self.others_changed.clear()
+                self._others_changed.clear()
             return self._report()
 
     def after_run(self) -> Capture | None:
@@ -172,7 +177,7 @@ class Watcher:
             self._runs_that_changed.update(theirs)
             self._written_each_time = written & self._written_by_last_run
             self._written_by_last_run = written
-        self.others_changed |= theirs
+        self._others_changed |= theirs
         self.outputs, self._last_scan, self._stamps = outputs, scan, scan.found
         self._folder_stamps = {path: _folder_stamp(store.root, path, now) for path in scan.metadata.folders}
         self._progress.seen, self._progress.seen_at, self._is_behind = after, now, False

@@ -4,14 +4,14 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lazarus.agent.goal import wording
 from lazarus.data import arguments
 from lazarus.data.clock import duration
 from lazarus.data.messages import Image, Reply, ToolCall, ToolResult, UserMessage
 from lazarus.data.results import Report
 from lazarus.frontends.wording import code_block, code_span
+from lazarus.goal import wording
 from lazarus.journal import records
-from lazarus.subcommands.export.reading import ENDINGS, RESETS
+from lazarus.subcommands.export.stored import ENDINGS, RESETS
 
 Json = dict[str, Any]
 

@@ -1,4 +1,6 @@
-"""`score` and `restore_best`: a cell asks the host to measure the work, or to take it back."""
+"""The helpers of a goal: a cell has the host measure the work, take it back, ask the user or stop."""
+
+from typing import Any, NamedTuple
 
 from .. import host, streams
 
@@ -20,6 +22,28 @@ def restore_best() -> None:
     _ask("restore_best")
 
 
-def _ask(name: str, **arguments: object) -> float | None:
+class TestResult(NamedTuple):
+    name: str
+    status: str
+    """One of passed, failed and skipped, or not_loaded for a file whose tests could not be loaded."""
+    message: str
+
+
+def test_results() -> list[TestResult]:
+    """Every test of the latest measurement, if the goal reads JUnit XML."""
+    return [TestResult(**case) for case in _ask("test_results")]
+
+
+def give_up(reason: str) -> None:
+    """Say that the task cannot be done honestly. The first call is questioned, and the next ends the run."""
+    _ask("give_up", reason=str(reason))
+
+
+def ask(question: str) -> str | None:
+    """Put a question to the user, and return the answer. None means that you must decide for yourself."""
+    return _ask("ask", question=str(question))
+
+
+def _ask(name: str, **arguments: object) -> Any:
     streams.flush()
     return host.ask(name, arguments, for_cell=True)

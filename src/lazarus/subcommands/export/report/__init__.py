@@ -2,50 +2,39 @@
 
 import base64
 import hashlib
-import time
-from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 
-from lazarus.agent.goal import wording
 from lazarus.data.clock import duration
 from lazarus.data.errors import LazarusError
-from lazarus.data.results import FileChange
-from lazarus.data.text import count, one_line
-from lazarus.journal import records
-from lazarus.journal.attempts import Attempts
-from lazarus.machine.checkpoints import Checkpoints
-from lazarus.subcommands.export.reading import learn_secrets_in
-from lazarus.subcommands.export.report import markup
+from lazarus.data.text import count
+from lazarus.subcommands.export.report import changes, markup
 from lazarus.subcommands.export.report.markup import Content, Html, tag
 from lazarus.subcommands.export.report.plot import plot
-from lazarus.subcommands.export.report.story import Attempt, Row, Story
+from lazarus.subcommands.export.report.story import Row, Story
+from lazarus.subcommands.export.stored import StoredSession
+from lazarus.subcommands.export.summary import Summary, moment
+from lazarus.subcommands.export.work import headline
 
-_OUTCOMES = {
-    "done": ("good", "Done"),
-    "failed": ("bad", "Failed"),
-    "check_failed": ("bad", "Stopped, and still not passing"),
-    "budget": ("warn", "Stopped at its budget"),
-    "interrupted": ("warn", "Interrupted"),
-}
-_LISTED = 15
-_MOST_FILES = 300
+_FILES_AT_THE_TOP = 6
 
 
-def page(
-    stream: Iterable[records.Record], problems: Sequence[str], folder: Path = Path(), *, is_open: bool = False
-) -> str:
-    """`is_open` says whether a process holds the session, which tells a run in progress from a dead one."""
+def page(stored: StoredSession) -> str:
     story = Story()
-    for record in stream:
+    for record in stored.priced_records():
         story.add(record)
-    changes, diffs = _changes(story, folder)
-    title = one_line(story.tasks[0], 140) if story.tasks else "A session with no task"
+    summary, goals = Summary(stored, story.timeline), story.timeline.goals
+    for run in goals:
+        for attempt, when in zip(run.attempts.measurements, run.moments, strict=True):
+            if attempt.kind != "start":
+                story.row_at[when.position].verdict = changes.badge(attempt)
+    title = headline(summary.turn.task, 140) if summary.turn else "A session with no task"
     sections = {
-        "Outcome": _outcome(story, problems),
         "Progress": plot(story),
-        "Attempts": [_attempts(goal, attempts) for goal, attempts in reversed(story.goals)],
-        "Changes": diffs,
+        "Attempts": [changes.attempts_of(stored, story, run) for run in reversed(goals)],
+        "Changes": _changes(stored, summary),
+        "Reply": _reply(summary),
+        "Tasks": _tasks(story, summary, title),
         "Handoffs": _handoffs(story),
         "Steps": _steps(story),
     }
@@ -66,8 +55,9 @@ def page(
     )
     body = tag(
         "body",
-        _header(story, title, is_open),
-        tag("dl.figures", _figures(story, changes)),
+        _header(story, summary, title),
+        (tag("p.notice", problem) for problem in stored.problems),
+        _answers(summary),
         tag("nav", (tag("a", name, href=f"#{name.lower()}") for name in sections)),
         (tag("section", tag("h2", name), content, id=name.lower()) for name, content in sections.items()),
         tag("script", Html(script)),
@@ -75,120 +65,102 @@ def page(
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _header(story: Story, title: str, is_open: bool) -> Html:
-    header, end = story.state.header, story.state.end
-    if end:
-        tone, status = _OUTCOMES[end.outcome]
-    elif not story.tasks:
-        tone, status = "dim", "No task"
-    elif not is_open:
-        tone, status = "bad", "Cut off before its end"
-    elif story.waiting:
-        tone, status = "warn", f"Waiting until {_moment(story.waiting.until)}"
-    else:
-        tone, status = "dim", "Still running"
-    facts = [str(story.state.settings.get("model") or "")]
-    facts += [f"began {_moment(header.time)}"] if header else []
-    facts += [f"last active {_moment(story.latest.time)}"] if story.latest else []
+def _header(story: Story, summary: Summary, title: str) -> Html:
+    timeline, (tone, status) = story.timeline, summary.status(summary.turn)
+    header = timeline.state.header
+    facts = [str(timeline.state.settings.get("model") or "")]
+    facts += [f"began {moment(header.time)}"] if header else []
+    facts.append(f"last active {moment(timeline.last_active)}")
     place = f"Lazarus · {Path(header.root).name} · {header.id}" if header else "Lazarus"
     line = tag("p.facts", tag(f"span.status.{tone}", status), (tag("span", fact) for fact in facts if fact))
     return tag("header", tag("p.dim", place), tag("h1", title), line)
 
 
-def _figures(story: Story, changes: Sequence[FileChange]) -> Iterator[Html]:
-    def figure(name: str, value: str, remark: Content) -> Html:
-        return tag("div.card", tag("dt", name), tag("dd.value", value), tag("dd.dim", remark))
+def _answers(summary: Summary) -> Html:
+    def answer(name: str, question: str, *content: Content) -> Html:
+        return tag("section.card.padded", tag("h2", question), content, id=name)
 
-    if story.goals and (best := story.goals[-1][0].best_score) is not None:
-        first, latest = (story.goals[-1][1][index].record for index in (0, -1))
-        remarks = [] if first.score is None else [f"from {wording.number(first.score)}"]
-        remarks += [] if latest.score == best else [f"latest: {wording.result(latest)}"]
-        yield figure("Best score", wording.number(best), "; ".join(remarks))
-    waited = sum(length for _, length in story.waits)
-    yield figure("Time", duration(story.seconds), f"{duration(waited)} of it waiting" if waited else "")
-    known = [cost for cost in story.costs if cost is not None]
-    cost = f"{'' if known == story.costs else '≥ '}${sum(known):,.2f}" if known else "Unknown"
-    yield figure("Cost", cost, count(story.usage.total, "token"))
-    yield figure("Steps", f"{story.state.ledger.steps:,}", count(len(story.resets), "reset"))
-    if changes:
-        lines = markup.counts(sum(c.added or 0 for c in changes), sum(c.removed or 0 for c in changes))
-        yield figure("Files changed", f"{len(changes):,}", lines)
+    steps = (tag("li", tag("span.dim", what), tag("code", command)) for what, command in summary.next_steps())
+    return tag(
+        "div.answers",
+        answer("outcome", "Did it work?", _outcome(summary)),
+        answer("certainty", "How sure is that?", _certainty(summary)),
+        answer("files", "What changed?", _changed_files(summary)),
+        answer("next", "What do I do next?", tag("ul.commands", steps)),
+    )
 
 
-def _outcome(story: Story, problems: Sequence[str]) -> Content:
-    state = story.state
-    parts: list[Content] = [tag("p.notice", problem) for problem in problems]
-    if state.end and state.end.error:
-        parts.append(tag("p.notice.written", state.end.error))
-    if state.request and (len(story.tasks) > 1 or len(story.tasks[0]) > 140):
-        asked = [tag("p.written", message.text) for message in state.request]
-        parts.append(
-            markup.folded("card", ["The latest task: ", one_line(state.request[0].text, 200)], asked)
+def _outcome(summary: Summary) -> Content:
+    figures = (
+        tag("div", tag("dt", each.name), tag("dd.value", each.value), tag("dd.dim", each.remark))
+        for each in summary.figures()
+    )
+    parts: list[Content] = [tag("p.written", line) for line in summary.outcome()]
+    parts.append(
+        tag("p.facts", (tag("span", f"{demand} ", tag("code", text)) for demand, text in summary.aim()))
+    )
+    if failure := summary.failure():
+        parts += [tag("p.bad", tag("code", failure[0]), " still fails"), markup.output(failure[1])]
+    return parts, tag("dl.figures", figures)
+
+
+def _certainty(summary: Summary) -> Content:
+    parts: list[Content] = [tag("p", " ".join(summary.certainty()))] if summary.certainty() else []
+    for heading, name, holds in (
+        ("Verified on the final files", "holds", True),
+        ("Not verified", "open", False),
+    ):
+        found = [each for each in summary.verifications() if each.holds == holds]
+        items = (
+            tag("li", each.what, " ", tag("code", each.command) if each.command else "") for each in found
         )
-    if state.last_text.strip():
-        parts.append(
-            tag("div.card.padded", tag("h3", "The model's last reply"), markup.prose(state.last_text))
-        )
-    return parts
+        parts += [tag("h3", heading), tag(f"ul.{name}", items)] if found else []
+    warnings = [tag("p.notice.written", text) for text in summary.warnings]
+    return parts, markup.folded(
+        "warnings", count(len(warnings), "warning"), warnings[-50:]
+    ) if warnings else ""
 
 
-def _attempts(goal: Attempts, attempts: Sequence[Attempt]) -> Content:
-    # Of equal attempts the goal keeps the latest, but the first is the one that made the gain.
-    best = max(goal.measurements, key=goal.rank, default=None)
-
-    def table(listed: Sequence[Attempt]) -> Html:
-        headings = (tag("th", heading) for heading in ("#", "Result", "What was tried", "At"))
-        return tag("table.attempts", tag("tr", headings), map(line, listed))
-
-    def line(attempt: Attempt) -> Html:
-        record = attempt.record
-        is_best = record is best and (record.passed or record.score is not None)
-        note = {"again": "measured again", "done": markup.headline(record.note)}.get(record.kind, record.note)
-        return tag(
-            "tr.best" if is_best else "tr",
-            tag("td.dim", str(record.attempt)),
-            tag("td", attempt.verdict),
-            tag("td", note, tag("span.bad", f" ({record.problem})") if record.problem else ""),
-            tag("td", tag("a", duration(attempt.at), href=f"#row-{attempt.row.number}")),
-        )
-
-    terms = {"Until": goal.goal.until, "Score": goal.goal.score, "Check": goal.goal.check}
-    terms |= {"Protected": ", ".join(goal.goal.protect)}
-    terms |= {"Target": None if goal.goal.target is None else wording.number(goal.goal.target)}
-    aim = tag("p.facts", (tag("span", f"{name} ", tag("code", text)) for name, text in terms.items() if text))
-    if len(attempts) <= _LISTED:
-        return aim, tag("div.card", table(attempts))
-    notable = [a for a in attempts[1:] if a.gained or a.record is best or a is attempts[-1]]
-    everything = markup.folded("card", f"All {len(goal.measurements):,} attempts", table(attempts))
-    return aim, tag("div.card", table([attempts[0], *notable[-_LISTED:]])), everything
+def _changed_files(summary: Summary) -> Content:
+    listed, remarks = summary.changes, [tag("p.dim", remark) for remark in summary.remarks]
+    if not listed:
+        return remarks or tag("p", "No files changed.")
+    total = markup.counts(sum(each.added or 0 for each in listed), sum(each.removed or 0 for each in listed))
+    largest = sorted(listed, key=lambda each: -(each.added or 0) - (each.removed or 0))[:_FILES_AT_THE_TOP]
+    items = (tag("li", markup.path(each.path), markup.counts(each.added, each.removed)) for each in largest)
+    link = tag("a", count(len(listed), "file"), href="#changes")
+    return tag("p", link, " ", total), tag("ul.paths", items), remarks
 
 
-def _changes(story: Story, folder: Path) -> tuple[list[FileChange], Content]:
-    """From the first checkpoint to the latest. Nothing is read from the project itself."""
-    header = story.state.header
-    if header is None or len(set(story.checkpoints)) < 2:
-        return [], ""
-    store, ends = Checkpoints(Path(header.root), header.id), (story.checkpoints[0], story.checkpoints[-1])
+def _changes(stored: StoredSession, summary: Summary) -> Content:
+    if not (summary.own and summary.changes):
+        return ""
     try:
-        changes, diff = store.changes(*ends), store.diff(*ends)
+        return tag("div.card", changes.files(stored, summary.own.before, summary.own.after))
     except LazarusError as error:
-        return [], tag("p.notice", f"The changes cannot be shown: {error}")
-    learn_secrets_in(diff.text.encode(errors="replace"), folder)
-    diff = diff.masked()
-    remarks = diff.remarks
-    files: list[Html] = []
-    for change in changes[:_MOST_FILES]:
-        texts = [file.text for file in diff.files if file.path == change.path and "\n@@" in file.text]
-        kind = "" if change.kind == "modified" else tag("span.badge", change.kind)
-        summary = tag("code.title", change.path), kind, markup.counts(change.added, change.removed)
-        shown = map(markup.diff, texts) if texts else tag("p.dim", "There is no text diff of this file here.")
-        is_small = len(changes) <= 5 and 0 < "".join(texts).count("\n") <= 60
-        files.append(markup.folded("file", summary, shown, open="" if is_small else None))
-    if not changes:
-        remarks.append("The files are as they were at the start.")
-    if not story.state.end:
-        remarks.append("These are the changes up to the latest checkpoint.")
-    return changes, [(tag("p.dim", remark) for remark in remarks), tag("div.card", files) if files else ""]
+        return tag("p.notice", f"The changes cannot be shown: {error}")
+
+
+def _reply(summary: Summary) -> Content:
+    text, caveat = summary.reply()
+    if not text:
+        return ""
+    heading = tag("h3", "What the model says. Lazarus has not checked this.")
+    return tag("p.notice", caveat) if caveat else "", tag("div.card.padded", heading, markup.prose(text))
+
+
+def _tasks(story: Story, summary: Summary, title: str) -> Content:
+    """Each task with its own status. One that the title has in full needs no section."""
+    turns, rows = story.timeline.turns, list[Html]()
+    if len(turns) < 2 and all(turn.task.strip() == title and not turn.follow_ups for turn in turns):
+        return ""
+    for number, turn in enumerate(turns, 1):
+        tone, status = summary.status(turn)
+        line = tag("span.label", str(number)), tag("span.title", headline(turn.task, 200))
+        texts = (tag("p.written", text) for text in (turn.task, *turn.follow_ups))
+        link = tag("p", tag("a", "Go to its steps", href=f"#row-{story.row_at[turn.began.position].number}"))
+        rows.append(markup.folded("task", [line, tag(f"span.badge.{tone}", status)], texts, link))
+    return tag("div.card", rows)
 
 
 def _handoffs(story: Story) -> Content:
@@ -225,10 +197,9 @@ def _steps(story: Story) -> Content:
 
 
 def _row(row: Row) -> Html:
-    summary = tag("span.label", row.label), tag("span.title", row.title), row.badges[:4]
+    marks = [tag("span.badge.bad", ", ".join(row.failures))] if row.failures else []
+    marks += [markup.counts(row.added, row.removed)] if row.added or row.removed else []
+    marks += [tag("span.badge", "image")] if row.has_image else []
+    line = tag("span.label", row.label), tag("span.title", row.title), marks, row.verdict
     at = tag("span.at", duration(row.at))
-    return markup.folded(f"row.{row.kind}", [summary, at], row.body or row.title, id=f"row-{row.number}")
-
-
-def _moment(seconds: float) -> str:
-    return time.strftime("%d %b %Y, %H:%M %Z", time.localtime(seconds))
+    return markup.folded(f"row.{row.kind}", [line, at], row.body or row.title, id=f"row-{row.number}")

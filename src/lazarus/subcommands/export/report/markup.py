@@ -11,7 +11,7 @@ from pygments.lexers import get_lexer_by_name  # pyright: ignore[reportUnknownVa
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
 from lazarus.data.messages import Image
-from lazarus.data.text import clip, one_line, plain, visible
+from lazarus.data.text import clip, plain, visible
 
 _LONGEST_TEXT = 8000
 _LONGEST_HIGHLIGHTED = 30_000
@@ -59,8 +59,11 @@ def prose(text: str) -> Content:
     return tag("div.prose", Html(_MARKDOWN.render(visible(plain(text))))) if text.strip() else ""
 
 
-def headline(markdown: str) -> str:
-    return one_line(markdown.replace("**", "").replace("`", ""), 120)
+def path(name: str, old_name: str = "") -> Html:
+    """Where there is too little room, the folders are cut, and the file's own name stays."""
+    folders, slash, last = name.rpartition("/")
+    start = (f"{old_name} → " if old_name else "") + folders
+    return tag("code.path", tag("span", start), tag("span", slash + last), title=name)
 
 
 def output(text: str, name: str = "output") -> Content:
@@ -78,10 +81,12 @@ def python(code: str) -> Html:
     return tag("pre.code", parts)
 
 
-def diff(patch: str) -> Html:
+def diff(patch: str, most_lines: int | None = None) -> Html:
     """One file's unified diff, from its first hunk on."""
     _, at, hunks = patch.partition("\n@@")
     lines = (at + hunks if at else patch).replace("\r\n", "\n").strip("\n").split("\n")
+    if most_lines and len(lines) > most_lines:
+        lines[most_lines:] = [f"[{len(lines) - most_lines:,} more lines]"]
     return tag("pre.diff", (tag(f"span.{_DIFF_MARKS.get(line[:1], 'hunk')}", line[:2000]) for line in lines))
 
 

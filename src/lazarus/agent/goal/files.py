@@ -30,6 +30,8 @@ class Returned(NamedTuple):
     """The files that should have changed too, but that have no copy, or that someone has just changed."""
     command: str
     """The command that brings the replaced files back. Empty if none changed."""
+    git_moves: tuple[str, ...] = ()
+    """A clause for each branch that has moved since, and that stays where it is."""
 
 
 def restore_command(folder: Path, name: str) -> str:
@@ -54,7 +56,8 @@ class GoalFiles:
         previous, worked_until = self._captures.latest, 0.0
         if not previous:
             previous, worked_until = self._session.state.ledger.files.last_old_checkpoint
-        found = self._checkpoints.capture(previous, sorted(self._captures.outputs), worked_until)
+        outputs, was_restored = sorted(self._captures.outputs), self._captures.was_restored
+        found = self._checkpoints.capture(previous, outputs, worked_until, was_restored)
         self._record(found)
         return self.rebased(found.checkpoint)
 
@@ -98,7 +101,7 @@ class GoalFiles:
 
         def switch(files: Files) -> list[str]:
             target, home = self.rebased(files.checkpoint), self.rebased(present)
-            self._refuse_if_git_is_in_the_way(target)
+            self.refuse_if_git_is_in_the_way(target)
             if is_home := target.id == home.id:
                 if not self._captures.swapped_in:
                     return []
@@ -122,7 +125,7 @@ class GoalFiles:
         target = self.rebased(files.checkpoint)
         if target.id == now.id:
             return Returned((), (), "")
-        self._refuse_if_git_is_in_the_way(target)
+        self.refuse_if_git_is_in_the_way(target)
         self._session.record(records.Restore("return", now.checkpoint, target.checkpoint, note))
         self._session.sync()
         switched = self._checkpoints.switch(target.checkpoint, is_swap=False)
@@ -131,7 +134,8 @@ class GoalFiles:
             self._session.record(records.Captured(switched.checkpoint))
         name = f"before-{self._session.state.ledger.files.restores}"
         command = restore_command(self._session.folder.path, name) if switched.changed else ""
-        return Returned(switched.changed, switched.left, command)
+        git = self._checkpoints.caveats(target.checkpoint, now.checkpoint, []).git
+        return Returned(switched.changed, switched.left, command, git.moves)
 
     def recover(self) -> None:
         """Finish a swap or a return that a kill or a failed write cut short. Usually there is none."""
@@ -155,7 +159,7 @@ class GoalFiles:
         if is_new or found.theirs or found.former_outputs or not self._captures.start:
             self._session.record(record)
 
-    def _refuse_if_git_is_in_the_way(self, target: Files) -> None:
+    def refuse_if_git_is_in_the_way(self, target: Files) -> None:
         if obstacle := self._checkpoints.obstacle(target.checkpoint):
             original = self._captures.original(target.checkpoint)
             names = [each.name for each in self._session.state.ledger.files.named if each.files == original]

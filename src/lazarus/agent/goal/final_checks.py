@@ -1,14 +1,54 @@
 """The checks that work must also pass before a run ends well: the hidden one, and a clean copy's."""
 
 import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 
 from lazarus.agent import caching, jobs, results
 from lazarus.agent.context import Context
+from lazarus.agent.goal.commands import GoalCommands
 from lazarus.agent.inbox import TICK
+from lazarus.data.errors import LazarusError
 from lazarus.data.results import Report
 from lazarus.events import Output, Progress
+from lazarus.goal import wording
+from lazarus.goal.rules import Attempts
 from lazarus.journal import records
+
+_RUNS_IF_NOISY = 3
+
+
+def run(context: Context, attempts: Attempts, checkpoint: str) -> tuple[str, list[tuple[str, Report]]]:
+    """What is wrong with the files, or nothing; and the commands whose output the model may see."""
+    goal = attempts.goal
+    if goal.setup and goal.has_commands:
+        if not checkpoint:
+            raise LazarusError("--setup needs a checkpoint to make the clean copy from, and there is none.")
+        with clean_copy(context, checkpoint) as cwd:
+            report = set_up(context, cwd, goal.setup, goal.measure_timeout)
+            if report.is_error:
+                return "the setup command fails in a clean copy", [(goal.setup, report)]
+            problem, reports = _measure_in_copy(context, attempts, cwd)
+        if problem:
+            return f"in a clean copy, which has no ignored files, {problem}", reports
+    if goal.holdout and not run_holdout(context, goal.holdout, goal.measure_timeout):
+        return "the hidden check fails", []
+    return "", []
+
+
+def _measure_in_copy(context: Context, attempts: Attempts, cwd: str) -> tuple[str, list[tuple[str, Report]]]:
+    """A noisy score gets a few runs, since the first in a new folder finds every cache cold."""
+    problem, reports = "", list[tuple[str, Report]]()
+    for _ in range(_RUNS_IF_NOISY if attempts.is_noisy else 1):
+        reading, evidence = GoalCommands(context, attempts, cwd=cwd).run(with_checks=True)
+        reports = [each for each in evidence.reports if each[1].is_error] or evidence.reports[-1:]
+        if not reading.passed:
+            return reading.problem, reports
+        if attempts.holds_elsewhere(reading.score):
+            return "", []
+        problem = (
+            reading.problem if reading.score is None else f"the score is {wording.number(reading.score)}"
+        )
+    return problem, reports
 
 
 def run_holdout(context: Context, command: str, timeout: float) -> bool:
@@ -52,19 +92,6 @@ def set_up(context: Context, cwd: str, setup: str, timeout: float) -> Report:
     if not report.is_error:
         context.machine.checks.refuse_imports_from_original(cwd)
     return report
-
-
-def run_in_clean_copy(
-    context: Context, checkpoint: str, setup: str, commands: Sequence[str], timeout: float
-) -> list[tuple[str, Report]]:
-    """Each command with its result, beginning with `setup` and ending with the first that fails."""
-    with clean_copy(context, checkpoint) as cwd:
-        reports = [(setup, set_up(context, cwd, setup, timeout))]
-        for command in commands:
-            if reports[-1][1].is_error:
-                break
-            reports.append((command, _run(context, command, timeout, cwd)))
-        return reports
 
 
 def _run(context: Context, command: str, timeout: float, cwd: str) -> Report:

@@ -1,0 +1,12 @@
+"""Prints how long median() takes. Like any timing, it differs from run to run."""
+
+import random
+import time
+
+from stats import median
+
+values = random.Random(1).sample(range(10**6), 300)
+start = time.perf_counter()
+for _ in range(20):
+    median(values)
+print(f"{1000 * (time.perf_counter() - start):.2f} ms")
