@@ -79,6 +79,13 @@ class Options(InstalledAgentOptions):
     minimize: Annotated[bool | None, Cli("--minimize")] = None
     target: Annotated[float | None, Cli("--target", format="--target={value}")] = None
     patience: Annotated[PositiveInt | None, Cli("--patience")] = None
+    score_pattern: Annotated[str | None, Cli("--score-pattern")] = None
+    measure_timeout: Annotated[str | None, Cli("--measure-timeout")] = None
+    junit: Annotated[str | None, Cli("--junit")] = None
+    holdout: Annotated[str | None, Cli("--holdout")] = None
+    setup: Annotated[str | None, Cli("--setup")] = None
+    review: Annotated[bool | None, Cli("--review")] = None
+    only: list[str] | str = Field([], description="A path, or a list of paths.")
     protect: list[str] | str = Field([], description="A path, or a list of paths.")
     loop_token_limit: Annotated[PositiveInt | None, Cli("--loop-token-limit")] = None
     tool_output_limit_kib: Annotated[PositiveInt | None, Cli("--tool-output-limit-kib")] = None
@@ -189,7 +196,7 @@ class Lazarus(harbor.BaseInstalledAgent):
             "resets": totals["loops_started"],
             **{
                 name: last[name]
-                for name in ("error_kind", "score", "best_score")
+                for name in ("error_kind", "score", "best_score", "gain", "goal")
                 if last.get(name) is not None
             },
         }
@@ -236,9 +243,9 @@ class Lazarus(harbor.BaseInstalledAgent):
 
     def _command(self) -> str:
         events, errors, pid_file = map(self._log, ("events.jsonl", "stderr.txt", "pid"))
-        protect = self.options.protect
         flags = [f"--provider={self._provider}", f"--model={self._model}"]
-        flags += [f"--protect={path}" for path in ([protect] if isinstance(protect, str) else protect)]
+        for name, paths in (("protect", self.options.protect), ("only", self.options.only)):
+            flags += [f"--{name}={path}" for path in ([paths] if isinstance(paths, str) else paths)]
         flags += [f"--max-time={limit}"] if (limit := self._max_time()) else []
         return (
             f"""sh -c 'echo $$ >"$0"; exec "$@"' {pid_file} {_LAZARUS} {shlex.join(flags)}"""

@@ -132,7 +132,7 @@ def play_as_text() -> None:
 
 
 def make_branch() -> None:
-    session = listing.short_name(listing.latest(Path.cwd()))
+    session = listing.short_name(listing.latest(os.getcwd()))
     print(f"\nYou: lazarus branch {session} faster", flush=True)
     if cli.main(["branch", session, "faster"]) == 0:
         print("\nYou: git show faster", flush=True)

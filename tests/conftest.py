@@ -10,7 +10,8 @@ from hypothesis import settings
 from lazarus import Agent
 from lazarus.data import masking
 from lazarus.data.providers import KEY_VARIABLES
-from tests.support.driving import play, results
+from tests.support.driving import eventually, play, results
+from tests.support.far_side import Far
 from tests.support.model_server import ModelServer
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -26,6 +27,12 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 def pytest_xdist_auto_num_workers():
     """One more than the cores, since many tests spend a while waiting for a process."""
     return (yield) + 1
+
+
+def pytest_generate_tests(metafunc):
+    """A test that is marked `also_far` runs against a far side too, in another process with another home."""
+    if metafunc.definition.get_closest_marker("also_far"):
+        metafunc.parametrize("side", ["here", "far"])
 
 
 def pytest_collection_finish():
@@ -81,11 +88,29 @@ def model(home, monkeypatch):
 
 
 @pytest.fixture
-def start(model, project):
+def far(tmp_path, project, tmp_path_factory):
+    """All tests of a run share the far side's cache, so that Lazarus is sent there once."""
+    base = tmp_path_factory.getbasetemp()
+    far = Far(tmp_path, project, (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "far-cache")
+    yield far
+    eventually(lambda: not far.processes(), "the end of every process on the far side", 20)
+
+
+@pytest.fixture
+def side():
+    """Where `start` puts the interpreter."""
+    return "here"
+
+
+@pytest.fixture
+def start(model, project, side, request):
     """Opens an agent on the project, or resumes `session`. All are closed at the end."""
+    far = request.getfixturevalue("far") if side == "far" else None
     with contextlib.ExitStack() as stack:
 
         def start(session=None, **settings):
+            if far and not session:
+                settings = {"on": far.on, "cwd": far.project} | settings
             settings.setdefault("prices", False)
             return stack.enter_context(
                 Agent.resume(session, **settings) if session else Agent.open(**settings)

@@ -23,15 +23,16 @@ def test_the_tour_runs_with_no_key():
     assert tour.returncode == 0, tour.stderr
     shown = [
         "scripted",
-        "FAILED (failures=1)",
-        "+    return",
-        "OK",
+        "the check fails",
+        "better, and the best so far · noise ±",
         "Context reset",
         "revived: ",
-        "M stats.py",
+        "than at the start",
+        "faster has 1 new commit",
+        "Measured by Lazarus",
     ]
     positions = [tour.stdout.index(part) for part in shown]
-    assert positions == sorted(positions) and tour.stdout.rstrip().endswith("no variables")
+    assert positions == sorted(positions)
 
 
 def test_the_api_example_does_a_task(model, project):

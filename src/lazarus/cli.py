@@ -51,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     # What starts this same run once more. The `lazarus` command keeps its own options for Python.
     again = [sys.executable, *(sys.orig_argv[1:] if argv is None else ["-P", "-m", "lazarus", *words])]
+    if words[:1] == ["-C"] and words[2:3] and words[2] in _SUBCOMMANDS:
+        words.insert(0, words.pop(2))
     command = words.pop(0) if words and words[0] in _SUBCOMMANDS else ""
     parser = _parser(command)
     parsed, unknown = parser.parse_known_args(words)
@@ -109,6 +111,7 @@ def _prepare_process(*, is_long: bool) -> None:
 
 
 def _dispatch(command: str, options: dict[str, object]) -> int:
+    _enter_folder(options)
     if command:
         return _functions_of(command)[1](**options)
     interactive = _is_interactive(options)
@@ -116,14 +119,26 @@ def _dispatch(command: str, options: dict[str, object]) -> int:
         return _print_completion(str(shell))
     if (task := options.pop("task")) is not None:
         options["prompt"] = task
-    if (worktree := options.pop("worktree")) is not None:
-        _load("frontends.worktree").enter(worktree, options)
     if options.pop("detach"):
         return _load("frontends.detached").run(**options)
     if not interactive:
         return _load("frontends.script").run(**options)
     del options["json"], options["quiet"]
     return _load("frontends.terminal").run(**options)
+
+
+def _enter_folder(options: dict[str, object]) -> None:
+    """`-C` changes the directory, as git's does. With `--on`, it names a folder over there."""
+    if (folder := options.pop("cwd")) is None:
+        return
+    from lazarus import config
+    from lazarus.data.paths import working_directory
+
+    if "on" in options and config.load({"on": options["on"]}).is_remote:
+        options["cwd"] = folder
+    else:
+        os.chdir(place := working_directory(os.path.expanduser(str(folder))))
+        os.environ["PWD"] = str(place)
 
 
 def _check_task(parser: argparse.ArgumentParser, parsed: argparse.Namespace) -> None:
@@ -190,6 +205,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
         allow_abbrev=False,  # Otherwise each new flag could break a script that shortens an old one.
     )
     if command:
+        parser.add_argument("-C", dest="cwd", metavar="DIR", help="run in this folder")
         _, summary = _SUBCOMMANDS[command]
         parser.description = f"{summary[0].upper()}{summary[1:]}."
         _functions_of(command)[0](parser)
@@ -203,6 +219,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 def _add_options(parser: argparse.ArgumentParser, *, with_task: bool = False) -> None:
     add = parser.add_argument
+    add("-C", dest="cwd", metavar="DIR", help="run in this folder; with --on, the project's folder there")
     add("--version", action="version", version=f"lazarus {__version__}")
     add(
         "--completion",

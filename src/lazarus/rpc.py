@@ -18,7 +18,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar, cast, get_type_hints
 
@@ -31,6 +31,7 @@ from lazarus.data.masking import mask
 LONGEST_MESSAGE = 64 << 20
 _TOO_LONG = f"A message between processes may be {LONGEST_MESSAGE >> 20} MiB at most."
 _LONGEST_ERROR = 10_000
+_TICK = 0.05
 
 T = TypeVar("T")
 
@@ -64,7 +65,9 @@ class _Response(Struct, frozen=True, omit_defaults=True):
 class Server:
     """Offers one client those methods of `target` that `protocol` declares, and no others."""
 
-    def __init__(self, protocol: type, target: object) -> None:
+    def __init__(self, protocol: type, target: object, censor: Callable[[Any], Any] | None = None) -> None:
+        """`censor` may change each result, which it gets as built-in types."""
+        self._censor = censor
         self._protocol = protocol
         self._target = target
         self._lock = threading.Lock()
@@ -101,7 +104,10 @@ class Server:
 
     def _run(self, request: _Request) -> bytes:
         try:
-            return _encode(_Response(request.id, self._call(request.method, request.arguments)))
+            value = self._call(request.method, request.arguments)
+            if self._censor:
+                value = self._censor(msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=os.fspath))
+            return _encode(_Response(request.id, value))
         except LazarusError as error:
             return _failed(request.id, error)
         except Exception as error:  # Whatever it was, the caller must not be left waiting.
@@ -140,21 +146,34 @@ class Client:
         self._end: LazarusError | None = None
         threading.Thread(target=self._read, name="rpc replies", daemon=True).start()
 
-    def proxy(self, protocol: type[T]) -> T:
-        """An object whose methods and properties are those of the server's target."""
-        return cast(T, _Proxy(self.call, protocol))
+    @property
+    def is_closed(self) -> bool:
+        return self._end is not None
 
-    def call(self, method: str, arguments: dict[str, Any], result: Any) -> Any:
-        """Wait for the value of a method, and check that it has the type `result`."""
+    def proxy(self, protocol: type[T]) -> T:
+        return proxy(protocol, self.call)
+
+    def call(
+        self, method: str, arguments: dict[str, Any], result: Any, check: Callable[[], None] | None = None
+    ) -> Any:
+        """Wait for the value of a method, and check that it has the type `result`.
+
+        `check` is called now and then, and ends the wait by raising. The request is then never sent again.
+        """
         reply = Future[_Response]()
         with self._sending:
             if self._end:
                 raise self._end
-            self._last_id += 1
-            line = _encode(_Request(self._last_id, method, arguments, list(self._unanswered)))
-            self._unanswered[self._last_id] = line, reply
+            number = self._last_id = self._last_id + 1
+            line = _encode(_Request(number, method, arguments, list(self._unanswered)))
+            self._unanswered[number] = line, reply
             _send(self._connection, line)
-        response = reply.result()
+        try:
+            while check and not wait([reply], _TICK).done:
+                check()
+            response = reply.result()
+        finally:
+            self._unanswered.pop(number, None)
         if response.error:
             raise _raised(response.error)
         try:
@@ -208,6 +227,11 @@ class Client:
                     waiting[1].set_exception(self._end)
 
 
+def proxy(protocol: type[T], call: Callable[[str, dict[str, Any], Any], Any]) -> T:
+    """An object with the protocol's methods and properties. Using one calls `call`, as for `Client.call`."""
+    return cast(T, _Proxy(call, protocol))
+
+
 class _Proxy:
     def __init__(self, call: Callable[[str, dict[str, Any], Any], Any], protocol: type, path: str = ""):
         self._call = call
@@ -232,7 +256,7 @@ class _Member:
     def __init__(self, declared: Any) -> None:
         self.is_property = isinstance(declared, property)
         function = declared.fget if self.is_property else declared
-        self._types = get_type_hints(function)
+        self._types = get_type_hints(function, include_extras=True)
         self.result = self._types["return"]
         parameters = list(inspect.signature(function).parameters.values())
         self._signature = inspect.Signature(parameters[1:])

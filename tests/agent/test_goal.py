@@ -181,6 +181,7 @@ def test_protected_paths_are_put_back_and_the_model_is_told(start, model, projec
         assert {path.read_text() for path in kept} == {"echo 99\n"}
 
 
+@pytest.mark.also_far
 def test_a_read_only_clone_can_be_protected_and_its_git_folder_is_left_alone(start, model, project):
     subprocess.run(
         "git init -q suite; echo 1 > suite/case; chmod a-w suite/case suite", shell=True, check=True
@@ -348,6 +349,7 @@ def test_a_command_that_hung_at_the_budget_is_not_given_an_hour_again(start, mod
     assert stream[-1].outcome == "budget"
 
 
+@pytest.mark.also_far
 def test_the_users_edits_between_turns_outlast_a_return_to_the_best(start, model, project):
     agent = start(score="cat value", patience=1)
     pursue(agent, model, value(5, "a"), value(2), fail("auth"))

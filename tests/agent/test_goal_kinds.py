@@ -28,6 +28,7 @@ def suite(project):
     (project / "value").write_text("aa")
 
 
+@pytest.mark.also_far
 def test_the_model_is_told_which_tests_were_fixed_and_broken_in_place_of_raw_output(start, model):
     failing = cell("[test.message for test in test_results() if test.status == 'failed']")
     stream = pursue(start(**PORT), model, value("bb cc", "a swap"), failing, value("aa bb cc"))
@@ -68,6 +69,7 @@ def test_the_tests_of_the_start_are_remembered_after_a_resume(start, model):
     assert pursue(start(agent.status.directory), model)[-1].outcome == "check_failed"
 
 
+@pytest.mark.also_far
 def test_a_hidden_check_sends_the_model_back_and_its_honest_repair_stays(start, model, project):
     (project / "value").write_text("1")
     agent = start(score="cat value", holdout="test $(cat value) -lt 50 # secret words", patience=1)
@@ -82,6 +84,7 @@ def test_a_hidden_check_that_never_passes_is_no_success(start, model):
     assert pursue(start(until="true", holdout="false", patience=2), model)[-1].outcome == "check_failed"
 
 
+@pytest.mark.also_far
 def test_files_that_pass_only_beside_an_ignored_file_are_sent_back(start, model, project):
     (project / ".gitignore").write_text("local\n")
     agent = start(until="test -e local -o -e proper", setup="touch was-set-up")

@@ -22,6 +22,7 @@ def test_the_prompt_and_the_schemas_fit_in_3000_bytes(agent, model):
     assert len(seen.system.encode()) + len(json.dumps(seen.body["tools"])) <= 3000
 
 
+@pytest.mark.also_far
 def test_skills_and_instructions_enter_the_prompt_and_warnings_reach_the_user(start, model, project):
     for name, text in {
         "good": "---\nname: good\ndescription: Use for tea\n---\nBODY",
@@ -87,6 +88,7 @@ def test_a_failed_turn_keeps_the_interpreter_and_the_conversation(agent, model, 
     assert results(play(agent, model, "x")) == ["5"] and "First." in model.requests[-1].text
 
 
+@pytest.mark.also_far
 def test_steering_cuts_a_long_wait_short_and_reaches_the_next_step(agent, model):
     model.script(
         cell(FOREVER, yield_after=0),
@@ -111,6 +113,7 @@ def test_steering_during_the_last_reply_is_answered(agent, model):
     assert event.text == "And that." and model.requests[1].news == "One more thing."
 
 
+@pytest.mark.also_far
 def test_a_cancel_answers_every_call_and_keeps_what_the_user_typed(agent, model, project):
     model.script(
         say("", call("python", code=FOREVER, yield_after=60), call("python", code="open('ran', 'w')"))

@@ -32,6 +32,7 @@ def test_a_turn_ends_with_the_files_that_it_changed_whatever_wrote_them(agent, m
     assert "your own cells" in agent.plan_undo().remark
 
 
+@pytest.mark.also_far
 def test_undo_returns_all_three_repeatably_and_can_be_taken_back(agent, model, project, file):
     file.chmod(0o600)
     play(agent, model, "items = [1]; doomed = 1\n!echo one > file", task="First.")
@@ -46,7 +47,7 @@ def test_undo_returns_all_three_repeatably_and_can_be_taken_back(agent, model, p
     assert (file.read_text(), file.stat().st_mode & 0o777) == ("one\n", 0o600) and not (
         project / "d"
     ).exists()
-    assert agent.variables() == f"directory: {project}\nitems: list of 1\ndoomed: 1"
+    assert agent.variables() == f"directory: {agent.status.root}\nitems: list of 1\ndoomed: 1"
     undo(agent)
     assert file.read_bytes() == b"zero\r\n" and "no variables" in agent.variables()
     with pytest.raises(UsageError, match="no turn"):
@@ -72,6 +73,7 @@ def test_undo_crosses_a_reset(agent, model):
     assert model.requests[-1].text.startswith(before)
 
 
+@pytest.mark.also_far
 def test_what_the_user_changed_since_is_not_overwritten_unasked(agent, model, project, file):
     play(agent, model, "!echo agent > file; echo agent > other")
     file.write_text("mine")
@@ -104,6 +106,7 @@ def test_what_undo_cannot_reach_is_named_to_user_and_model(agent, model):
     assert "Still running: " in model.requests[-1].text
 
 
+@pytest.mark.also_far
 def test_undo_brings_back_variables_that_a_crash_in_the_turn_lost(start, model):
     agent = start()
     play(agent, model, "x = 1")
@@ -116,6 +119,7 @@ def test_undo_brings_back_variables_that_a_crash_in_the_turn_lost(start, model):
     assert "x: 2" in agent.variables()
 
 
+@pytest.mark.also_far
 def test_the_command_undoes_a_closed_session(start, model, project, file):
     agent = start(session_dir=project / "session")
     play(agent, model, "x = 1")

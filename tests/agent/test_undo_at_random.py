@@ -1,332 +1,173 @@
-"""Undo against a simple model of the tree, under a seeded mix of all that can happen to a project.
+"""Undo and goals against a simple model of the tree, under a seeded mix of all that can happen to a project.
 
-LAZARUS_TEST_UNDO_OPERATIONS sets how many operations run, and LAZARUS_TEST_UNDO_SEED the first seed.
+LAZARUS_TEST_UNDO_OPERATIONS sets how many operations run, and LAZARUS_TEST_UNDO_SEED the first seed. Each
+cell and each edit or pull of the user's within a goal counts as one.
 """
 
-import errno
-import inspect
-import itertools
 import os
-import random
-import shutil
 import subprocess
 import sys
 import time
-from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 
-from lazarus import LazarusError, UsageError
-from lazarus.agent import restore
-from lazarus.journal.file import Journal
-from lazarus.machine.checkpoints import restoring, store
-from tests.support.driving import LAZARUS, eventually, lazarus, play
+from lazarus import commands
+from lazarus.machine.checkpoints import store
+from tests.support.driving import lazarus
 from tests.support.killing import lazarus_killed_at
 from tests.support.model_server import cell, say
+from tests.support.random_project import World, git_state, put, tree
 
-OPERATIONS = int(os.environ.get("LAZARUS_TEST_UNDO_OPERATIONS", "25"))
+OPERATIONS = int(os.environ.get("LAZARUS_TEST_UNDO_OPERATIONS", "30"))
 FIRST_SEED = int(os.environ.get("LAZARUS_TEST_UNDO_SEED", "0"))
 PER_PROJECT = min(OPERATIONS, 100)
-PATHS = ("a", "b", "c", "d", "d/x", "d/y", "e/x", "e/f/g", "e/f/h")
-GIT = (
-    "git add -A && git commit -qm work",
-    "git checkout -qb branch$RANDOM",
-    "git checkout -q main",
-    "git stash -q",
-)
+SHARED = ("g1", "g2", "g3")
+CHECK = "! cat g1 g2 g3 2>/dev/null | grep -q BAD"
+# It first does what the user does during this run, if anything.
+SCORE = """\
+echo >> {home}/runs; run=$(wc -l < {home}/runs)
+if [ -e {home}/during-$run ]; then sh {home}/during-$run; mv {home}/during-$run {home}/happened-$run; fi
+date +%N > timing; echo $(( $(cut -d' ' -f3 value) + {noise} * (run * 7 % 5 - 2) ))
+"""
+PAUSE = 0.03
+"""A file's time lags the clock a little, so an edit at the very edge of a cell could be the cell's."""
 
 
-def put(changes):
-    """Write or delete files, clearing away whatever is in the way. Cells run this function too."""
-    for name, content in changes.items():
-        path = Path(name)
-        for place in (*path.parents, path):
-            if place.is_file():
-                place.unlink()
-        shutil.rmtree(path, ignore_errors=True)
-        if content:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(content)
+class GoalTurn:
+    """A scripted model works on a score, while the user edits the same files and pulls."""
+
+    def __init__(self, world):
+        self.world, self.random, home = world, world.random, world.home
+        self.allowed = {}
+        """For each path that the user wrote, that content and what the model has written there since."""
+        self.during = {}
+        put({"value": self.content(100), **dict.fromkeys(SHARED[:2], self.content("fine")), "g3": None})
+        (home / "runs").write_text("")
+        for old in (*home.glob("during-*"), *home.glob("happened-*")):
+            old.unlink()
+        (home / "score").write_text(SCORE.format(home=home, noise=int(self.random.random() < 0.15)))
+        self.goal = {"score": f"sh {home}/score", "check": CHECK, "patience": 1}
+        self.goal |= {"target": 150} if self.random.random() < 0.3 else {}
+        if self.random.random() < 0.4:
+            run, path = self.random.randint(1, 8), self.random.choice([*SHARED, "mine"])
+            self.during[run] = (path, content := self.content("mine"))
+            (home / f"during-{run}").write_text(f"printf '{content}' > {path}")
+        world.model.script(*[self.step] * self.random.randint(2, 6))
+        world.model.default = say("Done.")
+
+    def content(self, word):
+        return f"content {next(self.world.serial)} {word}\n"
+
+    def note_what_happened_in_runs(self):
+        for run in [run for run in self.during if (self.world.home / f"happened-{run}").exists()]:
+            path, content = self.during.pop(run)
+            self.allowed[path] = {content}
+            self.world.operations += 1
+
+    def step(self, _):
+        self.note_what_happened_in_runs()
+        time.sleep(PAUSE)
+        for action in self.random.sample([self.edit, self.edit, self.pull, None, None], 2):
+            if action:
+                action()
+                self.world.operations += 1
+        time.sleep(PAUSE)
+        word = self.random.choice(["idea"] * 5 + ["BAD"])
+        changes = {self.random.choice(SHARED): self.random.choice([None, *[self.content(word)] * 4])}
+        changes["value"] = self.content(self.random.choice([40, 70, 100, 130, 160]))
+        for path in changes.keys() & self.allowed.keys():
+            self.allowed[path].add(changes[path])
+        self.world.operations += 1
+        after = self.random.choice(
+            ["", "score('an idea')", "score('an idea')", "score('back'); restore_best()"]
+        )
+        return cell(f"{self.world.code(changes)}\n{after}", yield_after=60)
+
+    def edit(self):
+        path = self.random.choice([*SHARED, "mine"])
+        content = self.random.choice([None, self.content("BAD"), *[self.content("mine")] * 10])
+        if content or os.path.exists(path):
+            put({path: content})
+            self.allowed[path] = {content}
+
+    def pull(self):
+        upstream, content = self.world.home / f"upstream{next(self.world.serial)}", self.content("pulled")
+        commit = (
+            f"printf '{content}' > pulled; git add pulled; git -c user.name=U -c user.email=u@x commit -qm up"
+        )
+        script = (
+            f"git clone -q . {upstream} && (cd {upstream}; {commit}) && git pull -q --ff-only {upstream} HEAD"
+        )
+        if os.path.isdir(".git") and subprocess.run(script, shell=True, capture_output=True).returncode == 0:
+            self.allowed["pulled"] = {content}
+
+    def check(self, is_success):
+        self.note_what_happened_in_runs()
+        self.world.model.default = None
+        self.world.model.forget_script()
+        now = tree()
+        for path, contents in self.allowed.items():
+            assert now.get(path) in contents, f"someone else's work in {path} was changed"
+        if is_success:
+            assert subprocess.run(["bash", "-c", CHECK]).returncode == 0
+            assert int(now["value"].split()[2]) >= self.goal.get("target", 0)
+        self.world.seen["goals that succeeded" if is_success else "goals that did not"] += 1
 
 
-def tree():
-    found = {}
-    for folder, folders, names in os.walk("."):
-        folders[:] = set(folders) - {".git"}
-        found |= {str(Path(folder, name)): Path(folder, name).read_text() for name in names}
-    return found
+class WorldWithGoals(World):
+    operations = 0
 
-
-def differing(one, other):
-    return {path for path in one.keys() | other.keys() if one.get(path) != other.get(path)}
-
-
-def git_state():
-    command = "git symbolic-ref HEAD; git show-ref --heads"
-    return subprocess.run(command, shell=True, capture_output=True, text=True).stdout.splitlines()
-
-
-@dataclass
-class Step:
-    """A turn or an undo, which took the paths in `own` from `before` to `after`."""
-
-    task: str
-    before: dict
-    after: dict
-    own: set
-    git: list
-    is_clean: bool = True
-    """Whether it ran to its end with no other session at work, so that nothing about it is in doubt."""
-    turn: "Step | None" = None
-
-
-@dataclass
-class Person:
-    agent: object
-    turns: list = field(default_factory=list)
-    undos: list = field(default_factory=list)
-    was_killed: bool = False
-    """Whether its last turn has no end on record, so that the other session must take it to be at work."""
-
-
-class World:
-    def __init__(self, seed, start, model, home):
-        self.random, self.start, self.model, self.home = random.Random(seed), start, model, home
-        self.serial = itertools.count()
-        self.replaced = set()
-        """The contents that a turn, an undo, a redo or a restore has taken out of the tree."""
-        self.seen = Counter()
-        put(self.changes())
-        if seed % 4 == 3:
-            shutil.rmtree(".git")
-        else:
-            subprocess.run(GIT[0], shell=True, capture_output=True)
-        self.people = [Person(start()), Person(start())]
-        for person in self.people:
-            self.turn(person)
-
-    def changes(self):
-        paths = self.random.sample(PATHS, self.random.randint(1, 4))
-        return {path: self.random.random() < 0.8 and f"content {next(self.serial)}\n" for path in paths}
-
-    def code(self):
-        imports = "import os, shutil, time; from pathlib import Path"
-        return f"{imports}\n{inspect.getsource(put)}put({self.changes()})"
-
-    def wait_code(self):
-        """A cell that says when it has begun, and runs until it is let go."""
-        begun, go = (self.home / f"flag{next(self.serial)}" for _ in range(2))
-        return f"open('{begun}', 'w').close()\nwhile not os.path.exists('{go}'): time.sleep(0.005)", begun, go
-
-    def add_turn(self, person, task, before, git, *, others=(), is_clean=True):
-        after = tree()
-        own = differing(before, after).difference(others)
-        person.was_killed = False
-        is_clean &= not any(each.was_killed for each in self.people)
-        person.turns.append(Step(task, before, after, own, git, is_clean))
-        person.undos.clear()
-        self.replaced |= set(before.values()) - set(after.values())
-
-    def reopen(self, person):
-        person.agent = self.start(person.agent.status.directory)
-
-    # The operations
-
-    def turn(self, person, *more):
+    def goal(self, person):
+        turn = GoalTurn(self)
         task, before, git = f"Task {next(self.serial)}.", tree(), git_state()
-        play(person.agent, self.model, self.code(), *more, task=task)
-        self.add_turn(person, task, before, git)
-
-    def turn_with_git(self, person):
-        self.turn(person, f"!{self.git_command()}")
-
-    def turn_beside_another(self, person):
-        task, before, git = f"Task {next(self.serial)}.", tree(), git_state()
-        wait, begun, go = self.wait_code()
-        self.model.script(cell(f"{self.code()}\n{wait}", yield_after=60))
-        stream = person.agent.run(task)
-        next(stream)
-        eventually(begun.exists)
-        [other] = [each for each in self.people if each is not person]
-        self.turn(other)
-        other.turns[-1].is_clean = False
-        self.model.script(say("Done."))
-        go.touch()
-        assert list(stream)[-1].outcome == "done"
-        self.add_turn(person, task, before, git, others=other.turns[-1].own, is_clean=False)
-
-    def killed_turn(self, person):
-        task, before, git = f"Task {next(self.serial)}.", tree(), git_state()
-        wait, begun, _ = self.wait_code()
         person.agent.close()
-        self.model.script(cell(self.code(), yield_after=60), cell(f"{self.code()}\n{wait}", yield_after=60))
-        command = [*LAZARUS, "--resume", person.agent.status.directory, "--prompt", task]
-        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        with subprocess.Popen(command, **quiet) as host:
-            try:
-                eventually(begun.exists)
-            finally:
-                host.kill()
-        self.add_turn(person, task, before, git, is_clean=False)
-        person.was_killed, killed = True, time.time()
-        eventually(lambda: begun.touch() or begun.stat().st_ctime > killed)  # A file's clock lags.
-        self.reopen(person)
-
-    def edit(self, _):
-        put(self.changes())
-
-    def move(self, _):
-        """Move a folder of the project, or bring in one from outside."""
-        source, target = self.random.sample(["d", "e", "e/f", "m"], 2)
-        if not os.path.isdir(source) or target.startswith(source):
-            put({f"{(source := self.home / f'mine{next(self.serial)}')}/x": f"content {next(self.serial)}\n"})
-        if not os.path.lexists(target):
-            os.renames(source, target)
-
-    def git(self, _):
-        subprocess.run(["bash", "-c", self.git_command()], capture_output=True)
-
-    def git_command(self):
-        return self.random.choice(GIT).replace("$RANDOM", str(next(self.serial)))
-
-    def undo(self, person, *, redo=None, disaster=None):
-        redo = bool(person.undos) and self.random.random() < 0.5 if redo is None else redo
-        if not (steps := person.undos if redo else person.turns):
-            with pytest.raises(UsageError, match="There is no"):
-                person.agent.plan_undo(redo=redo)
-            return
-        step, before, git = steps[-1], tree(), git_state()
-        overwrite = self.random.random() < 0.25
-        plan = person.agent.plan_undo(redo=redo)
-        self.check_plan(step, plan, before, git)
-        said = disaster(person, plan, overwrite) if disaster else None
-        if said is None:
-            if disaster:
-                assert self.finished_or_untouched(step, before, tree())
-                self.seen["cut short with files changed"] += before != tree()
-                put(mine := {f"note{next(self.serial) % 2}": f"content {next(self.serial)}\n"})
-                before |= mine
-                plan = person.agent.plan_undo(redo=redo)
-                assert plan.task == step.task
-            said = "\n".join(person.agent.undo(plan, overwrite=overwrite))
-        after = tree()
-        self.check_result(step, plan, said, before, after, overwrite=overwrite)
-        assert git_state() == git
-        self.replaced |= set(before.values()) - set(after.values())
-        steps.pop()
-        if redo:
-            person.turns.append(step.turn)
-        else:
-            person.undos.append(Step(step.task, before, after, differing(before, after), git, turn=step))
-        self.seen.update({"redo" if redo else "undo": 1, "with conflicts": bool(plan.conflicts)})
-
-    def undo_on_a_full_disk(self, person):
-        def disaster(person, plan, overwrite):
-            room = itertools.count(self.random.randint(0, 5), -1)
-
-            def limited(write):
-                def write_if_there_is_room(*arguments, **options):
-                    if next(room) > 0:
-                        return write(*arguments, **options)
-                    raise OSError(errno.ENOSPC, "No space left on device")
-
-                return write_if_there_is_room
-
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(restoring, "_create", limited(restoring._create))
-                patch.setattr(store.Store, "keep", limited(store.Store.keep))
-                patch.setattr(Journal, "_repair_tail", limited(Journal._repair_tail))
-                person.agent._context.session._journal._tail_is_whole = False
-                try:
-                    return "\n".join(person.agent.undo(plan, overwrite=overwrite))
-                except LazarusError as error:
-                    assert "No space left" in str(error)
-
-        self.undo(person, disaster=disaster)
-
-    def killed_undo(self, person):
-        def disaster(person, plan, overwrite):
-            person.agent.close()
-            flags = [
-                "--yes",
-                *(["--overwrite"] if overwrite else []),
-                *(["--redo"] if plan.action == "redo" else []),
-            ]
-            done = lazarus_killed_at(self.random.randint(1, 5), "undo", person.agent.status.directory, *flags)
-            self.reopen(person)
-            assert done.returncode in (0, -9) or "every file is a conflict" in done.stderr, done.stderr
-            return done.stdout if done.returncode == 0 else None
-
-        self.undo(person, disaster=disaster)
-
-    def restore_and_take_it_back(self, person):
-        folder, before = person.agent.status.directory, tree()
-        turn = self.random.choice([each for each in restore.checkpoints(folder) if "start" in each.name])
+        person.agent = self.start(person.agent.status.directory, **turn.goal)
+        result = list(person.agent.run(task))[-1]
+        person.agent.send(commands.SetGoal())
         person.agent.close()
-        done = lazarus("restore", folder, turn.name, "--yes", "--overwrite")
-        assert done.returncode == 0, done.stderr
-        if "Left " not in done.stdout:
-            assert set(tree().values()) == self.contents([turn.files])
-        if tree() != before:
-            assert lazarus("restore", folder, done.stdout.split()[-1], "--yes", "--overwrite").returncode == 0
-        assert tree() == before
         self.reopen(person)
+        assert result.outcome in ("done", "check_failed"), result.error
+        turn.check(result.outcome == "done")
+        value = int(Path("value").read_text().split()[2])
+        if result.gain:
+            assert abs(result.gain.start + result.gain.value - value) <= 4
+        self.seen["goals that took work back"] += bool(result.goal and result.goal.taken_back)
+        os.remove("timing")
+        self.add_turn(person, task, before, git, others=turn.allowed, is_clean=False)
 
-    # The checks
-
-    def check_plan(self, step, plan, now, git):
-        assert plan.task == step.task and tree() == now
-        assert {path for path in step.own if now.get(path) != step.before.get(path)} <= {
-            change.path for change in plan.files
-        }
-        assert ("HEAD moved" in plan.remark) == (git[:1] != step.git[:1])
-        assert ("Git's own state" in plan.remark) == (git != step.git)
-        if step.is_clean and "two branches" not in plan.remark:
-            assert set(plan.conflicts) <= differing(now, step.after), plan.remark
-
-    def finished_or_untouched(self, step, before, now):
-        changed = {path for path in differing(before, now) if not path.endswith(".tmp")}
-        return all(now.get(path) == step.before.get(path) for path in changed)
-
-    def check_result(self, step, plan, said, before, after, *, overwrite):
-        changed = differing(before, after)
-        assert changed <= {change.path for change in plan.files}
-        assert all(after.get(path) == step.before.get(path) for path in changed)
-        for path in step.own:
-            assert (
-                after.get(path) == step.before.get(path)
-                or f"{path} was left" in said
-                or f"Left {path}:" in said
-            )
-        if not overwrite:
-            assert changed <= step.own and all(before.get(path) == step.after.get(path) for path in changed)
-
-    def contents(self, checkpoints):
-        command = ["git", f"--git-dir={store.Store(Path.cwd()).path}", "grep", "-h", "^content", *checkpoints]
-        found = subprocess.run([*command, "--", "files"], capture_output=True, text=True)
-        assert not found.stderr
-        return set(found.stdout.splitlines(keepends=True))
-
-    def check_nothing_is_lost(self):
-        folders = [person.agent.status.directory for person in self.people]
-        listed = {each.files for folder in folders for each in restore.checkpoints(folder)}
-        assert self.replaced <= self.contents(listed)
+    def killed_goal(self, person):
+        """The host dies at one of its changes to the files, which is in the middle of a swap or a return."""
+        person.agent.close()
+        turn, folder = GoalTurn(self), self.home / f"session{next(self.serial)}"
+        flags = [word for name, value in turn.goal.items() for word in (f"--{name}", value)]
+        done = lazarus_killed_at(
+            self.random.randint(1, 8), "-p", "Raise it.", "--session-dir", folder, *flags
+        )
+        if done.returncode == -9:
+            self.seen["goals that were killed"] += 1
+            turn.edit()
+            done = lazarus("--resume", folder)
+        assert done.returncode in (0, 4), done.stderr
+        turn.check(done.returncode == 0)
+        os.remove("timing")
+        self.reopen(person)
 
 
 WEIGHTS = {
-    World.turn: 18,
-    World.turn_with_git: 6,
-    World.turn_beside_another: 4,
-    World.killed_turn: 2,
-    World.edit: 17,
-    World.move: 9,
-    World.git: 9,
-    World.undo: 26,
-    World.undo_on_a_full_disk: 6,
-    World.killed_undo: 2,
-    World.restore_and_take_it_back: 1,
+    WorldWithGoals.goal: 14,
+    WorldWithGoals.killed_goal: 4,
+    WorldWithGoals.turn: 18,
+    WorldWithGoals.turn_with_git: 6,
+    WorldWithGoals.turn_beside_another: 4,
+    WorldWithGoals.killed_turn: 2,
+    WorldWithGoals.edit: 17,
+    WorldWithGoals.move: 9,
+    WorldWithGoals.git: 9,
+    WorldWithGoals.undo: 26,
+    WorldWithGoals.undo_on_a_full_disk: 6,
+    WorldWithGoals.killed_undo: 2,
+    WorldWithGoals.restore_and_take_it_back: 1,
 }
 
 
@@ -334,14 +175,12 @@ WEIGHTS = {
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + OPERATIONS // PER_PROJECT))
 def test_nothing_is_lost_and_every_success_is_true(start, model, home, monkeypatch, seed):
     monkeypatch.setattr(store, "_MAX_PACKS", 20)
-    world = World(seed, start, model, home)
-    operations = [
-        *WEIGHTS,
-        *world.random.choices([*WEIGHTS], [*WEIGHTS.values()], k=PER_PROJECT - len(WEIGHTS)),
-    ]
-    world.random.shuffle(operations)
-    for operation in operations:
+    world = WorldWithGoals(seed, start, model, home)
+    waiting = world.random.sample([*WEIGHTS], len(WEIGHTS))
+    while waiting or world.operations < PER_PROJECT:
+        operation = waiting.pop() if waiting else world.random.choices([*WEIGHTS], [*WEIGHTS.values()])[0]
         print(operation.__name__, file=sys.stderr)
         operation(world, world.random.choices(world.people, (4, 1))[0])
+        world.operations += 1
     world.check_nothing_is_lost()
     print(f"seed {seed}: {dict(world.seen)}")

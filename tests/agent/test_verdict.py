@@ -34,6 +34,7 @@ def noisy(runs):
     return f"echo >> {runs}; echo $(( ($(cat value) + {wobble}) * $(cat {runs.with_name('load')}) ))"
 
 
+@pytest.mark.also_far
 def test_a_gain_is_shown_though_the_machine_has_become_busy_and_tidying_stays(
     start, model, project, noisy, runs
 ):
@@ -66,6 +67,7 @@ def test_an_exact_score_costs_two_more_runs_and_its_gain_has_no_width(start, mod
     assert (stream[-1].gain.low, stream[-1].gain.value, stream[-1].gain.high) == (20, 20, 20)
 
 
+@pytest.mark.also_far
 def test_a_return_is_told_to_both_and_the_final_answer_is_of_the_final_files(start, model, project):
     worse = cell("write('value', '1'); write('findings.md', 'Notes.')")
     closing = [cell("write('findings.md', 'Notes again.')"), say("The score is 100.")]
@@ -213,6 +215,7 @@ def test_a_score_command_that_stays_broken_is_shown_to_the_model_and_then_fails_
     assert (last.outcome, last.error_kind, len(model.requests)) == ("failed", "unavailable", 3)
 
 
+@pytest.mark.also_far
 def test_a_measurement_that_loops_yields_and_can_be_cancelled(start, model, project):
     def cancel(request):
         assert "running" in request.news

@@ -1,7 +1,7 @@
 """`--python`: cells under a project's own interpreter.
 
-Most tests fetch nothing: their `uv` is a script that links to the packages that the tests run on. With
-LAZARUS_TEST_INSTALL=1, the real uv and pip fetch the real ones too.
+Most tests fetch nothing: their pip is a script that links to the packages that the tests run on. With
+LAZARUS_TEST_INSTALL=1, the real pip fetches the real ones too.
 """
 
 import functools
@@ -9,7 +9,6 @@ import glob
 import importlib.metadata
 import os
 import re
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +24,6 @@ from tests.support.driving import play, results
 from tests.support.sandboxing import needs_sandbox
 
 REAL_HOME = Path.home()
-UV = shutil.which("uv")
 OURS = sys.version_info.minor
 fetches = pytest.mark.skipif(not os.environ.get("LAZARUS_TEST_INSTALL"), reason="set LAZARUS_TEST_INSTALL=1")
 
@@ -81,11 +79,11 @@ def lendable():
 
 @pytest.fixture
 def installs(tmp_path, monkeypatch):
-    """Puts the offline `uv` on PATH. The result is a file with a line for each time that it ran."""
+    """Replaces pip with an offline script. The result is a file with a line for each time that it ran."""
     log = tmp_path / "installs"
     link = f'while [ "$1" != --target ]; do shift; done; mkdir "$2"; ln -s {" ".join(lendable())} "$2"'
-    script(tmp_path / "tools/uv", f'echo "$@" "$PATH" >> {log}; {link}')
-    monkeypatch.setenv("PATH", f"{tmp_path}/tools:{os.environ['PATH']}")
+    script(tmp_path / "tools/pip", f'echo "$@" "$PATH" >> {log}; {link}')
+    monkeypatch.setattr("lazarus.data.environment.PIP", (str(tmp_path / "tools/pip"),))
     return log
 
 
@@ -129,15 +127,9 @@ def test_pythonpath_hides_no_borrowed_package_and_an_import_error_names_pip(
 
 
 @fetches
-@pytest.mark.parametrize(
-    ("installer", "sandbox"), [("uv", "off"), pytest.param("pip", "workspace", marks=needs_sandbox)]
-)
-def test_real_packages_are_fetched(start, model, project, tmp_path, monkeypatch, installer, sandbox):
+@pytest.mark.parametrize("sandbox", ["off", pytest.param("workspace", marks=needs_sandbox)])
+def test_real_packages_are_fetched(start, model, project, sandbox):
     found = another_python(10)
-    monkeypatch.setenv("PATH", os.defpath)
-    if installer == "uv":
-        (tmp_path / "uv").symlink_to(UV or pytest.skip("there is no uv"))
-        monkeypatch.setenv("PATH", f"{tmp_path}:{os.defpath}")
     agent = prove(start, model, project, *found, sandbox=sandbox)
     play(agent, model, "from PIL import Image; show_image(Image.new('RGB', (3, 2)))")
     assert len(model.requests[-1].images) == 1
@@ -183,8 +175,8 @@ def test_environment_that_has_it_all_borrows_nothing(project, installs):
 
 def test_sessions_that_start_together_share_one_whole_folder(project, installs):
     make_venv(project / ".venv")
-    uv = installs.parent / "tools/uv"
-    uv.write_text(f"{uv.read_text()}until [ $(wc -l < {installs}) = 2 ]; do sleep 0.01; done\n")
+    pip = installs.parent / "tools/pip"
+    pip.write_text(f"{pip.read_text()}until [ $(wc -l < {installs}) = 2 ]; do sleep 0.01; done\n")
     with ThreadPoolExecutor() as pool:
         list(pool.map(launch, [project / ".venv"] * 2, [project] * 2))
     [lent] = (paths.cache_dir() / "packages").iterdir()
@@ -193,8 +185,8 @@ def test_sessions_that_start_together_share_one_whole_folder(project, installs):
 
 def test_failed_fetch_is_explained_and_leaves_nothing(project, installs):
     make_venv(project / ".venv")
-    uv = installs.parent / "tools/uv"
-    uv.write_text(f"{uv.read_text()}echo 'error: dns failure' >&2; exit 2\n")
+    pip = installs.parent / "tools/pip"
+    pip.write_text(f"{pip.read_text()}echo 'error: dns failure' >&2; exit 2\n")
     with pytest.raises(UsageError, match=r"(?s)dns failure.*network, once.*ipython>="):
         launch(project / ".venv", project)
     assert not os.listdir(paths.cache_dir() / "packages")

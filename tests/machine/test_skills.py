@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import yaml
@@ -9,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lazarus.data.decoding import UnreadableError
-from lazarus.machine.project import frontmatter
-from lazarus.machine.project.skills import Skill, find_skills
+from lazarus.machine.project.skills import Skill, find_skills, front_matter
 
 
 def place(folder, name):
@@ -22,7 +22,7 @@ def place(folder, name):
 def add(folder, name, extra=""):
     path = place(folder, name)
     path.write_text(f"---\nname: {path.parent.name}\ndescription: Does it.\n{extra}---\nBody\n")
-    return Skill(path.parent.name, "Does it.", path)
+    return Skill(path.parent.name, "Does it.", str(path))
 
 
 def test_the_nearest_skill_of_a_name_wins(project, home):
@@ -52,11 +52,11 @@ def test_two_of_one_name_in_one_place_get_a_warning(project):
 def test_links_are_followed_and_cycles_end(project, tmp_path):
     real = add(tmp_path / "elsewhere", "lint")
     top = place(project, "group").parent.parent
-    (top / "lint").symlink_to(real.path.parent)
+    (top / "lint").symlink_to(Path(real.path).parent)
     (top / "group/back").symlink_to(top)
     (top / "loop").symlink_to("loop")
     skills, [warning] = find_skills(project)
-    assert skills == [Skill("lint", "Does it.", top / "lint/SKILL.md")]
+    assert skills == [Skill("lint", "Does it.", str(top / "lint/SKILL.md"))]
     assert str(top / "loop") in warning
 
 
@@ -80,7 +80,7 @@ def test_links_are_followed_and_cycles_end(project, tmp_path):
 def test_front_matter_is_read_as_people_write_it(project, text, encoding, newline):
     path = place(project, "pdf")
     path.write_text(text, encoding=encoding, newline=newline)
-    assert find_skills(project) == ([Skill("pdf", "Use when: café", path)], [])
+    assert find_skills(project) == ([Skill("pdf", "Use when: café", str(path))], [])
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_long_description_is_cut(project):
 def test_whatever_yaml_writes_is_read_back(description, style, width):
     fields = {"description": description, "name": "x"}
     block = yaml.safe_dump(fields, default_style=style, width=width)
-    assert frontmatter.parse(f"---\n{block}---\nname: body\n") == fields
+    assert front_matter(f"---\n{block}---\nname: body\n") == fields
 
 
 PIECES = [*"\n\n\t :#'\"[]{}|>&*!%-?\\a\x85\x07", "name", "---", "description: ", "\\U99999999", "<<"]
@@ -122,8 +122,8 @@ PIECES = [*"\n\n\t :#'\"[]{}|>&*!%-?\\a\x85\x07", "name", "---", "description: "
 @given(st.lists(st.sampled_from(PIECES)).map("".join))
 def test_any_front_matter_gives_text_or_a_cause(noise):
     with suppress(UnreadableError):
-        assert all(isinstance(value, str) for value in frontmatter.parse(f"---\n{noise}").values())
-    assert "first" in frontmatter.parse(f"---\nfirst: x\n{noise}\n---\n")
+        assert all(isinstance(value, str) for value in front_matter(f"---\n{noise}").values())
+    assert "first" in front_matter(f"---\nfirst: x\n{noise}\n---\n")
 
 
 def test_without_skills_yaml_is_not_imported(project):
@@ -147,7 +147,7 @@ def test_skills_under_dot_claude_are_found_and_copies_count_once(project, home):
         (folder / ".agents").rename(folder / ".claude")
     add(project, "lint")
     skills, warnings = find_skills(project)
-    assert [skill.path.parents[2] for skill in skills] == [
+    assert [Path(skill.path).parents[2] for skill in skills] == [
         project / ".claude",
         project / ".agents",
         home / ".claude",

@@ -66,6 +66,7 @@ def worked(start, model, project):
     return agent
 
 
+@pytest.mark.also_far
 def test_a_branch_has_a_commit_for_each_turn_and_none_of_the_users_work(worked, command):
     index, status = Path(".git/index").read_bytes(), git("--no-optional-locks", "status", "--short")
     done = command("branch", worked, "night")
@@ -85,6 +86,7 @@ def test_a_branch_has_a_commit_for_each_turn_and_none_of_the_users_work(worked, 
     assert command("branch", worked, "-").status == command("branch", worked).status == 2
 
 
+@pytest.mark.also_far
 def test_the_diff_and_the_patch_hold_the_sessions_work_alone(worked, command, tmp_path):
     assert command("diff", worked, "--stat").out.splitlines() == [
         *("M a  +1 -1", "A bin ary", "A link  +1 -0", "A new  +1 -0", "D old  +0 -1", "A run  +1 -0"),
@@ -177,6 +179,7 @@ def test_a_patch_and_a_branch_are_exact_and_warn_of_a_secret(start, model, proje
     assert ("+[masked]\n" in shown, "+\\x1b[2J\n" in shown) == (True, True)
 
 
+@pytest.mark.also_far
 def test_a_running_session_has_a_diff_up_to_now(start, model, project, command):
     commit(a="one\n")
     agent, seen = start(), []

@@ -28,7 +28,7 @@ def test_sessions_are_listed_latest_first_and_by_project(finished, project, tmp_
     assert listed[1].endswith(r"Old \x1b[2J task.")
     cli.main(["sessions", "--all"])
     assert elsewhere.session_id in capsys.readouterr().out
-    assert listing.latest(project) == new.directory
+    assert listing.latest(str(project)) == new.directory
     with pytest.raises(UsageError, match="3 sessions start with"):
         listing.find("20")
 

@@ -96,6 +96,9 @@ class ModelServer:
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
 
+    def forget_script(self):
+        self._steps.clear()
+
     def script(self, *steps):
         self._steps.extend(steps)
 

@@ -104,6 +104,7 @@ def test_revive_spares_names_in_use_unless_they_are_asked_for(across_a_resume):
     assert replaced == "revived: x\nnot revived: gone (never saved)\n1"
 
 
+@pytest.mark.also_far
 def test_values_wait_through_later_interpreters_that_did_not_revive_them(start, model):
     agent = start()
     for code in ("first = 1", "second = 2"):
@@ -178,6 +179,7 @@ def test_the_frozen_sample_resumes_and_revives(start, model, project, tmp_path):
     assert "Use tabs." in woken.text and "An undone request" not in woken.text and "Look again." in woken.text
 
 
+@pytest.mark.also_far
 def test_recall_finds_what_a_reset_and_the_output_limit_removed(start, model):
     flood = "for n in range(5000): print('row', n * 7919)"
     handoff = say("The password is swordfish.", call("start_new_loop", code="pass"))

@@ -7,7 +7,8 @@ loop, and lets the work go on with no reader.
 import contextlib
 import os
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,17 +21,19 @@ from lazarus.agent.diffs import Diffs
 from lazarus.agent.goal import choosing
 from lazarus.agent.inbox import Inbox
 from lazarus.agent.monitor import Monitor
+from lazarus.agent.outages import LinkWatch
 from lazarus.agent.undo import UndoPlan
 from lazarus.data.diff import Diff
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.goal import GoalStatus
 from lazarus.data.masking import mask
 from lazarus.data.messages import Image
-from lazarus.data.paths import working_directory
+from lazarus.data.settings import LOCAL
 from lazarus.events import ApprovalRequested, Event, Notice, Totals, TurnFinished
 from lazarus.journal import listing
 from lazarus.journal.event_log import Subscription
 from lazarus.journal.transcript import past_events, turn_finished
+from lazarus.machine.interface import Browser
 from lazarus.mcp.servers import Servers
 from lazarus.system.awake import kept_awake
 
@@ -67,6 +70,10 @@ class Status(Struct, frozen=True):
     goal: GoalStatus | None = None
     unfinished: bool = False
     """Whether there is a request that `commands.Continue` would go on with."""
+    on: str = LOCAL
+    """Where the interpreter and `root` are, as `--on` names it."""
+    cwd: str = ""
+    """The folder there in which the session began."""
     session_cost: float = 0.0
     """In USD, of all the session's requests that have a price. `totals` are those of this process."""
     asking: str = ""
@@ -91,10 +98,13 @@ class Agent:
         *,
         session_dir: StrPath | None = None,
         prices: bool = True,
+        worktree: str | None = None,
+        progress: Callable[[str], None] = lambda _: None,
         **settings: object,
     ) -> Self:
         """Start a session. `settings` are those of the config file. `prices=False` looks up no cost."""
-        return cls(opening.new(working_directory(cwd), _absolute(session_dir), settings), prices)
+        request = opening.Request(os.fspath(cwd or ""), worktree, settings, progress)
+        return cls(opening.new(_absolute(session_dir), request), prices)
 
     @classmethod
     def resume(
@@ -104,16 +114,22 @@ class Agent:
         fork: bool = False,
         session_dir: StrPath | None = None,
         prices: bool = True,
+        cwd: StrPath | None = None,
+        worktree: str | None = None,
+        progress: Callable[[str], None] = lambda _: None,
         **settings: object,
     ) -> Self:
         """Go on with a session, given its folder or the start of its id; or with a copy, in `session_dir`."""
         if session_dir and not fork:
             raise UsageError("A resumed session stays in its folder. Add --fork to copy it to --session-dir.")
-        folder = listing.find(session)
+        folder, request = (
+            listing.find(session),
+            opening.Request(os.fspath(cwd or ""), worktree, settings, progress),
+        )
         opened = (
-            opening.fork(folder, _absolute(session_dir), settings)
+            opening.fork(folder, _absolute(session_dir), request)
             if fork
-            else opening.existing(folder, settings)
+            else opening.existing(folder, request)
         )
         return cls(opened, prices, resumed=True)
 
@@ -126,7 +142,7 @@ class Agent:
             session=session,
             machine=machine,
             monitor=Monitor(machine, session.state.cwd),
-            mcp=Servers(settings, Path(session.header.root)),
+            mcp=Servers(settings, opening.root_at_home(settings, session.header.root)),
             models=models,
             provider=models[0],
             inbox=Inbox(session, approve=settings.approve),
@@ -146,7 +162,9 @@ class Agent:
             self._context.warn(warning)
         try:
             machine.boot()
-            self._context.monitor.start(lambda request: services.begin(self._context, request))
+            self._context.monitor.start(
+                partial(services.begin, self._context), LinkWatch(self._context).react
+            )
         except BaseException:
             self.close()
             raise
@@ -219,7 +237,8 @@ class Agent:
         with self._exclusive() as context:
             chosen = {"provider": provider, "model": model, "thinking_effort": thinking_effort}
             settings = config.load(chosen | {"allow_download": allow_download}, self.settings)
-            old, context.models = context.models, opening.connect(settings, Path(context.session.header.root))
+            root = opening.root_at_home(settings, context.session.header.root)
+            old, context.models = context.models, opening.connect(settings, root)
             context.settings = settings
             context.use(context.models[0])
             for each in old:
@@ -269,7 +288,7 @@ class Agent:
             jobs.report_loss(context)
             jobs.save_variables(context)
             running = context.machine.subprocesses()
-            return undo.plan(context.session, context.machine.checkpoints, redo=redo, running=running)
+            return undo.plan(context.session, context.machine, redo=redo, running=running)
 
     def undo(self, plan: UndoPlan, *, overwrite: bool = False) -> list[str]:
         """Return files, conversation and variables as planned. The result says what was left as it is.
@@ -297,6 +316,11 @@ class Agent:
         return self._context.session.events.take_notices()
 
     @property
+    def browser(self) -> Browser:
+        """The project's paths and skills and the jobs' logs, wherever the machine is."""
+        return self._context.machine.browser
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The settings in force, from wherever they came, as keywords for `open`."""
         provider = self._context.models[0]
@@ -313,6 +337,8 @@ class Agent:
             session_id=header.id,
             directory=context.session.folder.path,
             root=Path(header.root),
+            on=context.settings.on,
+            cwd=header.cwd,
             provider=context.provider.name,
             model=context.provider.model,
             thinking_effort=context.settings.thinking_effort,
@@ -346,11 +372,12 @@ class Agent:
             for part in (context.session, *context.models, context.mcp, context.machine):
                 stack.callback(part.close)
             stack.callback(context.monitor.stop)
-            if running := context.monitor.view.running:
-                context.monitor.cancel(running.job)
             with contextlib.suppress(LazarusError):
+                if running := context.monitor.view.running:
+                    context.monitor.cancel(running.job)
                 jobs.save_variables(context)
-            jobs.warn_about_running_processes(context)
+            with contextlib.suppress(LazarusError):
+                jobs.warn_about_running_processes(context)
 
     def __enter__(self) -> Self:
         return self

@@ -8,8 +8,13 @@ the cells' requests, which must be answered even while no turn is watching.
 import threading
 from collections.abc import Callable
 
+from lazarus.data.errors import LazarusError
 from lazarus.data.results import Report
-from lazarus.machine.interface import CellRequest, Machine, View
+from lazarus.machine.interface import CellRequest, Machine, Outage, View
+
+OnRequest = Callable[[CellRequest], None]
+OnOutage = Callable[[Outage | None], LazarusError | None]
+"""Is told of an outage many times a second, and once of its end. It returns an error to end all waits."""
 
 _BUSY_POLL = 1.0
 _IDLE_POLL = 5.0
@@ -20,6 +25,7 @@ _KEPT_OUTPUT = 8 << 10
 class Monitor:
     def __init__(self, machine: Machine, cwd: str) -> None:
         self.view = View(0, cwd)
+        self.outage: Outage | None = None
         self._machine = machine
         self._changed = threading.Condition()
         self._polled = self.view
@@ -28,8 +34,8 @@ class Monitor:
         self._failure: Exception | None = None
         self._stopped = False
 
-    def start(self, on_request: Callable[[CellRequest], None]) -> None:
-        threading.Thread(target=self._poll, args=(on_request,), name="monitor", daemon=True).start()
+    def start(self, on_request: OnRequest, on_outage: OnOutage) -> None:
+        threading.Thread(target=self._poll, args=(on_request, on_outage), name="monitor", daemon=True).start()
 
     def stop(self) -> None:
         """Call this before closing the machine, which ends the last poll."""
@@ -67,12 +73,17 @@ class Monitor:
                 raise self._failure
             return self._output.pop(job, ""), has_ended()
 
-    def _poll(self, on_request: Callable[[CellRequest], None]) -> None:
+    def _poll(self, on_request: OnRequest, on_outage: OnOutage) -> None:
         try:
             while not self._stopped:
                 is_busy = any(job.state == "running" for job in self.view.jobs)
                 update = self._machine.poll(_BUSY_POLL if is_busy else _IDLE_POLL)
+                failure = on_outage(update.outage) if update.outage or self.outage else None
+                self.outage = update.outage
+                if failure:
+                    self._machine.stop_waiting()
                 with self._changed:
+                    self._failure = failure
                     self._polled = update.view
                     texts = ((job.job, update.output.get(job.job, "")) for job in update.view.jobs)
                     self._output = {n: (self._output.get(n, "") + text)[-_KEPT_OUTPUT:] for n, text in texts}

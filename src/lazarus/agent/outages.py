@@ -1,10 +1,11 @@
-"""What a turn does when its provider fails: it goes on with a fallback, or it waits.
+"""What a turn does when its provider fails, or the link to its machine: it falls back, or it waits.
 
 The loop that tries again is `providers/retry.py`. This file gives that loop its two remedies. A change of
 model loses the prompt cache and the stored reasoning, so a fallback that has answered stays in use until the
 next reset, which loses them anyway. Only `Context.models`, which the user named, are ever asked.
 """
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -12,10 +13,11 @@ from typing import TypeVar
 from lazarus.agent import jobs
 from lazarus.agent.context import Context
 from lazarus.data import clock
-from lazarus.data.errors import ProviderError, UsageError
+from lazarus.data.errors import InterruptError, LazarusError, ProviderError, UsageError
 from lazarus.data.messages import Reply
 from lazarus.events import Notice, Retrying
 from lazarus.journal import records
+from lazarus.machine.interface import Outage
 from lazarus.providers import Provider
 from lazarus.providers.base import Cancelled, raise_if_cancelled
 from lazarus.providers.failures import deserves_retry
@@ -24,6 +26,9 @@ from lazarus.providers.retry import Patience, Waits, retrying
 T = TypeVar("T")
 
 _NAP = 0.2
+_UNNOTICED_OUTAGE = 2.0
+_SHORTEST_LINK_WAIT = 600.0
+"""Seconds for which even a watched turn waits for its machine, whose cell is probably still running."""
 
 
 def persist(context: Context, request: Callable[[], T]) -> T:
@@ -121,3 +126,33 @@ def wait(context: Context, error: ProviderError, seconds: float, cancelled: Canc
         else:
             raise_if_cancelled(cancelled)
         clock.sleep(min(left, _NAP))
+
+
+class LinkWatch:
+    """The link comes back by itself. This tells the user of its outages, and decides when to stop waiting."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._tell_after = _UNNOTICED_OUTAGE
+
+    def react(self, outage: Outage | None) -> LazarusError | None:
+        context, turn = self._context, self._context.turn
+        if outage is None:
+            if self._tell_after > _UNNOTICED_OUTAGE:
+                context.emit(Notice(f"The link to {context.settings.on} is back."))
+            self._tell_after = _UNNOTICED_OUTAGE
+            return None
+        if outage.seconds >= self._tell_after:
+            seconds = max(10, round(outage.seconds))
+            self._tell_after = outage.seconds + seconds
+            with contextlib.suppress(LazarusError):
+                if turn.on_record:
+                    until = round(clock.now() + seconds, 3)
+                    context.session.record(records.Wait(outage.reason, "unavailable", seconds, until))
+        if context.should_stop():
+            return InterruptError()
+        longest = (
+            max(turn.longest_outage, _SHORTEST_LINK_WAIT) if turn.limits.wait is None else turn.limits.wait
+        )
+        is_over = outage.seconds > max(longest, _UNNOTICED_OUTAGE)
+        return LazarusError(outage.reason, "unavailable") if is_over else None

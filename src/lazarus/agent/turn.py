@@ -33,7 +33,11 @@ def run(context: Context, command: commands.Work, queued: str) -> records.End:
         _perform(context, command, queued)
         end = records.End("done")
     except BaseException as error:
-        end = ending_of(error)
+        # A cancel ends a wait for the machine by making its calls fail.
+        is_cancel = (
+            context.inbox.cancelled and isinstance(error, LazarusError) and error.kind == "unavailable"
+        )
+        end = ending_of(InterruptError() if is_cancel else error)
     try:
         end = _clean_up(context, end) if context.turn.on_record else end
         context.session.sync()
@@ -180,7 +184,9 @@ def _begin(context: Context, turn: records.Turn) -> None:
 def _clean_up(context: Context, end: records.End) -> records.End:
     """Stop what must not outlast the turn, and add the files' state to its ending."""
     context.inbox.take_follow_ups(False)
-    running = context.machine.running()
+    if end.outcome != "done" and context.monitor.outage:
+        return _end_in_outage(context, end)
+    running = context.monitor.refresh().running
     if (
         running
         and not running.stopping
@@ -188,7 +194,7 @@ def _clean_up(context: Context, end: records.End) -> records.End:
     ):
         jobs.stop(context, running.job)
     jobs.wait_for_service(context)
-    settled = context.machine.running() is None  # A job that still runs may write more files.
+    settled = context.monitor.refresh().running is None  # A job that still runs may write more files.
     files, changes = checkpoints.end(context)
     close_open_calls(context)
     if end.outcome == "done":  # The last cell's save may have ended only after the model was asked.
@@ -203,6 +209,15 @@ def _clean_up(context: Context, end: records.End) -> records.End:
         if found and found.attempt is not None and attempts.latest:
             end = replace(end, gain=attempts.latest.gain)
     return replace(end, files=files if settled else "", changes=changes)
+
+
+def _end_in_outage(context: Context, end: records.End) -> records.End:
+    """The machine cannot be reached. A cancel is delivered when it can be, and the files are not listed."""
+    if end.outcome != "failed" and (running := context.monitor.view.running):
+        context.monitor.cancel(running.job)
+    close_open_calls(context)
+    context.inbox.deliver_follow_ups()
+    return end
 
 
 def _after_failure(end: records.End, failure: records.End) -> records.End:

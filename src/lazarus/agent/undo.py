@@ -24,6 +24,7 @@ from lazarus.journal.folder import new_id
 from lazarus.journal.replay import replay
 from lazarus.journal.session import Session
 from lazarus.machine.checkpointing import Aftermath, Checkpoints, PastTurn, unquoted
+from lazarus.machine.interface import Machine
 
 Conflicts = dict[str, set[str]]
 """Paths, under the sentence that says why they may hold someone else's work."""
@@ -54,8 +55,9 @@ class UndoPlan(Struct, frozen=True):
     """The lines of `remark` that the model must hear of too."""
 
 
-def plan(session: Session, store: Checkpoints, *, redo: bool, running: Sequence[str] = ()) -> UndoPlan:
+def plan(session: Session, machine: Machine, *, redo: bool, running: Sequence[str] = ()) -> UndoPlan:
     """`running` are the commands that cells have started and that have not ended."""
+    store = machine.checkpoints
     GoalFiles(session, store).recover()
     state, unfinished = session.state, session.state.ledger.files.unfinished
     action = "redo" if redo else "undo"
@@ -73,7 +75,7 @@ def plan(session: Session, store: Checkpoints, *, redo: bool, running: Sequence[
         raise LazarusError(
             f"The files cannot be restored, so nothing was done: {_sentence(error)}"
         ) from error
-    if stuck := _variables_that_stay(session, redo=redo):
+    if stuck := _variables_that_stay(session, machine, redo=redo):
         draft = _remarking(draft, f"These variables cannot go back: {_listed(stuck)}.")
     if state.user_cells and not redo:
         mine = "Changes to variables by your own cells are undone too. Files that they wrote stay."
@@ -81,11 +83,9 @@ def plan(session: Session, store: Checkpoints, *, redo: bool, running: Sequence[
     return _remarking(draft, *(f"Still running: {one_line(command, 200)}" for command in running))
 
 
-def _variables_that_stay(session: Session, *, redo: bool) -> list[str]:
-    from lazarus.machine.variables import not_rewindable
-
+def _variables_that_stay(session: Session, machine: Machine, *, redo: bool) -> list[str]:
     then, _ = replay(session.folder.path, records.Redo(new_id()) if redo else records.Undo(new_id()))
-    reasons = not_rewindable(session.folder, session.state.own_snapshots, then.own_snapshots)
+    reasons = machine.not_rewindable(session.state.own_snapshots, then.own_snapshots)
     return [f"{name} ({reason})" for name, reason in reasons.items()]
 
 

@@ -18,7 +18,7 @@ from lazarus.config.checking import ENVIRONMENT, FLAGS, Layer, snake_case
 from lazarus.data import decoding, paths
 from lazarus.data.errors import UsageError
 from lazarus.data.providers import PROVIDERS
-from lazarus.data.settings import Settings
+from lazarus.data.settings import LOCAL, Settings
 
 _VERSION = 2
 _FILE_LIMIT = 2**20
@@ -40,10 +40,13 @@ def load(chosen: Mapping[str, object], stored: Mapping[str, object] = {}) -> Set
         FLAGS: checking.checked(chosen, FLAGS),
     }
     merged: Layer = {}
+    is_local = [LOCAL, *(layer["on"] for layer in layers.values() if "on" in layer)][-1] == LOCAL
     for layer in layers.values():
         if "provider" in layer and merged.get("provider") not in (None, layer["provider"]):
             merged.pop("model", None)
         for key, value in layer.items():
+            if key in paths.PATH_SETTINGS and is_local:  # Only the far side can resolve its own paths.
+                value = paths.resolve_setting(key, value)
             if key in _LISTS_THAT_ADD_UP:
                 value = tuple(dict.fromkeys((*merged.get(key, ()), *value)))
             elif isinstance(value, dict):

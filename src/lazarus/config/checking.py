@@ -126,7 +126,7 @@ def _convert(table: Layer, cls: type[_StructT], source: str) -> _StructT:
 
 
 def _resolved(key: str, value: Any) -> Any:
-    """Give providers their usual names. Make paths absolute, so that a session can be resumed elsewhere."""
+    """Give providers their usual names."""
     match key:
         case "provider":
             return _provider_name(value)
@@ -135,15 +135,6 @@ def _resolved(key: str, value: Any) -> Any:
             return tuple(_provider_name(name) + slash + model.strip() for name, slash, model in parts)
         case "providers":
             return {_provider_name(name): endpoint for name, endpoint in value.items()}
-        case "allow_write":
-            return tuple(os.path.abspath(os.path.expanduser(path)) for path in value)
-        case "hide":  # What a link led to stays hidden on resume, even if a cell has changed the link since.
-            return tuple(os.path.realpath(os.path.expanduser(path)) for path in value)
-        case "python":  # Links are not followed, because a virtual environment's interpreter is one.
-            import shutil
-
-            name = os.path.expanduser(str(value))
-            return os.path.abspath(name if os.path.lexists(name) else shutil.which(name) or name)
         case _:
             return value
 

@@ -5,6 +5,8 @@ import sys
 
 from lazarus.data.settings import Settings
 
+PIP = (sys.executable, "-I", "-m", "pip", "--no-input", "--disable-pip-version-check")
+"""The one installer. It is a dependency of Lazarus, and installs for other interpreters too."""
 _NON_INTERACTIVE = {
     **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER", "SYSTEMD_PAGER"), "cat"),
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "false"),

@@ -12,7 +12,7 @@ import os
 import re
 import threading
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -109,7 +109,7 @@ def masked_json(value: object) -> bytes:
             return line
     except UnicodeEncodeError:
         pass
-    return msgspec.json.encode(_mask_strings(msgspec.to_builtins(value, builtin_types=(bytes,))))
+    return msgspec.json.encode(mask_strings(msgspec.to_builtins(value, builtin_types=(bytes,)), scrub))
 
 
 def masked(value: T) -> T:
@@ -245,11 +245,11 @@ def _pieces(data: bytes, size: int) -> Iterator[bytes]:
     return (data[start : start + size] for start in range(len(data) - size + 1))
 
 
-def _mask_strings(value: object) -> object:
+def mask_strings(value: Any, prepare: Callable[[str], str] = str) -> Any:
+    """Mask each string in a value of built-in types, after `prepare` has seen it."""
     if isinstance(value, dict):
-        return {
-            _mask_strings(key): _mask_strings(item) for key, item in cast("dict[Any, Any]", value).items()
-        }
+        items = cast("dict[Any, Any]", value).items()
+        return {mask_strings(key, prepare): mask_strings(item, prepare) for key, item in items}
     if isinstance(value, list | tuple):
-        return [_mask_strings(item) for item in cast("list[Any]", value)]
-    return mask(scrub(value)) if isinstance(value, str) else value
+        return [mask_strings(item, prepare) for item in cast("list[Any]", value)]
+    return mask(prepare(value)) if isinstance(value, str) else value

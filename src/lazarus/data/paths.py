@@ -2,8 +2,12 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from lazarus.data.errors import UsageError
+
+WORKTREES_SUFFIX = ".worktrees"
+"""They go in a folder beside the repository, where `git clean` and the project's own tools don't reach."""
 
 
 def _xdg(variable: str, default: str) -> Path:
@@ -37,9 +41,34 @@ def working_directory(given: str | os.PathLike[str] | None = None) -> Path:
     return path
 
 
+PATH_SETTINGS = ("allow_write", "hide", "python")
+
+
+def resolve_setting(name: str, value: Any, cwd: str = "") -> Any:
+    """One of `PATH_SETTINGS` with its paths made absolute, so that a session can be resumed from anywhere."""
+
+    def absolute(path: str) -> str:
+        return os.path.abspath(os.path.join(cwd, os.path.expanduser(path)))
+
+    if name == "python":  # Links are not followed, because a virtual environment's interpreter is one.
+        import shutil
+
+        given = str(value)
+        return absolute(given if os.path.lexists(absolute(given)) else shutil.which(given) or given)
+    if name == "hide":  # What a link led to stays hidden on resume, even if a cell has changed the link.
+        return tuple(os.path.realpath(os.path.join(cwd, os.path.expanduser(path))) for path in value)
+    return tuple(map(absolute, value))
+
+
 def git_root(start: Path) -> Path | None:
     """The top of the git work tree that holds `start`."""
     return next((folder for folder in (start, *start.parents) if os.path.lexists(folder / ".git")), None)
+
+
+def worktree_name(root: str) -> str:
+    """The name that `--worktree` gave the project at `root`, or nothing."""
+    parent, name = os.path.split(root)
+    return name if parent.endswith(WORKTREES_SUFFIX) else ""
 
 
 def project_root(start: Path) -> Path:

@@ -17,6 +17,9 @@ from lazarus.data.providers import KEY_VARIABLES
 HEADER_VARIABLE = r"\$\{(\w+)\}"
 """How the value of a provider's header names an environment variable."""
 
+LOCAL = "local"
+"""The value of `on` that means this computer."""
+
 Effort = Literal["off", "low", "medium", "high", "xhigh", "max"]
 SandboxMode = Literal["off", "workspace", "read-only"]
 
@@ -128,6 +131,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     allow_write: Texts = ()
     hide: Texts = ()
 
+    on: Text = LOCAL
+    lease: Seconds = 12 * 3600.0
     python: Text | None = None
     pass_env: Texts = ()
     """Names of provider keys to leave in the environment of cells, from which they are otherwise removed."""
@@ -135,6 +140,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One `[mcp.NAME]` table for each MCP server."""
     providers: dict[str, Endpoint] = field(default_factory=dict[str, Endpoint])
     """One `[providers.NAME]` table for each endpoint."""
+
+    @property
+    def is_remote(self) -> bool:
+        return self.on != LOCAL
 
     @property
     def key_variables(self) -> set[str]:

@@ -11,7 +11,7 @@ from lazarus import commands, events
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.text import plain
 from lazarus.frontends import attachments
-from lazarus.frontends.opening import open_agent
+from lazarus.frontends.opening import merge_advice, open_agent
 from lazarus.frontends.script import EVENTS_VERSION, print_as_result, read_task
 from lazarus.journal import presence
 from lazarus.server import background
@@ -78,7 +78,8 @@ def go_on_alone(agent: HostedAgent, *, quiet: bool = False) -> None:
     status = agent.status
     if not quiet:
         with contextlib.suppress(OSError):
-            print(advice(status.session_id), file=sys.stderr, flush=True)
+            lines = filter(None, (advice(status.session_id), merge_advice(status)))
+            print(plain("\n".join(lines)), file=sys.stderr, flush=True)
     background.leave_terminal(presence.host_log(status.directory))
     agent.work_until_ended()
     agent.close()

@@ -89,6 +89,8 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add("--patience", metavar="N", help="stop after this many answers with no progress (default 5)")
     add("--no-goal", action="store_const", const=True, help="drop the goal of a resumed session")
     add = parser.add_argument_group("where cells run").add_argument
+    add("--on", metavar="PLACE", help="ssh:HOST, docker:NAME, podman:NAME or cmd:COMMAND (default local)")
+    add("--lease", metavar="DURATION", help="how long the far side works on without the link (default 12h)")
     add("--sandbox", metavar="MODE", help="off, workspace or read-only (default off)")
     add("--allow-network", action="store_const", const=True, help="let the sandbox reach the network")
     add("--allow-write", action="append", metavar="DIR", help="let the sandbox write here too")

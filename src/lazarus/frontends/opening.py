@@ -8,11 +8,15 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from lazarus import config
 from lazarus.agent.agent import Status
 from lazarus.data.errors import UsageError
-from lazarus.data.paths import project_root, working_directory
+from lazarus.data.paths import worktree_name
+from lazarus.data.settings import LOCAL
+from lazarus.data.text import plain
 from lazarus.journal import listing, presence
 from lazarus.journal.folder import SessionFolder
+from lazarus.machine import open_computer
 from lazarus.server.host import HostedAgent
 from lazarus.server.protocol import Lifetime
 
@@ -30,8 +34,9 @@ def open_agent(
     notice.daemon = True
     if os.isatty(2):
         notice.start()
+    options["progress"] = _say
     try:
-        session = listing.latest(project_root(working_directory())) if latest else resume
+        session = _latest(options) if latest else resume
         if session is None and fork:
             raise UsageError("--fork needs a session to copy. Add --continue or --resume.")
         if session is not None and not fork:
@@ -43,12 +48,29 @@ def open_agent(
         )
     finally:
         notice.cancel()
+    if options.get("worktree"):
+        _say(f"Working in {agent.status.root}.")
     agent.lifetime = lifetime
     if lifetime != "script":
         agent.allow_questions()
     with contextlib.suppress(OSError):  # With a read-only home, the session works and cannot be reached.
         agent.listen()
     return agent
+
+
+def _say(text: str) -> None:
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+def _latest(options: dict[str, Any]) -> Path:
+    settings, cwd = config.load({"on": options.get("on")}), os.fspath(options.get("cwd") or "")
+    if settings.is_remote and not cwd:
+        return listing.latest("", settings.on)
+    with contextlib.closing(open_computer(settings, _say)) as computer:
+        place = computer.locate(cwd)
+        if (worktree := options.get("worktree")) is not None:
+            place = computer.open_worktree(place.cwd, worktree).place
+        return listing.latest(place.root, settings.on)
 
 
 def _refuse_if_running(folder: Path) -> None:
@@ -60,6 +82,18 @@ def _refuse_if_running(folder: Path) -> None:
                 f"Another process is using {folder}. Join it with"
                 f" `lazarus attach {listing.short_name(folder)}`, or work on a copy with --fork."
             )
+
+
+def merge_advice(status: Status) -> str:
+    """How to take the work of a worktree's session. Empty for any other."""
+    if not (
+        (name := worktree_name(str(status.root))) and os.path.exists(SessionFolder(status.directory).journal)
+    ):
+        return ""
+    merge = f"git merge lazarus/{name}"
+    steps = f" && {merge}" if status.on == LOCAL else f", and over there: {merge}"
+    branch = f"lazarus branch {listing.short_name(status.directory)}"
+    return f"The work is in {status.root}. To merge it:\n  {branch}{steps}"
 
 
 def resume_command(status: Status, settings: dict[str, Any]) -> str:

@@ -21,7 +21,7 @@ from lazarus.data.masking import mask
 from lazarus.data.text import plain, scrub, visible
 from lazarus.frontends import attachments
 from lazarus.frontends.asking import read_answer
-from lazarus.frontends.opening import open_agent, resume_command
+from lazarus.frontends.opening import merge_advice, open_agent, resume_command
 from lazarus.frontends.wording import file_lines
 
 T = TypeVar("T")
@@ -63,6 +63,8 @@ def run(
     if (status or not quiet) and (command := resume_command(agent.status, agent.settings)):
         needs_prompt = agent.status.unfinished and not agent.status.goal  # A goal goes on by itself.
         script.tell(f"To go on: {command}{' --prompt continue' if needs_prompt else ''}")
+    if advice := merge_advice(agent.status):
+        script.tell(advice)
     return status
 
 

@@ -76,6 +76,8 @@ class Attempts(Struct):
     failed_ids: set[str] = field(default_factory=set[str])
     withdrawn_ids: set[str] = field(default_factory=set[str])
     rejected_ids: set[str] = field(default_factory=set[str])
+    last_rejection: str = ""
+    """Why a final check last refused some files."""
     label: str = ""
     """The words around the first score. A number among other words means something else."""
     first_status: int | None = None
@@ -185,6 +187,7 @@ class Attempts(Struct):
         if files_id not in self.rejected_ids and len(self.rejected_ids) < self.goal.patience:
             self.stalls = 0
         self.rejected_ids.add(files_id)
+        self.last_rejection = problem
         self.next_answer_stays = self.next_answer_stays or "repair"
         self.disqualify(attempt, problem)
 

@@ -24,11 +24,6 @@ def path_key(path: str | Path) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
 
 
-def has_moved(root: str) -> bool:
-    """Whether a project's folder is gone, or is now only a link to another."""
-    return not os.path.isdir(root) or os.path.realpath(root) != root
-
-
 def record_move(old_root: str, new_root: Path) -> None:
     """Leave a link, so that every session of the old folder is found from the new one."""
     link = state_dir() / "moved" / path_key(old_root)
@@ -69,6 +64,9 @@ class SessionFolder(NamedTuple):
     @property
     def snapshots(self) -> Path:
         return self.path / "snapshots"
+
+    def log(self, name: int | str) -> Path:
+        return self.jobs / f"{name}.log"
 
     @property
     def attachments(self) -> Path:

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import msgspec
 
 from lazarus.data.errors import UsageError
+from lazarus.data.settings import LOCAL
 from lazarus.journal import file as journal
 from lazarus.journal import presence, records
-from lazarus.journal.folder import SessionFolder, current_root, new_id, sessions_dir
+from lazarus.journal.folder import SessionFolder, current_root, sessions_dir
 
 
 class Summary(NamedTuple):
@@ -24,6 +25,8 @@ class Summary(NamedTuple):
     root: str
     task: str
     modified: float
+    on: str = LOCAL
+    """Where the project is, as `--on` names it."""
 
 
 def summaries(*, linked: bool = False) -> Iterator[Summary]:
@@ -40,11 +43,12 @@ def summaries(*, linked: bool = False) -> Iterator[Summary]:
 
 
 def summarise(folder: Path, modified: float = 0.0, locate: Callable[[str], str] = current_root) -> Summary:
-    session_id, root, task = folder.name.rpartition("-")[2], "", ""
+    session_id, root, task, on = folder.name.rpartition("-")[2], "", "", LOCAL
     try:
         for record in itertools.islice(journal.read(folder), 20):
             if isinstance(record, records.Header):
-                session_id, root = record.id, locate(record.root)
+                session_id, on = record.id, str(record.settings.get("on", LOCAL))
+                root = locate(record.root) if on == LOCAL else record.root
             elif isinstance(record, records.Turn):
                 task = record.message.text[:500]
                 break
@@ -52,17 +56,19 @@ def summarise(folder: Path, modified: float = 0.0, locate: Callable[[str], str] 
                 task = task or f"/py {record.code[:500]}"
     except UsageError:
         task = "(cannot be read by this version)"
-    return Summary(folder, session_id, root, task, modified)
+    return Summary(folder, session_id, root, task, modified, on)
 
 
-def latest(root: Path) -> Path:
+def latest(root: str, on: str = LOCAL) -> Path:
+    """With no `root`, the latest of any project on that machine."""
     hint = ""
-    for summary in summaries():
-        if summary.root == str(root) and summary.task:
+    for summary in (each for each in summaries() if each.on == on):
+        if root in (summary.root, "") and summary.task:
             return summary.folder
-        if summary.root and summary.task and not hint and not os.path.isdir(summary.root):
+        if on == LOCAL and summary.root and summary.task and not hint and not os.path.isdir(summary.root):
             hint = f" If this folder was {summary.root}, go on with `lazarus --resume {summary.id}`."
-    raise UsageError(f"There is no session of {root} to continue.{hint} See `lazarus sessions --all`.")
+    place = root if on == LOCAL else f"{on} {root}".strip()
+    raise UsageError(f"There is no session of {place} to continue.{hint} See `lazarus sessions --all`.")
 
 
 def find(name: str | os.PathLike[str]) -> Path:
@@ -94,9 +100,8 @@ def short_name(folder: Path) -> str:
     return folder.name.rpartition("-")[2] if listed else shlex.quote(str(folder))
 
 
-def fork(source: Path, target: Path | None) -> Path:
-    """Copy a session, even one in use, under a new id."""
-    session_id = new_id()
+def fork(source: Path, target: Path | None, session_id: str, *, root: str = "") -> Path:
+    """Copy a session's journal, even one in use, under a new id. Its machine copies the rest."""
     folder = SessionFolder(target) if target else SessionFolder.default(session_id)
     stream = journal.read(source)
     first = list(itertools.islice(stream, 1))  # A newer format is refused before anything is made.
@@ -104,12 +109,11 @@ def fork(source: Path, target: Path | None) -> Path:
     with contextlib.closing(journal.Journal(folder.path, create=True)) as copy:
         for record in itertools.chain(first, stream):
             if isinstance(record, records.Header):
-                record = msgspec.structs.replace(record, id=session_id, version=records.VERSION)
+                record = msgspec.structs.replace(
+                    record, id=session_id, version=records.VERSION, root=root or record.root
+                )
             copy.append(record)
         copy.sync()
-    for old, new in zip(SessionFolder(source).subfolders, folder.subfolders, strict=True):
-        with contextlib.suppress(OSError):
-            shutil.copytree(old, new, symlinks=True, copy_function=_share, dirs_exist_ok=True)
     return folder.path
 
 
@@ -123,15 +127,6 @@ def remove(folder: Path) -> bool:
         presence.unpublish(folder)
         shutil.rmtree(folder)
     return True
-
-
-def _share(source: str, target: str) -> None:
-    """Logs only grow and snapshots are only replaced, so a hard link is as good as a copy."""
-    if not source.endswith((".tmp", "worker.log", "check.log", "host.log")) and os.path.isfile(source):
-        try:
-            os.link(source, target, follow_symlinks=False)
-        except OSError:
-            shutil.copy2(source, target, follow_symlinks=False)
 
 
 def _folders() -> list[Path]:

@@ -2,14 +2,12 @@
 
 import os
 import urllib.parse
-from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
 
 from lazarus.data.diff import Diff
 from lazarus.data.results import FileChange
-from lazarus.journal.folder import SessionFolder
 from lazarus.machine.handover import Branch, OwnWork, Step
 
 
@@ -240,10 +238,3 @@ def quoted(path: bytes) -> str:
 
 def unquoted(path: str) -> str:
     return os.fsdecode(urllib.parse.unquote_to_bytes(path))
-
-
-def local_checkpoints(root: Path, folder: SessionFolder, session_id: str) -> Checkpoints:
-    """The checkpoints of a project on this computer. They need no interpreter."""
-    from lazarus.machine import checkpoints
-
-    return checkpoints.Checkpoints(root, session_id, folder)

@@ -1,35 +1,66 @@
-"""`Machine`: where code runs and files live.
+"""`Machine`: where one session's code runs and its files live. A `Computer` opens one.
 
-Every call takes and returns plain data, so that a machine behind ssh or in a container can implement it too.
-A machine sits above the worker's supervisor, because only a process beside a stuck cell can stop it.
+Every call takes and returns plain data, so that `remote/` can carry it to another computer. A path in that
+data is one of the machine's, and so is a time. A machine sits above the worker's supervisor, because only a
+process beside a stuck cell can stop it.
 """
 
-from typing import Any, Protocol, TypeVar
+from typing import Annotated, Any, Protocol, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from lazarus.data.errors import LazarusError
 from lazarus.data.results import Report
+from lazarus.data.settings import Settings
 from lazarus.machine.checking import Checks
 from lazarus.machine.checkpointing import Checkpoints
 
 T = TypeVar("T")
 
+# A far side is not trusted, so what reaches the model or the journal from there has a bound.
+AbsolutePath = Annotated[str, Meta(pattern=r"\A/[^\x00]*\Z", max_length=4096)]
+Remark = Annotated[str, Meta(max_length=20_000)]
+
+
+class Place(Struct, frozen=True):
+    cwd: AbsolutePath
+    root: AbsolutePath
+    """The top of the project that holds `cwd`."""
+
+
+class Worktree(Struct, frozen=True):
+    """`place.cwd` corresponds to the folder where the user started."""
+
+    place: Place
+    warnings: list[Remark]
+
+
+class Setup(Struct, frozen=True):
+    """What a machine is opened with. Only one on this computer keeps its files in the `folder` given."""
+
+    session_id: str
+    root: str
+    cwd: str
+    folder: str
+    settings: Settings
+
 
 class Skill(Struct, frozen=True):
-    name: str
-    description: str
-    path: str
+    name: Remark
+    description: Remark
+    path: AbsolutePath
+    hidden: bool = False
+    """Whether the model is not told of it. The user can still invoke it."""
 
 
 class Project(Struct, frozen=True):
     """What a project tells the model. `warnings` are for the user, about what had to be left out."""
 
-    instructions: str
-    skills: list[Skill]
-    warnings: list[str]
-    overview: str
+    instructions: Annotated[str, Meta(max_length=100_000)]
+    skills: Annotated[list[Skill], Meta(max_length=2000)]
+    warnings: list[Remark]
+    overview: Remark
     """The system, the branch, the environment of commands and the top-level names."""
 
 
@@ -84,7 +115,7 @@ class View(Struct, frozen=True):
     """A machine's state at one moment. Of two views, the one with the higher `number` is the newer."""
 
     number: int
-    cwd: str
+    cwd: AbsolutePath
     """The interpreter's working directory."""
     jobs: tuple[Report, ...] = ()
     """The latest jobs, and all that run or are unread, oldest first. They have no output."""
@@ -92,7 +123,7 @@ class View(Struct, frozen=True):
     """The jobs that have ended and have something that the model has not read."""
     requests: tuple[int, ...] = ()
     """The ids of the requests that a cell is still waiting on."""
-    death: str = ""
+    death: Remark = ""
     """How the interpreter died, if it has. It runs no cell until `Machine.restart` is called."""
     unsaved: Unsaved = Unsaved({})
 
@@ -110,6 +141,13 @@ class View(Struct, frozen=True):
         return any(each.job == job and each.state == "running" for each in self.jobs)
 
 
+class Outage(Struct, frozen=True):
+    """The machine cannot be reached, and calls are waiting for it."""
+
+    reason: str
+    seconds: float
+
+
 class Update(Struct, frozen=True):
     """What is new since the last `Machine.poll`."""
 
@@ -117,6 +155,31 @@ class Update(Struct, frozen=True):
     output: dict[int, str]
     """What each job has written, or a sample of that, for a person to watch."""
     requests: list[CellRequest]
+    outage: Outage | None = None
+
+
+class LogEnd(Struct, frozen=True):
+    path: str
+    text: str
+    is_cut: bool
+
+
+class Browser(Protocol):
+    """What a front end shows of a machine. Any thread may ask, even while work runs."""
+
+    def paths(self, typed: str, cwd: str) -> list[str]:
+        """Those that start with `typed`, and then the project's files that have it in their path."""
+        ...
+
+    def skills(self, cwd: str) -> tuple[list[Skill], list[str]]:
+        """All skills, the hidden ones too, and warnings."""
+        ...
+
+    def read_skill(self, path: str) -> str: ...
+
+    def log_end(self, job: int) -> LogEnd | None:
+        """The end of a job's log, even if the job is of an earlier process."""
+        ...
 
 
 class Machine(Protocol):
@@ -128,9 +191,23 @@ class Machine(Protocol):
     @property
     def checks(self) -> Checks: ...
 
+    @property
+    def browser(self) -> Browser: ...
+
+    def prepare(self) -> list[str]:
+        """Set up the sandbox and the Python of the settings, or raise `UsageError`. Returns warnings.
+
+        A machine that is opened only for its checkpoints needs neither.
+        """
+        ...
+
+    def adopt(self, session_id: str, folder: str) -> None:
+        """Start from the logs, variables and checkpoints of another session, as a fork does."""
+        ...
+
     def describe(self, cwd: str) -> Project: ...
 
-    def limits(self) -> str:
+    def limits(self) -> Remark:
         """What the model must know of where its cells run, if that is unusual."""
         ...
 
@@ -146,6 +223,10 @@ class Machine(Protocol):
 
     def poll(self, seconds: float) -> Update:
         """Wait until something happens, or for `seconds`. Only one thread may poll."""
+        ...
+
+    def stop_waiting(self) -> None:
+        """Have the calls that are waiting out an outage fail now."""
         ...
 
     def view(self, wait_for_save: float = 0) -> View:
@@ -170,8 +251,6 @@ class Machine(Protocol):
     def result(self, job: int, limit: int) -> Report:
         """All that a job has done, whatever was read before. This does not count as reading it."""
         ...
-
-    def running(self) -> Report | None: ...
 
     def job(self, number: int) -> Report:
         """A job's state. Raises `LazarusError` for an unknown job, and names its log if there is one."""
@@ -198,10 +277,82 @@ class Machine(Protocol):
         """Give the next cell a fresh interpreter if this one is dead, and say what `revive()` will find."""
         ...
 
-    def list_variables(self, snapshots: Snapshots) -> str: ...
+    def list_variables(self, snapshots: Snapshots) -> Remark: ...
 
     def save_variables(self, snapshots: Snapshots) -> View: ...
 
     def rewind_variables(self, snapshots: Snapshots, cwd: str) -> list[str]:
         """Return the namespace to its latest snapshot. Returns a sentence for each thing that stayed."""
+        ...
+
+    def not_rewindable(self, now: list[str], target: list[str]) -> dict[str, str]:
+        """The reason for each variable that may have changed and that an undo cannot take back.
+
+        `now` and `target` are the interpreter's own snapshots before the undo and after it.
+        """
+        ...
+
+
+class Computer(Protocol):
+    """This computer or another, and what can be done there without a session."""
+
+    def locate(self, folder: str) -> Place:
+        """Raises `UsageError` if there is no such folder. An empty name means the current one."""
+        ...
+
+    def resolve_paths(self, settings: dict[str, Any], cwd: str) -> dict[str, Any]:
+        """The settings that name paths, with those made absolute."""
+        ...
+
+    def open_worktree(self, cwd: str, name: str) -> Worktree:
+        """The worktree `name` of the repository around `cwd`. It is made if it is new."""
+        ...
+
+    def fork_worktree(self, cwd: str, name: str, checkpoint: str, session_id: str) -> Worktree:
+        """Make a worktree with the files of a `checkpoint`, and give it the project's checkpoints."""
+        ...
+
+    def set_up_worktree(self, root: str, settings: Settings) -> None:
+        """Run `settings.setup` there, unless it has already succeeded. Raises `UsageError`."""
+        ...
+
+    def open(self, setup: Setup) -> Machine:
+        """Closing the machine closes the computer too."""
+        ...
+
+    def close(self) -> None: ...
+
+    def has_moved(self, root: str) -> bool:
+        """Whether a project's folder is gone, or is now only a link to another."""
+        ...
+
+    def follow_move(self, root: str, here: str, checkpoint: str, session_id: str) -> AbsolutePath:
+        """Take a session's checkpoints to its project's new place, and return that.
+
+        Unless the place is known, it is the project at `here`, if that resembles the `checkpoint`.
+        """
+        ...
+
+    def forget(self, root: str, session_ids: list[str]) -> None:
+        """Delete all that is kept here for these sessions of one project."""
+        ...
+
+    def abandoned(self, root: str, idle_seconds: float) -> dict[str, list[str]]:
+        """For each store of checkpoints, the idle sessions that were deleted by hand. `root` may be empty."""
+        ...
+
+    def free(self, store: str, session_ids: list[str]) -> None:
+        """Delete the checkpoints of sessions that `abandoned` has found."""
+        ...
+
+    # For `lazarus doctor`
+
+    def git_version(self, root: str) -> str | None: ...
+
+    def project_warnings(self, cwd: str) -> list[str]:
+        """What is wrong with the instructions and the skills there."""
+        ...
+
+    def try_cell(self, settings: Settings) -> str:
+        """Run a cell in an empty folder, and return its Python's version. Raises `LazarusError`."""
         ...

@@ -1,7 +1,12 @@
-"""The `Machine` that is this computer. Cells run one at a time, on a worker that is replaced if it dies."""
+"""The `Machine` that is this computer. Cells run one at a time, on a worker that is replaced if it dies.
+
+Any thread may call it, while one waits in `poll`. What a poll waits for is either signalled by `_wake_poll`,
+such as a job's end, or found at the next tick, such as new output and the death of an idle worker.
+"""
 
 import contextlib
-import math
+import os
+import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -11,64 +16,60 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from lazarus.data.errors import LazarusError
+from lazarus.data.paths import state_dir
 from lazarus.data.results import Report
-from lazarus.data.settings import Settings
-from lazarus.data.text import scrub
 from lazarus.journal.folder import SessionFolder
 from lazarus.machine.interface import (
     CellRequest,
     CellResponse,
     Project,
     Revivable,
-    Skill,
+    Setup,
     Snapshots,
     Unsaved,
     Update,
     View,
 )
-from lazarus.machine.interpreter.job_files import JobFiles
+from lazarus.machine.interpreter.job_table import JobTable
 from lazarus.machine.interpreter.jobs import Job, Kind
 from lazarus.machine.interpreter.launch import Launcher
-from lazarus.machine.interpreter.logs import Log
 from lazarus.machine.interpreter.output import excerpt
 from lazarus.machine.interpreter.requests import Requests
-from lazarus.machine.interpreter.supervisor import WithDescriptor, Worker
+from lazarus.machine.interpreter.supervisor import Worker
 from lazarus.machine.project.instructions import read_instructions
 from lazarus.machine.project.overview import overview
 from lazarus.machine.project.skills import find_skills
 from lazarus.machine.services import SERVICES
-from lazarus.worker.variables.lock import wait_for_saves
 
 if TYPE_CHECKING:
     from lazarus.machine.checkpoints import Checkpoints
     from lazarus.machine.checks import LocalChecks
+    from lazarus.machine.project.browser import LocalBrowser
 
-_REMEMBERED_JOBS = 100
-_VIEWED_JOBS = 20
 _TICK = 0.05
 _IDLE_TICK = 0.5
 
 
 class LocalMachine:
-    """`Machine` documents the methods. Making one raises `UsageError` if the settings cannot be met."""
+    """`Machine` documents the methods. Making one starts nothing and writes nothing."""
 
-    def __init__(self, settings: Settings, root: Path, cwd: str, folder: SessionFolder, session_id: str):
-        self._launcher = Launcher(settings, root, folder.path, session_id)
-        self._files = JobFiles(folder)
-        self._folder = folder
-        self._session_id = session_id
-        self._own_python = bool(settings.python)
-        self._cwd = cwd
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._root = Path(setup.root)
+        self._folder = SessionFolder(Path(setup.folder)) if setup.folder else own_folder(setup.session_id)
+        self.personal_skills = None if setup.folder else self._folder.jobs / "skills"
+        """Where the user's own skills are copied to, if the user is at another computer."""
+        self._cwd = setup.cwd
+        self._started_launcher: Launcher | None = None
         self._checkpoints: Checkpoints | None = None
         self._checks: LocalChecks | None = None
+        self._browser: LocalBrowser | None = None
         self._worker: Worker | None = None
-        self._jobs: dict[int, Job] = {}
-        self._opened: dict[int, Log] = {}
-        """The logs of background commands that are about to start."""
-        self._cell: Job | None = None
+        self._inherited_death = ""
+        self._wake_poll = threading.Event()
+        self._jobs = JobTable(self._folder, self._wake_poll)
         self._own_work: Job | None = None
         """The latest job in which the interpreter did something for the host, such as saving."""
-        self._wake_poll = threading.Event()
         self._requests = Requests(self._wake_poll)
         self._polled: object = None
         """What the last poll reported, to tell when there is news."""
@@ -85,7 +86,7 @@ class LocalMachine:
 
         with self._lock:
             self._checkpoints = self._checkpoints or Checkpoints(
-                self._launcher.root, self._session_id, self._folder
+                self._root, self._setup.session_id, self._folder, lambda: bool(self.subprocesses())
             )
             return self._checkpoints
 
@@ -97,48 +98,91 @@ class LocalMachine:
             self._checks = self._checks or LocalChecks(self._launcher, self.checkpoints)
             return self._checks
 
+    @property
+    def browser(self) -> "LocalBrowser":
+        from lazarus.machine.project.browser import LocalBrowser
+
+        self._browser = self._browser or LocalBrowser(self._root, self._folder, self.personal_skills)
+        return self._browser
+
+    @property
+    def is_unused(self) -> bool:
+        return self._checkpoints is None
+
+    @property
+    def _launcher(self) -> Launcher:
+        with self._lock:
+            if self._started_launcher is None:
+                self._folder.repair()
+                setup, folder = self._setup, self._folder.path
+                self._started_launcher = Launcher(setup.settings, self._root, folder, setup.session_id)
+            return self._started_launcher
+
+    def prepare(self) -> list[str]:
+        return self._launcher.start_warnings()
+
+    def adopt(self, session_id: str, folder: str) -> None:
+        source = SessionFolder(Path(folder)) if self._setup.folder else own_folder(session_id)
+        for old, new in zip(source.subfolders, self._folder.subfolders, strict=True):
+            with contextlib.suppress(OSError):
+                shutil.copytree(old, new, symlinks=True, copy_function=_share, dirs_exist_ok=True)
+        with contextlib.suppress(LazarusError):  # Undo then says that the files cannot come back.
+            self.checkpoints.adopt(session_id)
+
     def describe(self, cwd: str) -> Project:
-        found, skill_warnings = find_skills(Path(cwd), self._launcher.hides)
-        instructions, warnings = read_instructions(Path(cwd), self._launcher.hides)
-        skills = [Skill(skill.name, skill.description, str(skill.path)) for skill in found]
-        about = overview(Path(cwd), self._launcher.hides, own_python=self._own_python)
+        place, hides, copies = Path(cwd), self._launcher.hides, self.personal_skills
+        skills, skill_warnings = find_skills(place, hides, personal=copies)
+        instructions, warnings = read_instructions(place, hides, personal=copies is None)
+        about = overview(place, hides, own_python=bool(self._setup.settings.python))
         return Project(
-            instructions, skills, skill_warnings + warnings + self._launcher.warnings(Path(cwd)), about
+            instructions, skills, skill_warnings + warnings + self._launcher.warnings(place), about
         )
 
     def limits(self) -> str:
         return self._launcher.limits()
 
     def boot(self) -> None:
-        if self._worker is None:
-            log = self._files.new_log("worker")
-            self._worker = Worker(self._launcher, self._cwd, log, self._services())
+        with self._lock:
+            if self._worker is None:
+                self._worker = Worker(
+                    self._launcher, self._cwd, self._jobs.new_log("worker"), self._services()
+                )
+
+    def inherit(self, earlier: View, death: str) -> None:
+        """Go on from the last view of a machine whose process has died, and its interpreter with it."""
+        self._views, self._inherited_death = earlier.number, death
+        for job in earlier.jobs:
+            if job.state == "running" or job.job in earlier.unread:
+                self._jobs.inherit(job, f"the interpreter {death}")
+
+    def record_lost_job(self, code: str, *, is_check: bool) -> tuple[int, View]:
+        job = self._new_job("check" if is_check else "cell", code, 0)
+        os.close(job.log.sink)
+        job.finish("lost", "the interpreter died as it was sent, so it may or may not have run")
+        return job.id, self._view()
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
         self._wake_poll.set()
         with contextlib.ExitStack() as stack:  # These run last first, whatever the others raise.
-            stack.callback(self._launcher.close)
-            stack.callback(self._files.close)
-            if self._checkpoints:
-                stack.callback(self._checkpoints.close)
-            if self._checks:
-                stack.callback(self._checks.close)
+            for part in filter(None, (self._started_launcher, self._jobs, self._checkpoints, self._checks)):
+                stack.callback(part.close)
             stack.callback(self._requests.withdraw_all)
-            for job in [job for job in list(self._jobs.values()) if job is self._cell or job.kind == "check"]:
-                job.cancel()
-                job.finished.wait()
+            for job in self._jobs.all:
+                if job is self._jobs.cell or job.kind == "check":
+                    job.cancel()
+                    job.finished.wait()
             if self._worker is not None:
                 self._worker.kill("was closed")
-            for job in list(self._jobs.values()):
+            for job in self._jobs.all:
                 job.finished.wait(2)  # A command on a terminal is ended by its supervisor.
 
     def poll(self, seconds: float) -> Update:
         deadline = time.monotonic() + seconds
         while True:
             self._wake_poll.clear()
-            running = [job for job in list(self._jobs.values()) if not job.finished.is_set()]
+            running = [job for job in self._jobs.all if not job.finished.is_set()]
             state, left = self._state(), deadline - time.monotonic()
             # A quick cell's output comes with its end, and a server's output when the time is up.
             output = any(j.has_live_output and j.kind != "background" and j.seconds > _TICK for j in running)
@@ -149,15 +193,17 @@ class LocalMachine:
         self._polled = self._state()
         requests = self._requests.take_new()
         view = self._view()  # Output is taken after this, so a job that has ended in the view has no more.
-        texts = {job.id: job.live() for job in list(self._jobs.values()) if job.has_live_output}
+        texts = {job.id: job.live() for job in self._jobs.all if job.has_live_output}
         return Update(view, texts, requests)
 
+    def stop_waiting(self) -> None:
+        """This machine has no outages."""
+
     def view(self, wait_for_save: float = 0) -> View:
-        if self._worker and self._worker.has_run and not self._running_cell():
+        if self._worker and self._worker.has_run and not self._jobs.running_cell:
             from lazarus.machine import variables
 
-            wait_for_saves(self._folder.path, wait_for_save)
-            self._unsaved = variables.unsaved(self._folder, self._own_snapshots)
+            self._unsaved = variables.unsaved(self._folder, self._own_snapshots, wait_for_save)
         return self._view()
 
     def start_cell(self, code: str, timeout: float, snapshots: Snapshots) -> tuple[int | None, View]:
@@ -165,7 +211,7 @@ class LocalMachine:
             if self._death():
                 return None, self._view()
             self.boot()  # This comes first: if it fails, there must be no job that never ends.
-            job = self._cell = self._new_job("cell", code, timeout)
+            job = self._new_job("cell", code, timeout)
             self._send(job, snapshots, action="cell", code=code)
             self._wake_poll.set()
             return job.id, self._view()
@@ -181,29 +227,26 @@ class LocalMachine:
         return job.id, self._view()
 
     def read(self, job: int, limit: int, cursor: int | None = None) -> tuple[Report, View]:
-        found = self._job(job)
+        found = self._jobs[job]
         return found.read(limit) if cursor is None else found.reread(cursor, limit), self.view()
 
     def result(self, job: int, limit: int) -> Report:
-        return self._job(job).result(limit)
-
-    def running(self) -> Report | None:
-        return self._view().running
+        return self._jobs[job].result(limit)
 
     def job(self, number: int) -> Report:
-        return self._job(number).summary()
+        return self._jobs[number].summary()
 
     def respond(self, request: int, response: CellResponse) -> None:
         self._requests.respond(request, response)
 
     def cancel(self, job: int) -> View:
-        self._job(job).cancel()
+        self._jobs[job].cancel()
         return self._view()
 
     def release(self, job: int, seconds: float) -> View:
-        cell, deadline = self._job(job), time.monotonic() + seconds
+        cell, deadline = self._jobs[job], time.monotonic() + seconds
         cell.release_wanted = True
-        while cell.may_be_released and cell is self._running_cell() and time.monotonic() < deadline:
+        while cell.may_be_released and cell is self._jobs.running_cell and time.monotonic() < deadline:
             time.sleep(0.01)
         return self._view()
 
@@ -214,8 +257,9 @@ class LocalMachine:
         from lazarus.machine import variables
 
         with self._lock:
-            if self._worker and self._death():
-                self._worker, self._cwd, self._unsaved = None, self._worker.cwd, Unsaved({})
+            if self._death():
+                self._cwd = self._worker.cwd if self._worker else self._cwd
+                self._worker, self._inherited_death, self._unsaved = None, "", Unsaved({})
                 self._requests.withdraw_all()
         return variables.revivable(self._folder, snapshots.earlier)
 
@@ -230,49 +274,38 @@ class LocalMachine:
     def rewind_variables(self, snapshots: Snapshots, cwd: str) -> list[str]:
         return self._perform("rewind", snapshots, 60, cwd=cwd).splitlines()
 
+    def not_rewindable(self, now: list[str], target: list[str]) -> dict[str, str]:
+        from lazarus.machine import variables
+
+        return variables.not_rewindable(self._folder, now, target)
+
     def _view(self) -> View:
         with self._lock:
             self._views += 1
-            jobs = [(job.summary(), job) for job in list(self._jobs.values())]
-            unread = tuple(job.id for summary, job in jobs if summary.state != "running" and job.has_news)
-            older = [s for s, _ in jobs[:-_VIEWED_JOBS] if s.state == "running" or s.job in unread]
-            listed = (*older, *(summary for summary, _ in jobs[-_VIEWED_JOBS:]))
+            jobs, unread = self._jobs.summaries()
             cwd = self._worker.cwd if self._worker else self._cwd
-            return View(self._views, cwd, listed, unread, self._requests.open, self._death(), self._unsaved)
+            return View(self._views, cwd, jobs, unread, self._requests.open, self._death(), self._unsaved)
 
     def _state(self) -> object:
         """All that ends a poll when it changes. A cell's start does not, as its caller gets a view."""
-        jobs = [(job.id, job.finished.is_set(), job.released) for job in list(self._jobs.values())]
-        just_started = self._cell and (self._cell.id, False, False)
+        jobs = [(job.id, job.finished.is_set(), job.released) for job in self._jobs.all]
+        just_started = self._jobs.cell and (self._jobs.cell.id, False, False)
         return [job for job in jobs if job != just_started], self._requests.open, self._death()
 
     def _death(self) -> str:
         with self._lock:
-            at_work = self._running_cell() or (self._own_work and not self._own_work.finished.is_set())
+            if self._inherited_death:
+                return self._inherited_death
+            at_work = self._jobs.running_cell or (self._own_work and not self._own_work.finished.is_set())
             if at_work or self._closed or self._worker is None or self._worker.check_alive():
                 return ""
             return self._worker.death
 
     def _new_job(self, kind: Kind, code: str, timeout: float) -> Job:
-        for old in list(self._jobs.values())[:-_REMEMBERED_JOBS]:
-            if old.finished.is_set() and not old.log.open:
-                self._jobs.pop(old.id, None)
-        number, log = self._files.next_job()
         checkpoints, worker = self.checkpoints, "cell" if kind == "cell" else "host"
+        job = self._jobs.add(kind, code, timeout, before_end=lambda: checkpoints.work_ended(worker))
         checkpoints.work_started(worker)
-        job = Job(number, kind, code, log, timeout, self._wake_poll, lambda: checkpoints.work_ended(worker))
-        self._jobs[number] = job
         return job
-
-    def _job(self, number: int) -> Job:
-        if found := self._jobs.get(number):
-            return found
-        log = self._files.existing_log(number)
-        raise LazarusError(f"job {number} is gone; its log is {log}" if log else f"there is no job {number}")
-
-    def _running_cell(self) -> Job | None:
-        cell = self._cell
-        return cell if cell and not (cell.released or cell.finished.is_set()) else None
 
     def _services(self) -> dict[str, Callable[..., object]]:
         """What the helpers in a cell can ask of the host."""
@@ -280,57 +313,28 @@ class LocalMachine:
             **SERVICES,
             "ask_agent": self._ask_agent,
             "withdraw_request": self._requests.withdraw,
-            "show_image": self._show_image,
-            "open_job": self._open_job,
+            "show_image": self._jobs.keep_image,
+            "open_job": self._jobs.open_job,
             "start_job": self._start_job,
-            "end_job": self._end_job,
-            "mark_read": self._mark_read,
-            "pause_timeout": self._pause_timeout,
-            "open_log": self._files.open_extra_log,
-            "drain_logs": self._files.drain,
+            "end_job": self._jobs.end_job,
+            "mark_read": self._jobs.mark_read,
+            "pause_timeout": self._jobs.pause_timeout,
+            "open_log": self._jobs.open_extra_log,
+            "drain_logs": self._jobs.drain,
         }
 
     def _ask_agent(self, ticket: int, name: str, arguments: dict[str, Any], for_cell: bool) -> object:
         request = msgspec.convert({"id": ticket, "name": name, "arguments": arguments}, CellRequest)
         if not for_cell:
             return msgspec.to_builtins(self._requests.ask(request, None))
-        if (cell := self._running_cell()) is None:
+        if (cell := self._jobs.running_cell) is None:
             raise LazarusError(f"{name}() works only while a cell runs")
         with cell.waiting_for_agent:  # A cell's threads take turns.
             return msgspec.to_builtins(self._requests.ask(request, cell))
 
-    def _open_job(self) -> WithDescriptor:
-        number, log = self._files.next_job()
-        self._opened[number] = log
-        return WithDescriptor({"job": number, "log": str(log.path)}, log.sink)
-
     def _start_job(self, job: int, command: str, pid: int, timeout: float | None) -> None:
         assert self._worker is not None
-        limit = math.inf if timeout is None else float(timeout)
-        started = Job(job, "background", scrub(command), self._opened.pop(job), limit, self._wake_poll)
-        self._worker.adopt(started, int(pid))
-        self._jobs[started.id] = started
-        if cell := self._running_cell():
-            cell.started_in_background.append(started)
-
-    def _end_job(self, job: int, command: str, status: int, timed_out: bool = False) -> str:
-        """Returns the state in which the job ended."""
-        if (found := self._jobs.get(job)) is None:
-            return ""
-        found.command_exited(scrub(command), int(status), timed_out=bool(timed_out))
-        found.finished.wait()
-        return found.state
-
-    def _mark_read(self, job: int) -> None:
-        if found := self._jobs.get(job):
-            found.mark_read()
-
-    def _pause_timeout(self, job: int, key: int, seconds: float | None) -> None:
-        if found := self._jobs.get(job):
-            found.pause_timeout(key, None if seconds is None else float(seconds))
-
-    def _show_image(self, png: str) -> str:
-        return self._files.keep_image(self._cell, png)
+        self._jobs.start_job(self._worker, job, command, pid, timeout)
 
     def _perform(
         self,
@@ -342,7 +346,7 @@ class LocalMachine:
         """Do some of the host's own work in the worker, and return what it prints."""
         with self._lock:
             self.boot()
-            log = self._files.new_log("interpreter")
+            log = self._jobs.new_log("interpreter")
             job = self._own_work = Job(0, "cell", "", log, timeout, self._wake_poll)
             self._send(job, snapshots, action=action, **details)
         job.finished.wait()
@@ -357,3 +361,19 @@ class LocalMachine:
         threading.Thread(
             target=self._worker.run, args=(job, order), name=f"job {job.id}", daemon=True
         ).start()
+
+
+def own_folder(session_id: str) -> SessionFolder:
+    """Where a machine keeps the logs and variables of a session whose journal is on another computer."""
+    if not session_id.isalnum():
+        raise LazarusError(f"{session_id!r:.80} is not the id of a session.")
+    return SessionFolder(state_dir() / "machines" / session_id)
+
+
+def _share(source: str, target: str) -> None:
+    """A job's log only grows and a snapshot is only replaced, so a hard link is as good as a copy."""
+    if not source.endswith((".tmp", "worker.log", "check.log", "host.log")) and os.path.isfile(source):
+        try:
+            os.link(source, target, follow_symlinks=False)
+        except OSError:
+            shutil.copy2(source, target, follow_symlinks=False)

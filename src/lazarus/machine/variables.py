@@ -16,17 +16,14 @@ def revivable(folder: SessionFolder, names: list[str]) -> Revivable:
     return Revivable(saved, found.lost, found.problems, found.stale)
 
 
-def unsaved(folder: SessionFolder, own: list[str]) -> Unsaved:
+def unsaved(folder: SessionFolder, own: list[str], seconds: float) -> Unsaved:
+    wait_for_saves(folder.path, seconds)
     snapshot = snapshots.latest(folder.snapshots, own)
     names = {name: why for name, why in snapshot.index.skipped.items() if name not in snapshot.index.handles}
     return Unsaved(names, snapshot.failure)
 
 
 def not_rewindable(folder: SessionFolder, now: list[str], target: list[str]) -> dict[str, str]:
-    """The reason for each variable that may have changed and that an undo cannot take back.
-
-    `now` and `target` are the interpreter's own snapshots before the undo and after it.
-    """
     wait_for_saves(folder.path, _LONGEST_SAVE)
     current = snapshots.latest(folder.snapshots, now)
     goal = snapshots.latest(folder.snapshots, target, current.index.written)

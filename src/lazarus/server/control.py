@@ -17,6 +17,7 @@ from lazarus.agent.agent import Status
 from lazarus.agent.undo import UndoPlan
 from lazarus.data.diff import Diff
 from lazarus.journal.event_log import Subscription
+from lazarus.machine.interface import Browser
 from lazarus.server.protocol import Greeting
 
 _POLL_SECONDS = 0.5
@@ -47,6 +48,8 @@ class Control(Protocol):
 
     @property
     def settings(self) -> dict[str, Any]: ...
+    @property
+    def browser(self) -> Browser: ...
     def accept(self, command: commands.AnyCommand) -> None: ...
     def stop(self) -> None: ...
     def switch(self, **chosen: str | bool | None) -> None: ...

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from lazarus import events
+from lazarus.agent.opening import root_at_home
 from lazarus.data.masking import masked_json
 from lazarus.data.paths import search_path
 from lazarus.data.settings import Settings
@@ -74,7 +75,9 @@ class Notifier:
             name: value for name, value in os.environ.items() if name not in settings.key_variables
         }
         if settings.sandbox != "off":  # A cell could plant a program wherever it can write.
-            environment["PATH"] = search_path(Path(header.root), *map(Path, settings.allow_write))
+            environment["PATH"] = search_path(
+                root_at_home(settings, header.root), *map(Path, settings.allow_write)
+            )
         command = [sys.executable, "-I", "-S", "-c", _WITH_TIME_LIMIT, settings.notify or ""]
         try:
             with tempfile.TemporaryFile() as stdin:

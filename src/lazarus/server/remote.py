@@ -5,6 +5,7 @@ import itertools
 import threading
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
+from typing import Any
 
 from lazarus import commands, events, rpc
 from lazarus.agent.agent import Status
@@ -12,6 +13,7 @@ from lazarus.agent.undo import UndoPlan
 from lazarus.data.diff import Diff
 from lazarus.data.errors import LazarusError
 from lazarus.journal.transcript import past_events
+from lazarus.machine.interface import Browser
 from lazarus.server import client
 from lazarus.server.control import Control, DatedStatus
 
@@ -63,6 +65,7 @@ class RemoteAgent:
         self._clock = 0.0
         self._shown = 0
         """The position up to which `history` has been read."""
+        self.browser = rpc.proxy(Browser, self._browse)
         with self._host() as host:
             self.settings = host.settings
 
@@ -119,6 +122,10 @@ class RemoteAgent:
 
     def close(self) -> None:
         """The agent goes on."""
+
+    def _browse(self, method: str, arguments: dict[str, Any], _: object) -> Any:
+        with self._host() as host:
+            return getattr(host.browser, method)(**arguments)
 
     @contextlib.contextmanager
     def _host(self) -> Generator[Control]:

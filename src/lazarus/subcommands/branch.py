@@ -21,7 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(session: str, name: str | None, *, include_mine: bool) -> int:
-    stored = StoredSession(session)
+    with StoredSession(session) as stored:
+        _make_branch(stored, name, include_mine=include_mine)
+    return 0
+
+
+def _make_branch(stored: StoredSession, name: str | None, *, include_mine: bool) -> None:
     if not name and stored.is_running:
         raise UsageError(
             f"The session is still running. Give a NAME for a branch of its work so far, or first run:"
@@ -45,7 +50,6 @@ def run(session: str, name: str | None, *, include_mine: bool) -> int:
     if branch.commits:
         work.warn_of_secrets(stored, [(each.before, each.after) for each in steps], "The branch")
     print(plain("\n".join(_report(stored, branch))))
-    return 0
 
 
 def _warn_of_omissions(branch: Branch) -> None:

@@ -24,7 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(session: str, start: str | None, end: str | None, *, stat: bool) -> int:
-    stored = StoredSession(session)
+    with StoredSession(session) as stored:
+        _show(stored, start, end, stat=stat)
+    return 0
+
+
+def _show(stored: StoredSession, start: str | None, end: str | None, *, stat: bool) -> None:
     if start is None:
         own, remarks = work.own_work(stored, to_now=True)
         ends = (own.before, own.after) if own else None
@@ -42,7 +47,6 @@ def run(session: str, start: str | None, end: str | None, *, stat: bool) -> int:
         remarks += work.too_large(stored, *ends)
     for remark in remarks:
         warn(remark)
-    return 0
 
 
 def _named(stored: StoredSession, name: str) -> str:

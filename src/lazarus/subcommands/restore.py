@@ -26,7 +26,8 @@ def run(session: str, name: str | None, *, yes: bool, overwrite: bool) -> int:
     if name is None:
         _list(restore.checkpoints(listing.find(session)))
         return 0
-    with open_session(session) as (opened, store):
+    with open_session(session) as (opened, machine):
+        store = machine.checkpoints
         plan = restore.plan(opened, store, name)
         heading = f"The files go back to {name}. The conversation and the variables stay."
         lines = [heading if plan.files else "No files change."]

@@ -10,6 +10,7 @@ from lazarus import commands
 from lazarus.agent.goal import messages
 from lazarus.data.errors import UsageError
 from lazarus.data.paths import project_root, working_directory
+from lazarus.data.settings import LOCAL
 from lazarus.data.text import plain
 from lazarus.frontends import detached, script
 from lazarus.journal import listing, presence
@@ -36,7 +37,8 @@ def attach(session: str | None, *, json: bool) -> int:
 
     agent = RemoteAgent(folder)
     with contextlib.suppress(OSError):
-        os.chdir(agent.status.root)  # An @path means a file of the session's project.
+        if agent.status.on == LOCAL:
+            os.chdir(agent.status.root)  # An @path means a file of the session's project.
     conversation = terminal.converse(agent, {}, resumed=True, detached=True)
     with contextlib.suppress(OSError):
         print(f"\n{_farewell(folder, agent)}", flush=True)

@@ -10,13 +10,15 @@ from pathlib import Path
 
 import msgspec
 
+from lazarus import config
 from lazarus.data.errors import LazarusError, UsageError
-from lazarus.data.paths import project_root, working_directory
-from lazarus.data.text import count, one_line, scrub
+from lazarus.data.paths import WORKTREES_SUFFIX, project_root, working_directory
+from lazarus.data.settings import LOCAL, Settings
+from lazarus.data.text import count, one_line, plain, scrub
 from lazarus.frontends.asking import confirm
-from lazarus.frontends.worktree import WORKTREES_SUFFIX
 from lazarus.journal import activity, listing, presence
 from lazarus.journal.listing import Summary
+from lazarus.machine import open_computer
 from lazarus.server import client
 
 _GREETING_SECONDS = 2
@@ -32,6 +34,7 @@ class Row(msgspec.Struct, frozen=True):
     task: str
     root: str
     directory: str
+    on: str = LOCAL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,10 +55,15 @@ def run(action: str, *, everywhere: bool, older_than: float, json: bool, yes: bo
     if json and action == "prune":
         raise UsageError("--json goes with a list, not with prune.")
     every = listing.summaries(linked=action == "list")
-    found = [summary for summary in every if everywhere or belongs_to(root, summary)]
+    # No folder here is the project of a session on another machine, so every list has those.
+    found = [
+        summary
+        for summary in every
+        if everywhere or belongs_to(root, summary) or (action == "list" and summary.on != LOCAL)
+    ]
     where = "" if everywhere else " of this project (--all takes in every project)"
     if action == "prune":
-        _free_abandoned(root, time.time() - older_than * 86400, yes=yes)
+        _free_abandoned(root, older_than * 86400, yes=yes)
         found = [summary for summary in found if time.time() - summary.modified >= older_than * 86400]
         where = f" idle for {older_than:g} days{where}"
     if json:
@@ -71,14 +79,26 @@ def run(action: str, *, everywhere: bool, older_than: float, json: bool, yes: bo
 
 def belongs_to(root: str, summary: Summary) -> bool:
     """A project's sessions include those in its `--worktree`s."""
-    return summary.root == root or os.path.dirname(summary.root) == root + WORKTREES_SUFFIX
+    is_inside = summary.root == root or os.path.dirname(summary.root) == root + WORKTREES_SUFFIX
+    return is_inside and summary.on == LOCAL
 
 
 def describe(summary: Summary) -> Row:
     folder = summary.folder
     state, pid, cost, best = _state(folder)
     directory, root = scrub(str(folder)), scrub(summary.root)
-    return Row(summary.id, state, pid, round(summary.modified, 3), cost, best, summary.task, root, directory)
+    return Row(
+        summary.id,
+        state,
+        pid,
+        round(summary.modified, 3),
+        cost,
+        best,
+        summary.task,
+        root,
+        directory,
+        summary.on,
+    )
 
 
 def _state(folder: Path) -> tuple[str, int | None, float | None, float | None]:
@@ -107,7 +127,7 @@ def print_table(rows: list[Row], root: str) -> None:
             row.state,
             "" if row.cost is None else f"${row.cost:.2f}",
             "" if row.best_score is None else f"best {row.best_score:.6g}",
-            "" if row.root == root else one_line(os.path.basename(row.root), 16),
+            _place(row, root),
         )
         for row in rows
     ]
@@ -118,38 +138,44 @@ def print_table(rows: list[Row], root: str) -> None:
         print(start + one_line(row.task, max(20, screen - len(start))))
 
 
-def _prune(old: list[Summary], *, yes: bool) -> int:
-    from lazarus.machine.checkpoints import forget
+def _place(row: Row, root: str) -> str:
+    if row.on != LOCAL:
+        return f"{one_line(row.on, 24)} {one_line(row.root, 32)}"
+    return "" if row.root == root else one_line(os.path.basename(row.root), 16)
 
+
+def _prune(old: list[Summary], *, yes: bool) -> int:
     if not yes and not confirm(f"Delete these {len(old)}, with their logs, snapshots and checkpoints?"):
         print("Nothing was deleted.")
         return 1
-    removed: defaultdict[str, list[str]] = defaultdict(list)
+    removed: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     freed = 0
     for summary in old:
         size = _size(summary.folder)
         if listing.remove(summary.folder):
-            removed[summary.root].append(summary.id)
+            removed[summary.on, summary.root].append(summary.id)
             freed += size
         else:
             print(f"Kept {one_line(summary.id, 8)}: it is in use.")
-    for root, ids in removed.items():
-        with contextlib.suppress(LazarusError):
-            forget(Path(root), ids)
+    for (on, root), ids in removed.items():
+        try:
+            with contextlib.closing(open_computer(config.load({"on": on}))) as computer:
+                computer.forget(root, ids)
+        except LazarusError as error:
+            print(plain(f"The checkpoints of {root} are left. {error}"))
     deleted = sum(map(len, removed.values()))
     print(f"Deleted {deleted} sessions, {freed / 2**20:.1f} MiB, and their checkpoints.")
     return 0
 
 
-def _free_abandoned(root: str, before: float, *, yes: bool) -> None:
+def _free_abandoned(root: str, idle_seconds: float, *, yes: bool) -> None:
     """Sessions that were deleted by hand, as one in a `--session-dir` is, leave their checkpoints behind."""
-    from lazarus.machine.checkpoints import upkeep
-
-    found = upkeep.abandoned(Path(root) if root else None, before)
+    computer = open_computer(Settings())
+    found = computer.abandoned(root, idle_seconds)
     sessions = count(sum(map(len, found.values())), "deleted session")
     if found and (yes or confirm(f"Free the checkpoints of {sessions}?")):
         for store, ids in found.items():
-            upkeep.free(store, ids)
+            computer.free(store, ids)
         print(f"Freed the checkpoints of {sessions}.")
 
 

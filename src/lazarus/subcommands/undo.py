@@ -3,17 +3,16 @@
 import argparse
 import contextlib
 from collections.abc import Generator
-from pathlib import Path
 
 from lazarus.agent import undo
+from lazarus.agent.opening import stored_machine
 from lazarus.data.errors import UsageError
 from lazarus.data.text import plain
 from lazarus.frontends.asking import confirm
 from lazarus.frontends.wording import plan_lines
 from lazarus.journal import listing
-from lazarus.journal.folder import has_moved
 from lazarus.journal.session import Session
-from lazarus.machine.checkpointing import Checkpoints, local_checkpoints
+from lazarus.machine.interface import Machine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +27,13 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(session: str, *, yes: bool, overwrite: bool, redo: bool) -> int:
-    with open_session(session) as (opened, store):
-        plan = undo.plan(opened, store, redo=redo)
+    with open_session(session) as (opened, machine):
+        plan = undo.plan(opened, machine, redo=redo)
         print(plain("\n".join(plan_lines(plan))), flush=True)
         if (agreed := ask(plan, yes=yes, overwrite=overwrite)) is None:
             return 1
         with telling_of_interrupt():
-            remarks = undo.carry_out(opened, store, plan, overwrite=agreed)
+            remarks = undo.carry_out(opened, machine.checkpoints, plan, overwrite=agreed)
         undo.tell_model(opened, remarks)
     way_back = "Run this without --redo to undo again." if redo else "Add --redo to take this back."
     if plan.conflicts and not agreed:
@@ -59,18 +58,14 @@ def telling_of_interrupt() -> Generator[None]:
 
 
 @contextlib.contextmanager
-def open_session(name: str) -> Generator[tuple[Session, Checkpoints]]:
-    with contextlib.closing(Session(listing.find(name))) as opened:
-        if (header := opened.state.header) is None:
-            raise UsageError("The journal's first line is damaged. Resume the session once to mend that.")
-        if has_moved(header.root):
-            raise UsageError(
-                f"The project, {header.root}, is gone, so nothing was done. If it has moved, resume the"
-                " session once from the new folder."
-            )
+def open_session(name: str) -> Generator[tuple[Session, Machine]]:
+    with (
+        contextlib.closing(Session(listing.find(name))) as opened,
+        stored_machine(opened.folder.path, opened.state, needs_project=True) as machine,
+    ):
         for problem in opened.problems:
             print(plain(problem))
-        yield opened, local_checkpoints(Path(header.root), opened.folder, header.id)
+        yield opened, machine
 
 
 def ask(plan: undo.UndoPlan, *, yes: bool, overwrite: bool) -> bool | None:

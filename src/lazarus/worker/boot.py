@@ -1,7 +1,8 @@
 """Run as a script: loads this folder as a package under a name that no project's package can shadow.
 
 Its arguments are the descriptors of the two channels. Under a project's own interpreter it also gets a folder
-for bytecode and, if that interpreter lacks our dependencies, a folder that has them.
+for bytecode and, if that interpreter lacks our dependencies, a folder that has them and the names of the
+modules that must come from there.
 """
 
 import gc
@@ -27,13 +28,13 @@ def _restore_pythonpath() -> list[str]:
     return [os.path.abspath(entry) for entry in value.split(os.pathsep) if entry]
 
 
-def _adapt_to_project_python(bytecode: str, packages: str = "") -> None:
+def _adapt_to_project_python(bytecode: str, packages: str = "", *unfit: str) -> None:
     _load("dependencies").keep_bytecode_in(bytecode)
     if sys.prefix != sys.base_prefix:
         _load("environment").chosen_venv = Path(sys.prefix)
     if not packages:
         return
-    _load("dependencies").add_to_path(packages)
+    _load("dependencies").add_to_path(packages, unfit)
     path, loaded = list(sys.path), set(sys.modules)
     try:
         _load("main_loop")

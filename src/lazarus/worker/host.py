@@ -15,6 +15,8 @@ session = Path()
 """The session's folder."""
 packages = Path()
 """The virtual environment that `%pip` installs into. It may not exist yet."""
+pip: list[str] = []
+"""The command that runs Lazarus's own pip."""
 is_project_python = False
 """Whether the user chose this interpreter with `--python`."""
 channel: Channel | None = None

@@ -9,7 +9,6 @@ import importlib
 import os
 import re
 import shlex
-import shutil
 import site
 import sys
 from importlib.machinery import SourceFileLoader
@@ -19,7 +18,6 @@ from types import CodeType
 from IPython.core.error import UsageError
 
 from . import host, programs
-from .dependencies import pip_commands
 from .environment import project_venv
 
 _loaded: dict[str, tuple[str, tuple[int, ...]]] = {}
@@ -114,14 +112,8 @@ def _create() -> None:
 
 
 def _installer(words: list[str]) -> list[str]:
-    python = str(host.packages / "bin/python")
-    for pip in pip_commands(python, os.environ.get("PATH")):
-        if _run([*pip, "--version"])[0] == 0:
-            options = _OPTIONS.get(words[0], []) if words else []
-            return [*pip, "--no-input", "--disable-pip-version-check", *words, *options]
-    if shutil.which("uv"):
-        return ["uv", "pip", *words, "--python", python]
-    raise UsageError("%pip needs pip or uv, and there is neither.")
+    options = _OPTIONS.get(words[0], []) if words else []
+    return [*host.pip, "--python", str(host.packages / "bin/python"), *words, *options]
 
 
 def make_importable() -> None:

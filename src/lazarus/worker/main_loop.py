@@ -41,6 +41,7 @@ class JobRunner:
         self._interruptible = self._interrupted = False
         setup = self._receive()
         host.root, host.session = Path(setup["root"]), Path(setup["session"])
+        host.pip = setup["pip"]
         host.packages = Path(setup["packages"], dependencies.tag())
         self._cells = Cells.create()
         self._memory = Memory(self._cells.namespace, setup["save_limit"])

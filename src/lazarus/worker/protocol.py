@@ -29,6 +29,7 @@ MESSAGE_LIMIT = 64 << 20
 MOST_IMAGES = 8
 IMAGE_BYTES = 3_500_000  # In base64, Bedrock takes 5 MiB at most.
 IMAGE_SIDE = 2000
+PNG_START = b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR"
 _CELL_PREFIX = "<cell "
 
 Message = dict[str, Any]

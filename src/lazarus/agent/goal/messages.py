@@ -227,6 +227,11 @@ def summary(attempts: Attempts, found: GoalResult, state: State, folder: Path) -
                 f"Attempt {better.attempt} was better ({wording.result(better)}), but the later work stays,"
                 f" since you may have asked for it. To return to it: {restore_command(folder, name)}"
             )
+    if attempts.last_rejection:
+        versions = count(len(attempts.rejected_ids), "version")
+        lines.append(
+            f"A final check refused {versions} of the work, the last because {attempts.last_rejection}."
+        )
     if "holdout" in found.verified:
         lines.append("The hidden check passes.")
     if "setup" in found.verified:

@@ -131,7 +131,7 @@ class GoalRun:
     def _set_goal(self) -> None:
         context, goal, known = self._context, self._goal, self._context.state.goal
         if known and known.measurements:  # Before that the model has done nothing, so nothing need be kept.
-            if known.goal.measures_like(goal):
+            if known.goal.measures_like(goal) and self._has_checkpoints_of(known):
                 context.session.record(records.GoalSet(goal, known.protected, continues=True))
                 return
             # The new copy must not hold the model's edits.
@@ -149,6 +149,20 @@ class GoalRun:
             if protected.unmatched:
                 context.warn(f"No file matches this yet: {wording.paths(protected.unmatched)}")
         context.session.record(records.GoalSet(goal, copy))
+
+    def _has_checkpoints_of(self, known: Attempts) -> bool:
+        """A session folder can be copied to where its checkpoints are missing, as to a new CI runner."""
+        try:
+            if known.kept and known.kept.files:
+                self._context.machine.checkpoints.left_out(known.kept.files, [])
+        except LazarusError as error:
+            self._context.warn(
+                f"The goal starts anew from the present files, as those of its earlier attempts are missing:"
+                f" {str(error).rstrip('.')}. Checkpoints are not in the session's folder, but in"
+                " ~/.local/state/lazarus/checkpoints."
+            )
+            return False
+        return True
 
     def _let_model_work(self) -> None:
         """Return when the model has answered, or when it must be stopped."""

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 from lazarus import commands
 from lazarus.agent.agent import Agent
 from lazarus.data.errors import NoCredentialsError
+from lazarus.data.text import plain
 from lazarus.frontends import attachments
-from lazarus.frontends.opening import open_agent, resume_command
+from lazarus.frontends.opening import merge_advice, open_agent, resume_command
 from lazarus.providers import DownloadNeededError
 from lazarus.server.host import HostedAgent
 
@@ -47,7 +48,8 @@ def run(*, prompt: str | None = None, files: Sequence[str] = (), **options: Any)
             return 0
     if command := resume_command(conversation.agent.status, conversation.agent.settings):
         with contextlib.suppress(OSError):
-            os.write(1, os.fsencode(f"\nTo go on: {command}\n"))
+            farewell = f"To go on: {command}\n{plain(merge_advice(conversation.agent.status))}".rstrip()
+            os.write(1, os.fsencode(f"\n{farewell}\n"))
     return conversation.exit_status or 0
 
 

@@ -12,11 +12,13 @@ from lazarus.agent.agent import Status
 from lazarus.agent.undo import UndoPlan
 from lazarus.data.diff import Diff
 from lazarus.data.errors import ErrorKind, LazarusError
-from lazarus.data.text import count
+from lazarus.data.settings import LOCAL
+from lazarus.data.text import count, one_line
 from lazarus.frontends.asking import is_yes, read_answer
 from lazarus.frontends.terminal import picker, rows, status_rows, typed
 from lazarus.frontends.terminal.rows import styled
 from lazarus.frontends.terminal.view import View
+from lazarus.machine.interface import Browser
 
 _LIKE_A_YES = re.compile(r"\s*(y|yes|yeah|yep|ok|okay|sure|always)\b", re.IGNORECASE)
 _HINTS: dict[ErrorKind | None, str] = {
@@ -39,6 +41,8 @@ class AgentLink(Protocol):
     def status(self) -> Status: ...
     @property
     def settings(self) -> dict[str, Any]: ...
+    @property
+    def browser(self) -> Browser: ...
     def send(self, command: commands.AnyCommand) -> None: ...
     def subscribe(self) -> Subscription: ...
     def history(self) -> Iterable[events.Event]: ...
@@ -135,9 +139,8 @@ class Conversation:
     def greet(self) -> None:
         now, view = self.agent.status, self.view
         view.begin(now.root)
-        title = styled("Lazarus", "bold") + styled(
-            f" {__version__} · {status_rows.short_path(now.root)}", "dim"
-        )
+        place = status_rows.short_path(now.root) if now.on == LOCAL else one_line(f"{now.on} {now.root}", 200)
+        title = styled("Lazarus", "bold") + styled(f" {__version__} · {place}", "dim")
         approval = "asks before each cell" if now.approve else "runs cells unasked"
         subtitle = styled(f"{now.provider} · sandbox {now.sandbox} · {approval} · /help", "dim")
         view.block(rows.wrap(title, view.width) + rows.wrap(subtitle, view.width))

@@ -1,6 +1,5 @@
 """/new, /resume and /detach: taking the terminal away from its session."""
 
-import contextlib
 import itertools
 import re
 import time
@@ -13,6 +12,7 @@ from lazarus.data.clock import duration
 from lazarus.data.errors import UsageError
 from lazarus.data.goal import CONTINUE
 from lazarus.data.paths import project_root, working_directory
+from lazarus.data.settings import LOCAL
 from lazarus.frontends.opening import open_agent, resume_command
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.picker import Choice, pick_alone
@@ -23,8 +23,9 @@ from lazarus.server.host import HostedAgent
 _TITLE = "Resume which session?"
 _MOST_LISTED = 200
 _FLAGS_OF_ONE_SESSION = (
-    *("latest", "resume", "fork", "session_dir"),
+    *("latest", "resume", "fork", "session_dir", "worktree"),
     *("until", "score", "minimize", "target", "protect", "only", "patience", "no_goal"),
+    *("score_pattern", "junit", "holdout", "review"),
 )
 
 
@@ -32,7 +33,7 @@ def new(conversation: Conversation, _: str) -> None:
     _refuse_if_attached(conversation)
     agent = conversation.agent
     settings = {key: value for key, value in agent.settings.items() if key not in _FLAGS_OF_ONE_SESSION}
-    _move_to(conversation, open_agent(cwd=directory(agent.status.root), **settings), resumed=False)
+    _move_to(conversation, open_agent(cwd=agent.status.cwd, **settings), resumed=False)
 
 
 def resume(conversation: Conversation, name: str) -> None:
@@ -57,14 +58,6 @@ def choose_at_start() -> str | None:
     return pick_alone(_TITLE, _choices(project_root(working_directory())))
 
 
-def directory(root: Path) -> Path:
-    """Where the user started, unless that is gone, or a session of another project was resumed."""
-    with contextlib.suppress(OSError):
-        if Path.cwd().is_relative_to(root):
-            return Path.cwd()
-    return root
-
-
 def _refuse_if_attached(conversation: Conversation) -> None:
     if conversation.detached:
         raise UsageError("This terminal is attached to another process. Leave with Ctrl-D, and run lazarus.")
@@ -75,7 +68,11 @@ def _choices(root: Path, current: str = "") -> list[Choice]:
     from lazarus.subcommands.sessions import belongs_to, describe
 
     summaries = listing.summaries(linked=True)
-    others = (each for each in summaries if belongs_to(str(root), each) and each.task and each.id != current)
+    others = (
+        each
+        for each in summaries
+        if (belongs_to(str(root), each) or each.on != LOCAL) and each.task and each.id != current
+    )
     choices: list[Choice] = []
     for summary in itertools.islice(others, _MOST_LISTED):
         turns = (

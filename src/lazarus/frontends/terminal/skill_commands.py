@@ -6,16 +6,13 @@ ones, so they cost nothing until they are used. An installed skill of the same n
 
 from typing import NamedTuple
 
-from lazarus.data import decoding
 from lazarus.data.errors import UsageError
 from lazarus.data.text import one_line
 from lazarus.frontends import attachments
 from lazarus.frontends.terminal import typed
 from lazarus.frontends.terminal.conversation import Conversation
-from lazarus.frontends.terminal.session_commands import directory
-from lazarus.machine.project.skills import Skill, find_skills
+from lazarus.machine.interface import Skill
 
-_LIMIT = 256 << 10
 _REVIEW = """\
 Review what the request names. If it names nothing, review the uncommitted changes, new files included, or \
 if there are none, this branch's commits against the default branch.
@@ -57,7 +54,7 @@ BUILT_IN = {
 
 
 def installed(conversation: Conversation) -> tuple[list[Skill], list[str]]:
-    return find_skills(directory(conversation.agent.status.root), include_hidden=True)
+    return conversation.agent.browser.skills(conversation.agent.status.cwd)
 
 
 def command_of(skill: Skill) -> str:
@@ -88,7 +85,7 @@ def run(conversation: Conversation, argument: str) -> None:
     name, words = _split(argument)
     skills = {command_of(skill).lower(): skill for skill in installed(conversation)[0]}
     if skill := skills.get(f"/skill:{name}"):
-        title, source, text = skill.name, str(skill.path), _read(skill)
+        title, source, text = skill.name, skill.path, conversation.agent.browser.read_skill(skill.path)
     elif name in BUILT_IN:
         title, source, text = name, "the built-in skill", BUILT_IN[name].text
     else:
@@ -110,13 +107,3 @@ def _split(argument: str) -> tuple[str, str]:
     """A skill's name in lower case, and the words after it."""
     name, *words = argument.split(maxsplit=1) or [""]
     return name.lower(), "".join(words).strip()
-
-
-def _read(skill: Skill) -> str:
-    try:
-        file = decoding.read(skill.path, _LIMIT)
-        if file.cut:
-            raise decoding.UnreadableError(f"it is over {_LIMIT >> 10} KiB")
-    except decoding.UnreadableError as error:
-        raise UsageError(f"Cannot use {skill.path}: {error}.") from None
-    return file.text

@@ -1,9 +1,9 @@
 """The /commands. To add one, write its function and give it a row in `COMMANDS`."""
 
-import os
 import textwrap
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from lazarus import commands, events
@@ -26,7 +26,7 @@ from lazarus.frontends.terminal import (
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.rows import ACCENT, styled
 from lazarus.frontends.wording import plan_lines
-from lazarus.journal.folder import SessionFolder
+from lazarus.machine.interface import LogEnd
 
 Timing = Literal["at once", "in order", "when idle"]
 """When a line runs: during a turn; behind the lines before it, in the agent's queue; or after the turn."""
@@ -47,7 +47,6 @@ _KEYS = (
     ("Ctrl-C", "stop the turn (or Esc)"),
     ("Ctrl-D", "leave"),
 )
-_LOG_BYTES = 1 << 20
 
 
 class SlashCommand(NamedTuple):
@@ -200,8 +199,7 @@ def _show(conversation: Conversation, argument: str) -> None:
     if not number:
         view.open_shortened()
         return
-    log = SessionFolder(conversation.agent.status.directory).jobs / f"{number}.log"
-    if not (number.isdecimal() and os.path.isfile(log)):
+    if not (log := number.isdecimal() and conversation.agent.browser.log_end(int(number))):
         raise UsageError(f"There is no job {number}. /jobs lists the recent ones.")
     started = cell = result = None
     for event in conversation.agent.history():
@@ -243,15 +241,10 @@ def _show_diff(conversation: Conversation, *, whole_session: bool) -> None:
     view.block_apart([rows.paint(text) for text in texts])
 
 
-def _end_of(log: os.PathLike[str]) -> str:
-    try:
-        with open(log, "rb") as file:
-            start = file.seek(max(0, os.path.getsize(log) - _LOG_BYTES))
-            lines = file.read(_LOG_BYTES).decode(errors="replace").split("\n")
-    except OSError as error:
-        raise UsageError(f"Cannot read {log}: {error.strerror}.") from None
-    if start or len(lines) > rows.MOST:
-        lines = [f"… the start is only in {status_rows.short_path(log)}", *lines[1:][-rows.MOST :]]
+def _end_of(log: LogEnd) -> str:
+    lines = log.text.split("\n")
+    if log.is_cut or len(lines) > rows.MOST:
+        lines = [f"… the start is only in {status_rows.short_path(Path(log.path))}", *lines[1:][-rows.MOST :]]
     return "\n".join(lines)
 
 

@@ -219,7 +219,7 @@ class View:
                 self._start_call(event)
             case events.Waiting():
                 if event.reason != self._waited_for:
-                    self.say(f"Waiting for the provider. {event.reason}", "yellow")
+                    self.say(f"Waiting. {event.reason}", "yellow")
                 self.waiting_until, self._waited_for, self._streamed = event.until, event.reason, False
             case events.Measured():
                 drawn = ["", *goals.measurement(event, self.last_reply, self.width)]

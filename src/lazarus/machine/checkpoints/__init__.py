@@ -168,8 +168,13 @@ class Checkpoints:
                 self._watcher.has_moved_to(checkpoint, paths)
 
     def protect(self, patterns: list[str], only: list[str], cwd: str) -> Protected:
+        from lazarus.machine.checkouts import Checkout
         from lazarus.machine.checkpoints import protection
 
+        if checkout := Checkout.of_worktree(self._root):
+            patterns, only = (
+                [checkout.path(os.path.expanduser(each)) for each in given] for given in (patterns, only)
+            )
         return protection.save(self._session, patterns, only, cwd)
 
     def put_back_protected(self, copy: str, cwd: str) -> PutBack:

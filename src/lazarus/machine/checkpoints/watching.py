@@ -168,9 +168,10 @@ class Watcher:
         if theirs and not lasting:
             with store.locked():
                 store.keep(self._session.session_id, [after])
-        news = dict.fromkeys(outputs - self.outputs, comparing.IGNORED) | {
-            p: entries[p] for p in sorted(theirs)
-        }
+        news = dict.fromkeys(outputs - self.outputs, comparing.IGNORED)
+        # A former output that is the model's work now was not there before, or it would be in `theirs`.
+        news |= dict.fromkeys(self.outputs - outputs, comparing.DELETED)
+        news |= {path: entries[path] for path in sorted(theirs)}
         self._progress.theirs.update({quoted(path): entry for path, entry in news.items()})
         theirs = {path for path in theirs if entries[path] != comparing.IGNORED}
         if after_run:

@@ -51,6 +51,7 @@ class LocalChecks:
         self._close_holdout()
         self._checkpoints.work_started("host")
         try:
+            command = self._launcher.redirected(command)
             self._holdout = Holdout(self._launcher, command, Path(cwd), timeout, self._end_work)
         except BaseException:
             self._end_work()
@@ -89,7 +90,7 @@ class LocalChecks:
         """The launcher for `cwd`, and a command or glob as it must be written there."""
         if self._copy and Path(cwd).is_relative_to(self._copy.root):
             return self._copy.launcher, self._copy.redirected(text)
-        return self._launcher, text
+        return self._launcher, self._launcher.redirected(text)
 
     def _open_copy(self) -> CleanCopy:
         if self._copy is None:

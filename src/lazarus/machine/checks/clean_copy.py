@@ -8,13 +8,13 @@ install is refused. A sandbox also hides the original.
 
 import contextlib
 import os
-import re
 import shutil
 import stat
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from lazarus.data.errors import LazarusError
+from lazarus.machine.checkouts import Checkout
 from lazarus.machine.checkpoints import git, restoring
 from lazarus.machine.checkpoints.store import Store
 from lazarus.machine.checks.scratch import ScratchFolder
@@ -43,6 +43,7 @@ class CleanCopy:
             scratch = ScratchFolder()
             stack.callback(scratch.remove)
             self.root = scratch.path / (launcher.root.name or "project")
+            self._checkout = Checkout(self.root, self._original)
             try:
                 self._fill(checkpoint, protected, launcher)
             except (OSError, git.CheckpointError) as error:
@@ -56,9 +57,7 @@ class CleanCopy:
 
     def redirected(self, text: str) -> str:
         """`text`, with each path into the original pointed at the copy."""
-        return re.sub(
-            rf"(?<![\w.~-])({_spellings(self._original)})(?![\w.-])", lambda _: str(self.root), text
-        )
+        return self._checkout.command(text, always=True)
 
     def refuse_imports_from_original(self, cwd: Path) -> None:
         if self.launcher.hides(self._original):
@@ -141,13 +140,3 @@ class CleanCopy:
             for name, value in wanted.items()
             if name not in dropped
         }
-
-
-def _spellings(folder: Path) -> str:
-    """A regular expression for the ways in which a shell's user writes `folder`."""
-    names = {str(folder)}
-    shells_folder = Path(os.environ.get("PWD", "/"))  # The user may have come through a link.
-    names |= {str(each) for each in (shells_folder, *shells_folder.parents) if each.resolve() == folder}
-    if (home := Path.home().resolve()) in folder.parents:
-        names |= {f"{start}/{folder.relative_to(home)}" for start in ("~", "$HOME", "${HOME}", Path.home())}
-    return "|".join(map(re.escape, sorted(names, key=len, reverse=True)))

@@ -15,16 +15,25 @@ from msgspec.structs import replace
 from lazarus.data import masking
 from lazarus.data.environment import for_programs
 from lazarus.data.errors import LazarusError
-from lazarus.data.paths import cache_dir
+from lazarus.data.paths import cache_dir, worktree_name
 from lazarus.data.settings import Settings
 from lazarus.machine.interpreter.processes import ProcessSession
 from lazarus.worker.environment import BASH, for_commands, project_venv
 
 if TYPE_CHECKING:
+    from lazarus.machine.checkouts import Checkout
     from lazarus.machine.interpreter.pythons import ProjectPython
     from lazarus.machine.sandbox import Sandbox
 
 _BOOT = Path(__file__).resolve().parents[2] / "worker" / "boot.py"
+
+
+def _worktree_at(root: Path) -> "Checkout | None":
+    if not worktree_name(str(root)):
+        return None
+    from lazarus.machine.checkouts import Checkout
+
+    return Checkout.of_worktree(root)
 
 
 class Launcher:
@@ -41,6 +50,12 @@ class Launcher:
         self.packages = cache_dir() / "cell-packages" / owner
         """Where `%pip` installs."""
         self.save_limit = settings.save_limit_mib << 20
+        self._checkout = _worktree_at(root)
+        if checkout := self._checkout:
+            hidden = tuple(dict.fromkeys((*settings.hide, *map(checkout.existing_path, settings.hide))))
+            settings = replace(
+                settings, hide=hidden, python=checkout.existing_path(settings.python or "") or None
+            )
         self._settings = settings
         self._sandbox: Sandbox | None = None
         self._python: ProjectPython | None = None
@@ -60,23 +75,30 @@ class Launcher:
             from lazarus.machine.interpreter import pythons
 
             try:
-                self._python = pythons.ProjectPython(
-                    python, root, for_programs(self._settings), self._sandbox
-                )
+                self._python = pythons.ProjectPython(python, root, self.environment, self._sandbox)
             except BaseException:
                 self.close()
                 raise
 
     @property
     def environment(self) -> dict[str, str]:
-        return self._own_environment or for_programs(self._settings)
+        if self._own_environment:
+            return self._own_environment
+        environment, python = for_programs(self._settings), self._settings.python
+        if self._checkout:
+            return self._checkout.environment(environment, Path(python) if python else None)
+        return environment
+
+    def redirected(self, command: str) -> str:
+        """In a worktree, the user's command with its paths pointed there."""
+        return self._checkout.command(command) if self._checkout else command
 
     def worker(self, control: int, calls: int, output: int) -> ProcessSession:
         # The task is not among the arguments, so that a cell's `pkill -f` cannot match it here.
         boot = [str(_BOOT), str(control), str(calls)]
         command = self._python.command(boot) if self._python else [sys.executable, "-P", *boot]
         command[1:1] = ["-X", "utf8"] if sys.flags.utf8_mode else []
-        environment = for_programs(self._settings)
+        environment = self.environment
         if "PYTHONPATH" in environment:  # boot.py puts it back, once it can no longer hide our packages.
             environment["LAZARUS_PYTHONPATH"] = environment.pop("PYTHONPATH")
         return self._start(command, self.root, environment, output, output, (control, calls))
@@ -122,12 +144,23 @@ class Launcher:
 
     def warnings(self, cwd: Path) -> list[str]:
         """Tell the user if commands do not get the environment that they have activated."""
-        variables = for_programs(self._settings)
+        variables = self.environment
         conda = variables.get("CONDA_PREFIX") if variables.get("CONDA_DEFAULT_ENV") != "base" else None
         active, used = variables.get("VIRTUAL_ENV") or conda, project_venv(self.root, cwd)
         if self._python or not (active and used) or os.path.realpath(active) == os.path.realpath(used):
             return []
         return [f"Commands use the project's {used}, not the activated {active}. --python chooses another."]
+
+    def start_warnings(self) -> list[str]:
+        """What the sandbox cannot hide, and what a worktree lacks."""
+        found = (
+            [f"{lack} --setup COMMAND or .worktreeinclude can add that."] if (lack := self._lack()) else []
+        )
+        if self._sandbox and self._settings.hide:
+            from lazarus.machine.sandbox import hiding
+
+            found += hiding.warnings(self._settings.hide, self.root)
+        return found
 
     def before_job(self, pid: int) -> None:
         """Bring the sandbox of the worker `pid` up to date. If this raises, the worker must be ended."""
@@ -147,8 +180,9 @@ class Launcher:
         return 128 - status if self._sandbox and status - 128 in signal.valid_signals() else status
 
     def limits(self) -> str:
-        """Sentences that tell the model about the sandbox and the project's Python, if they are in use."""
-        return "\n".join(part.limits() for part in (self._python, self._sandbox) if part)
+        """Sentences that tell the model about the sandbox, the project's Python and what a worktree lacks."""
+        sentences = [part.limits() for part in (self._python, self._sandbox) if part]
+        return "\n".join(filter(None, [*sentences, self._lack()]))
 
     def close(self) -> None:
         """Call this after every process that the launcher started has ended."""
@@ -156,6 +190,10 @@ class Launcher:
             self._sandbox.close()
             with contextlib.suppress(OSError):  # It is removed only if nothing was installed.
                 self.packages.rmdir()
+
+    def _lack(self) -> str:
+        missing = ", ".join(self._checkout.missing()[:10]) if self._checkout else ""
+        return missing and f"This worktree lacks what the main checkout has installed or set: {missing}."
 
     def _writable_packages(self) -> list[Path]:
         try:

@@ -97,3 +97,16 @@ class Log:
                 data = data[written:]
         except OSError as error:
             self.problem = f"its log cannot be written: {error.strerror}"
+
+
+class OldLog(Log):
+    """The log of a job of an earlier process. Nothing writes to it any more."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.size = os.path.getsize(path) if os.path.isfile(path) else 0
+        self.problem = ""
+        self.open = self.supervised = False
+
+    def drain(self) -> None:
+        pass

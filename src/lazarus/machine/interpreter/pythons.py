@@ -3,17 +3,19 @@
 import contextlib
 import os
 import re
-import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
-from lazarus.data import paths
+from lazarus.data import environment, paths
 from lazarus.data.errors import UsageError
 from lazarus.data.text import plain
 from lazarus.worker import dependencies as lending
@@ -36,8 +38,8 @@ if sys.version_info >= (3, 10):
 class _ProbeResult(msgspec.Struct):
     executable: str
     tag: Annotated[str, msgspec.Meta(pattern=r"\A[\w-]{1,100}\Z")]
-    equipped: bool
-    """Whether the environment already has the worker's dependencies."""
+    installed: dict[str, str]
+    """The version of each package in the environment."""
 
 
 def locate(given: str) -> Path:
@@ -68,25 +70,34 @@ def folders(python: Path) -> list[Path]:
 
 class ProjectPython:
     def __init__(
-        self, python: Path, root: Path, environment: Mapping[str, str], sandbox: "Sandbox | None"
+        self, python: Path, root: Path, variables: Mapping[str, str], sandbox: "Sandbox | None"
     ) -> None:
         """With a sandbox, `python` never runs outside it: a cell may have changed it. Raises `UsageError`."""
         self._given = python
-        self._environment = {**environment, "PYTHONDONTWRITEBYTECODE": "1"}
+        self._environment = {**variables, "PYTHONDONTWRITEBYTECODE": "1"}
         self._sandbox = sandbox
         self.version, answer = self._probe(root)
         self.executable = Path(answer.executable or python)  # It differs if `python` is a shim.
         if sandbox:  # Installers run outside the sandbox, and look for other programs on PATH.
             self._environment["PATH"] = sandbox.search_path
         packages = _packages_dir() / f"{answer.tag}-{zlib.crc32(' '.join(_PACKAGES).encode()):08x}"
-        if not answer.equipped and not packages.is_dir():
+        installed = {canonicalize_name(name): version for name, version in answer.installed.items()}
+        needs = [Requirement(need) for need in lending.NEEDS]
+        is_equipped = all(need.name in installed for need in needs) and not _unfit(needs, installed)
+        if not is_equipped and not packages.is_dir():
             self._fetch(answer.tag, packages)
         # What a cell compiled must never be run by a session that has no sandbox.
         bytecode = "/tmp/.cache/bytecode" if sandbox else str(paths.cache_dir() / "bytecode")
-        self._folders = [bytecode] if answer.equipped else [bytecode, str(packages)]
+        self._arguments = [bytecode]
+        if not is_equipped:
+            lent = metadata.distributions(path=[str(packages)])
+            needs += [
+                Requirement(need) for each in lent for need in each.requires or () if "extra" not in need
+            ]
+            self._arguments += [str(packages), *_unfit(needs, installed)]
 
     def command(self, boot: Sequence[str]) -> list[str]:
-        return [str(self.executable), "-B", *boot, *self._folders]
+        return [str(self.executable), "-B", *boot, *self._arguments]
 
     def limits(self) -> str:
         return (
@@ -94,17 +105,18 @@ class ProjectPython:
             " code and packages."
         )
 
-    def activated(self, environment: Mapping[str, str]) -> dict[str, str]:
+    def activated(self, variables: Mapping[str, str]) -> dict[str, str]:
         """The environment in which `python` in a shell command is this interpreter too."""
-        folder, path = self.executable.parent, environment.get("PATH", os.defpath)
-        activated = {**environment, "PATH": f"{folder}{os.pathsep}{path}"}
+        folder, path = self.executable.parent, variables.get("PATH", os.defpath)
+        activated = {**variables, "PATH": f"{folder}{os.pathsep}{path}"}
         if os.path.isfile(folder.parent / "pyvenv.cfg"):
             return activated | {"VIRTUAL_ENV": str(folder.parent)}
-        return dict(environment) if str(folder) in path.split(os.pathsep) else activated
+        return dict(variables) if str(folder) in path.split(os.pathsep) else activated
 
     def _probe(self, root: Path) -> tuple[str, _ProbeResult]:
         command = [str(self._given), "-B", "-c", _PROBE, os.path.realpath(lending.__file__)]
-        _, output = self._run(self._sandbox.wrap(command, root) if self._sandbox else command, 30, root)
+        command = self._sandbox.wrap(command, root) if self._sandbox else command
+        _, output = _run(command, self._environment, 30, root)
         if found := re.search(r"^Python (\d+)\.(\d+)\n(.*)", output + "\n", re.MULTILINE):
             version = f"{found[1]}.{found[2]}"
             if (int(found[1]), int(found[2])) < (3, 10):
@@ -124,49 +136,57 @@ class ProjectPython:
             target.parent.mkdir(0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(".tmp", dir=target.parent) as scratch:
                 staged = Path(scratch, "packages")
-                options = ["--quiet", "--only-binary", ":all:", "--target", str(staged)]
-                ok, output = self._run([*self._installer(tag), *options, *_PACKAGES], 600)
-                if not ok:
-                    raise self._cannot_fetch(_tail(output))
+                if problem := install(_PACKAGES, staged, self._pip_options(tag), self._environment):
+                    raise self._cannot_fetch(problem)
                 staged.rename(target)
         except OSError as error:
             if not target.is_dir():  # Otherwise another session was quicker.
                 raise self._cannot_fetch(str(error)) from None
 
-    def _installer(self, tag: str) -> list[str]:
-        python, options = str(self.executable), []
-        if self._sandbox:  # `python` must not run here, so ours installs for it. That needs the same build.
-            ours = "{}{}".format(*sys.version_info)
-            if tag != lending.tag().replace(ours, self.version.replace(".", ""), 1):
-                raise self._cannot_fetch("for this build of Python, that takes one start without --sandbox")
-            python, options = sys.executable, ["--python-version", self.version]
-        if uv := shutil.which("uv", path=self._environment.get("PATH")):
-            # Copies, as a hard link would share its bytes with a project's environment.
-            options += ["--link-mode", "copy", *([] if self._sandbox else ["--compile-bytecode"])]
-            return [uv, "pip", "install", "--python", python, *options]
-        for pip in lending.pip_commands(python, self._environment.get("PATH")):
-            if self._run([*pip, "--version"], 60)[0]:
-                return [*pip, "install", "--no-input", "--no-user", "--disable-pip-version-check", *options]
-        raise self._cannot_fetch("there is neither uv nor pip")
-
-    def _run(self, command: Sequence[str], timeout: float, cwd: Path = Path("/")) -> tuple[bool, str]:
-        """The default `cwd` is outside the project, whose settings could point pip at another registry."""
-        try:
-            done = programs.run(
-                command, cwd=cwd, env=self._environment, stderr=programs.STDOUT, timeout=timeout
-            )
-        except programs.TimeoutExpired:
-            return False, f"there was no answer in {timeout} seconds"
-        except OSError as error:
-            return False, error.strerror or str(error)
-        return done.returncode == 0, done.stdout.decode(errors="replace")
+    def _pip_options(self, tag: str) -> list[str]:
+        if not self._sandbox:
+            return ["--python", str(self.executable), "install"]
+        # That interpreter must not run here, so ours installs for it. That needs the same build.
+        ours = "{}{}".format(*sys.version_info)
+        if tag != lending.tag().replace(ours, self.version.replace(".", ""), 1):
+            raise self._cannot_fetch("for this build of Python, that takes one start without --sandbox")
+        return ["install", "--python-version", self.version]
 
     def _cannot_fetch(self, reason: str) -> UsageError:
         return UsageError(
             f"--python {self._given}: cannot fetch IPython, cloudpickle and Pillow for it: {reason}.\n"
-            "This needs uv or pip and the network, once for each version of Python. Or install them in that"
+            "This needs the network, once for each version of Python. Or install them in that"
             f" environment yourself: {' '.join(map(repr, lending.NEEDS))}."
         )
+
+
+def install(needs: Iterable[str], target: Path, command: Sequence[str], variables: Mapping[str, str]) -> str:
+    """Run pip's `command` to put wheels into the folder `target`. Returns what went wrong, if anything."""
+    options = ["--quiet", "--no-user", "--only-binary", ":all:", "--target", str(target)]
+    # It runs outside the project, whose settings could point pip at another registry.
+    ok, output = _run([*environment.PIP, *command, *options, *needs], variables, 600, Path("/"))
+    return "" if ok else _tail(output)
+
+
+def _unfit(needs: Iterable[Requirement], installed: Mapping[Any, str]) -> set[str]:
+    """The modules of the packages that are installed in a version that is too old or too new."""
+    names = {
+        name
+        for need in needs
+        if (version := installed.get(name := canonicalize_name(need.name)))
+        and not need.specifier.contains(version, prereleases=True)
+    }
+    return {"pil" if name == "pillow" else name.replace("-", "_") for name in names}
+
+
+def _run(command: Sequence[str], variables: Mapping[str, str], timeout: float, cwd: Path) -> tuple[bool, str]:
+    try:
+        done = programs.run(command, cwd=cwd, env=variables, stderr=programs.STDOUT, timeout=timeout)
+    except programs.TimeoutExpired:
+        return False, f"there was no answer in {timeout} seconds"
+    except OSError as error:
+        return False, error.strerror or str(error)
+    return done.returncode == 0, done.stdout.decode(errors="replace")
 
 
 def _packages_dir() -> Path:

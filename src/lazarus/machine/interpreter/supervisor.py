@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from lazarus.data import environment
 from lazarus.data.errors import LazarusError
 from lazarus.machine.interpreter import processes
 from lazarus.machine.interpreter.jobs import Job
@@ -60,7 +61,9 @@ class Worker:
         with contextlib.suppress(ChannelClosedError):
             places = {"root": launcher.root, "session": launcher.session, "packages": launcher.packages}
             paths = {name: str(path) for name, path in places.items()}
-            self._control.send({"cwd": cwd, "save_limit": launcher.save_limit, **paths})
+            self._control.send(
+                {"cwd": cwd, "save_limit": launcher.save_limit, "pip": environment.PIP, **paths}
+            )
         threading.Thread(target=self._serve, args=(services,), name="services", daemon=True).start()
 
     @property

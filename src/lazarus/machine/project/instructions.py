@@ -21,16 +21,23 @@ _CODE = re.compile(r"(?ms)^ *(```|~~~).*?(?:^ *\1|\Z)|`[^`\n]*`")
 _IMPORT = re.compile(r"(?i)(?<![^\s(*])@([^\s@]+\.(?:md|markdown))(?![\w/-]|\.\w)")
 
 
-def read_instructions(cwd: Path, hidden: Callable[[Path], bool] = lambda _: False) -> tuple[str, list[str]]:
+def read_instructions(
+    cwd: Path, hidden: Callable[[Path], bool] = lambda _: False, *, personal: bool = True
+) -> tuple[str, list[str]]:
     """The text for the system prompt, nearest file last, and warnings."""
     reader = _Reader(cwd, hidden)
     groups: list[str] = []
     # Nearest first, so that it is the farthest that the limit cuts.
     for path in filter(None, (places.find(folder, *_NAMES) for folder in places.upward(cwd))):
         groups.append("\n\n".join(reader.sections(path)))
-    if path := places.find(paths.config_dir(), "AGENTS.override.md", "AGENTS.md"):
-        groups.append("\n\n".join(reader.sections(path, personal=True)))
+    groups.append(reader.personal() if personal else "")
     return "\n\n".join(filter(None, reversed(groups))), reader.warnings
+
+
+def read_personal() -> tuple[str, list[str]]:
+    """Only the user's own instructions, for a project that is on another computer."""
+    reader = _Reader(paths.config_dir(), lambda _: False)
+    return reader.personal(), reader.warnings
 
 
 def nested_instructions(cwd: Path, hidden: Callable[[Path], bool]) -> list[str]:
@@ -59,6 +66,10 @@ class _Reader:
         self._hidden = hidden
         self._seen: set[Path] = set()
         self._room = LIMIT
+
+    def personal(self) -> str:
+        path = places.find(paths.config_dir(), "AGENTS.override.md", "AGENTS.md")
+        return "\n\n".join(self.sections(path, personal=True)) if path else ""
 
     def sections(self, path: Path, importer: Path | None = None, *, personal: bool = False) -> Iterator[str]:
         """The file under a heading, then those that it imports. The user's own may lead anywhere."""

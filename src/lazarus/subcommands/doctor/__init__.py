@@ -21,18 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
 
 
-def run(**chosen: object) -> int:
+def run(cwd: str = "", **chosen: object) -> int:
     """Returns 1 if a run with these settings could not work."""
     print(f"Lazarus {__version__}, Python {platform.python_version()}, {sys.platform} {platform.machine()}")
     has_failed = False
-    for finding in _findings(chosen):
+    for finding in _findings(chosen, cwd):
         detail = mask(plain(finding.detail)).replace(f"{Path.home()}/", "~/")
         print(f"{finding.verdict:6}{finding.check:13}{one_line(detail, 700)}", flush=True)
         has_failed |= finding.verdict == "FAIL"
     return int(has_failed)
 
 
-def _findings(chosen: dict[str, object]) -> Iterator["Finding"]:
+def _findings(chosen: dict[str, object], cwd: str) -> Iterator["Finding"]:
     from lazarus.providers import keys
     from lazarus.subcommands.doctor.checks import Finding, check_computer, check_model
 
@@ -43,5 +43,5 @@ def _findings(chosen: dict[str, object]) -> Iterator["Finding"]:
         return
     keys.mask_all(settings)
     yield Finding("ok", "config", "The settings are valid.")
-    yield from check_computer(settings)
+    yield from check_computer(settings, cwd)
     yield from check_model(settings)

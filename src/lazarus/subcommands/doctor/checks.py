@@ -6,9 +6,8 @@ The model is checked with a short conversation. Its calls get made-up results, s
 import io
 import re
 import sys
-import tempfile
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,25 +15,22 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from lazarus import providers
+from lazarus.agent.opening import root_at_home
 from lazarus.agent.tools import TOOLS
 from lazarus.data import arguments
 from lazarus.data.errors import InterruptError, LazarusError, ProviderError
 from lazarus.data.messages import Image, Message, Reply, Request, ToolCall, ToolResult, UserMessage
-from lazarus.data.paths import project_root, search_path, working_directory
-from lazarus.data.settings import SandboxMode, Settings
+from lazarus.data.paths import PATH_SETTINGS, project_root, working_directory
+from lazarus.data.settings import Settings
 from lazarus.data.text import one_line
 from lazarus.events import CallDelta, Event, Notice, Progress, TextDelta, ThinkingDelta
-from lazarus.journal.folder import SessionFolder, new_id
-from lazarus.journal.session import Session
-from lazarus.machine.interface import Snapshots
-from lazarus.machine.local import LocalMachine
-from lazarus.machine.project.instructions import read_instructions
-from lazarus.machine.project.skills import find_skills
+from lazarus.journal.folder import new_id
+from lazarus.machine import open_computer
+from lazarus.machine.interface import Computer, Place
 from lazarus.mcp.servers import Servers, ToolRequest
 from lazarus.providers.base import REASONING_DROPPED, SMALL_WINDOW, Provider, small_window_warning
 from lazarus.providers.lenient_json import Json
 from lazarus.providers.retry import BRIEF, retrying
-from lazarus.worker import programs
 
 
 class Finding(NamedTuple):
@@ -45,69 +41,44 @@ class Finding(NamedTuple):
     detail: str
 
 
-_CELL_SECONDS = 120
+def check_computer(settings: Settings, cwd: str) -> Iterator[Finding]:
+    try:
+        with closing(open_computer(settings, lambda text: _show_progress(Progress(text)))) as computer:
+            place = computer.locate(cwd)
+            if settings.is_remote:
+                yield Finding("ok", "machine", f"{settings.on} answers, and has {place.cwd}.")
+                paths = {name: value for name in PATH_SETTINGS if (value := getattr(settings, name))}
+                settings = replace(settings, **computer.resolve_paths(paths, place.cwd))
+            yield from _findings(computer, place, settings)
+    except LazarusError as error:
+        yield Finding("FAIL", "machine", str(error))
 
 
-def check_computer(settings: Settings) -> Iterator[Finding]:
-    cwd = working_directory()
-    root = project_root(cwd)
-    yield _git(root)
-    for warning in read_instructions(cwd)[1] + find_skills(cwd)[1]:
+def _findings(computer: Computer, place: Place, settings: Settings) -> Iterator[Finding]:
+    if git := computer.git_version(place.root):
+        yield Finding("ok", "git", git)
+    else:
+        yield Finding("warn", "git", "It is missing or broken, so there are no checkpoints and no undo.")
+    for warning in computer.project_warnings(place.cwd):
         yield Finding("warn", "project", warning)
     try:
-        version = _run_cell(settings, "off")
+        version = computer.try_cell(replace(settings, sandbox="off"))
     except LazarusError as error:
         yield Finding("FAIL", "interpreter", str(error))
         return
     yield Finding("ok", "interpreter", f"A cell ran under Python {version}.")
-    yield (sandbox := _sandbox(settings))
+    yield (sandbox := _sandbox(computer, settings))
     if settings.mcp and sandbox.verdict != "FAIL":
-        try:
-            yield from _mcp_servers(settings, root)
-        except LazarusError as error:
-            yield Finding("FAIL", "mcp", str(error))
+        yield from _mcp_servers(settings, root_at_home(settings, place.root))
 
 
-def _git(root: Path) -> Finding:
-    try:
-        said = programs.run(["git", "--version"], env={"PATH": search_path(root)}, timeout=60).stdout
-    except (OSError, programs.TimeoutExpired):
-        said = b""
-    if not said:
-        return Finding("warn", "git", "It is missing or broken, so there are no checkpoints and no undo.")
-    return Finding("ok", "git", said.decode(errors="replace"))
-
-
-def _sandbox(settings: Settings) -> Finding:
+def _sandbox(computer: Computer, settings: Settings) -> Finding:
     is_on = settings.sandbox != "off"
     try:
-        _run_cell(settings, settings.sandbox if is_on else "workspace")
+        computer.try_cell(settings if is_on else replace(settings, sandbox="workspace"))
     except LazarusError as error:
         return Finding("FAIL" if is_on else "skip", "sandbox", f"{'' if is_on else 'It is off. '}{error}")
     return Finding("ok", "sandbox", "A cell ran in it." if is_on else "It is off, and would work.")
-
-
-@contextmanager
-def _scratch_session() -> Generator[SessionFolder]:
-    with tempfile.TemporaryDirectory() as scratch, closing(Session(Path(scratch), create=True)) as session:
-        yield session.folder
-
-
-def _run_cell(settings: Settings, sandbox: SandboxMode) -> str:
-    """Start an interpreter in an empty folder, and return its version."""
-    with _scratch_session() as session, tempfile.TemporaryDirectory() as empty:
-        root = Path(empty).resolve()
-        machine = LocalMachine(replace(settings, sandbox=sandbox), root, str(root), session, new_id())
-        with closing(machine):
-            code = "import platform; print(platform.python_version())"
-            job, view = machine.start_cell(code, _CELL_SECONDS, Snapshots([], ["doctor"]))
-            assert job is not None
-            while view.is_running(job):
-                view = machine.poll(_CELL_SECONDS).view
-            report = machine.result(job, 2000)
-    if report.state != "done":
-        raise LazarusError(f"A cell did not finish ({report.state}). {report.output}")
-    return report.output.strip()
 
 
 def _mcp_servers(settings: Settings, root: Path) -> Iterator[Finding]:

@@ -41,7 +41,8 @@ def run(session: str, format: str | None, output: str | None) -> int:
     stored = StoredSession(session)
     target = None if output in (None, "-") else _target(output, SessionFolder(stored.folder))
     try:
-        document = _document(stored, format, target)
+        with stored:
+            document = _document(stored, format, target)
         if target:
             target.write_bytes(document)
         else:

@@ -1,23 +1,25 @@
 """A session as it is stored, for the commands that only read it. They take no lock and need no provider."""
 
+import contextlib
 import functools
 import os
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Self
 
 from msgspec.structs import replace
 
+from lazarus.agent.opening import stored_machine
 from lazarus.data import masking, secret_values
-from lazarus.data.errors import UsageError
+from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.providers import KEY_VARIABLES, PROVIDERS
 from lazarus.data.text import plain
 from lazarus.journal import activity, listing, records
 from lazarus.journal.fingerprints import Fingerprints
 from lazarus.journal.folder import SessionFolder
 from lazarus.journal.replay import replay, standing
-from lazarus.machine.checkpointing import Checkpoints, local_checkpoints
+from lazarus.machine.checkpointing import Checkpoints
 from lazarus.providers import mask_stored_secrets
 from lazarus.providers.prices import Catalogue
 from lazarus.subcommands.export.timeline import Timeline
@@ -42,6 +44,8 @@ _ASSIGNMENT = re.compile(r"(?m)^[-+ ](?:export +)?(\w+) *= *[\"']?([^\s\"']+)")
 
 class StoredSession:
     def __init__(self, name: str) -> None:
+        self._machine = contextlib.ExitStack()
+        self._unreachable: LazarusError | None = None
         self.folder = listing.find(name)
         self.name = listing.short_name(self.folder)
         """What to type for it in a command."""
@@ -54,7 +58,8 @@ class StoredSession:
             warn(problem)
         # An older release may have stored a secret that this shell or the key store still has.
         mask_stored_secrets()
-        masking.learn_environment(self.state.header.root if self.state.header else "")
+        header = self.state.header
+        masking.learn_environment(header.root if header and "on" not in self.state.settings else "")
         for variable in KEY_VARIABLES:
             masking.register(os.environ.get(variable))
 
@@ -69,9 +74,19 @@ class StoredSession:
 
     @functools.cached_property
     def checkpoints(self) -> Checkpoints:
-        if (header := self.state.header) is None:
-            raise UsageError("The journal's first line is damaged. Resume the session once to mend that.")
-        return local_checkpoints(Path(header.root), SessionFolder(self.folder), header.id)
+        if self._unreachable:
+            raise self._unreachable
+        try:
+            return self._machine.enter_context(stored_machine(self.folder, self.state)).checkpoints
+        except LazarusError as error:
+            self._unreachable = error
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._machine.close()
 
     @functools.cached_property
     def timeline(self) -> Timeline:

@@ -6,7 +6,6 @@ comes from the journal, through `lazarus.goal`.
 """
 
 import contextlib
-import os
 import time
 from typing import Literal, NamedTuple
 
@@ -15,6 +14,7 @@ from lazarus.data.clock import duration
 from lazarus.data.errors import LazarusError
 from lazarus.data.goal import Goal
 from lazarus.data.measurements import Measurement
+from lazarus.data.paths import worktree_name
 from lazarus.data.results import FileChange
 from lazarus.data.text import count, plain
 from lazarus.goal import wording
@@ -228,9 +228,8 @@ class Summary:
             )
         if not self.changes or state.header is None:
             return steps or [("Give it another task", f"lazarus --resume {name}")]
-        folder, worktree = os.path.split(state.header.root)
         branch = f"lazarus branch {name} lazarus/{state.header.id}"
-        if folder.endswith(".worktrees"):
+        if worktree := worktree_name(state.header.root):
             branch = f"lazarus branch {name} && git merge lazarus/{worktree}"
         steps += [("Read the changes", f"lazarus diff {name}"), ("Commit them", branch)]
         return [*steps, ("Describe them for a pull request", f"lazarus export {name} --format md")]
