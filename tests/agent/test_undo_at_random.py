@@ -146,6 +146,7 @@ class WorldWithGoals(World):
         )
         if done.returncode == -9:
             self.seen["goals that were killed"] += 1
+            turn.note_what_happened_in_runs()
             turn.edit()
             done = lazarus("--resume", folder)
         assert done.returncode in (0, 4), done.stderr
