@@ -1,1 +1,1 @@
-"""Lazarus measured beside its peers, and against itself as things grow. See docs/performance.md."""
+"""Lazarus measured beside its peers, and against itself as things grow. See docs/reference/evidence.md."""

@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import comparing, growth, installing, streaming, system, variables
+from benchmarks import comparing, growth, installing, remote, streaming, system, variables
 from benchmarks.agents import PEERS, Agent, ForkingLazarus, Lazarus, SavingLazarus
 from benchmarks.installing import BenchmarkError, output_of
 from benchmarks.running import Place, repository
@@ -24,6 +24,7 @@ _GROWTH = {
     "files": growth.files,
     "namespace": growth.namespace,
     "output": growth.output,
+    "remote": remote.far_side,
     "ready": streaming.ready,
     "terminal": streaming.terminal,
 }

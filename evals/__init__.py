@@ -1,1 +1,1 @@
-"""Evaluation on Harbor (docs/evaluation.md). None of this is installed with Lazarus, or imports it."""
+"""Evaluation on Harbor (docs/reference/evaluation.md). Lazarus's package has none of this."""

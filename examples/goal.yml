@@ -1,5 +1,5 @@
 # A GitHub Actions workflow that works on a goal for longer than one job may run, and opens a pull request.
-# Copy it to .github/workflows/goal.yml. docs/detached.md says what to set up.
+# Copy it to .github/workflows/goal.yml. docs/guide/long-task.md says what to set up.
 name: Goal
 
 on:

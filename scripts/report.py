@@ -128,7 +128,7 @@ def photograph(page, output, profile):
     flags = (
         "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update"
     )
-    flags += " --disable-quic --disable-sync --hide-scrollbars --window-size=1000,1030"
+    flags += " --disable-quic --disable-sync --hide-scrollbars --window-size=1000,1290"
     flags += " --no-sandbox" if os.geteuid() == 0 else ""
     places = [f"--user-data-dir={profile}", f"--screenshot={output}", page.as_uri()]
     subprocess.run([browser, *flags.split(), *places], check=True, capture_output=True)

@@ -129,3 +129,23 @@ def test_a_session_in_the_middle_of_a_goal_resumes_and_ends_on_the_best_attempt_
         if path.is_file() and ".git" not in path.parts
     }
     assert files == {"value": "5", "notes.txt": "five", "judge.sh": "cat value\n", "cases/one.txt": "one\n"}
+
+
+def test_a_goal_of_format_3_resumes_with_its_hidden_check_and_the_users_file(
+    start, model, tmp_path, home, project
+):
+    """Its host was killed after attempts of 1, 5, 99 and 3, of which the last withdrew the 99.
+
+    The user had added mine.txt. The model has since added scratch.txt and changed the protected judge.sh.
+    """
+    session = unpack("session-3-mid-goal.tar.gz", tmp_path, home, project)
+    assert len(list(journal_file.read(session))) == len(journal(session))
+    model.default = say("Done.")
+    result = list(start(session).run("Raise the score."))[-1]
+    assert (result.outcome, result.gain.value, result.goal.verified) == (
+        "done",
+        4,
+        ("score", "junit", "holdout"),
+    )
+    assert sorted(os.listdir(project)) == [".git", "judge.sh", "mine.txt", "notes.txt", "report.xml", "value"]
+    assert (project / "judge.sh").read_text().endswith("cat value\n")

@@ -41,8 +41,18 @@ def test_the_api_example_does_a_task(model, project):
     assert done.returncode == 0 and "Made it." in done.stdout and "added made" in done.stdout
 
 
-def test_a_bug_in_a_third_party_tree_is_mended_across_a_handoff_and_a_resume(model, project, tmp_path):
-    """LAZARUS_TEST_SDIST is the path of inflection-0.5.1.tar.gz."""
+def test_a_bug_in_a_third_party_tree_is_mended_across_a_handoff_and_a_resume(
+    model, project, tmp_path, monkeypatch
+):
+    """LAZARUS_TEST_SDIST is the path of inflection-0.5.1.tar.gz. It runs on the Responses API.
+
+    LAZARUS_TEST_COMMAND names an installed `lazarus` to use in place of this checkout's.
+    """
+    monkeypatch.delenv("LAZARUS_MODEL")
+    for name, value in model.env("openai").items():
+        monkeypatch.setenv(name, value)
+    if installed := os.environ.get("LAZARUS_TEST_COMMAND"):
+        monkeypatch.setattr("tests.support.driving.LAZARUS", [installed])
     with tarfile.open(setting("LAZARUS_TEST_SDIST")) as sdist:
         for member in sdist:
             if member.isfile():

@@ -1,6 +1,6 @@
 """A coding agent whose computer and working memory are one long-lived IPython interpreter.
 
-The names in `__all__` are the Python API (docs/api.md). Every other module is private.
+The names in `__all__` are the Python API (docs/reference/events-and-api.md). Every other module is private.
 """
 
 import importlib
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from lazarus.data.errors import LazarusError, UsageError
     from lazarus.data.messages import Image, Usage
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Agent",
     "Image",

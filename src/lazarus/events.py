@@ -93,8 +93,8 @@ class Replied(Event, frozen=True, tag="reply"):
 class CallStarted(Event, frozen=True, tag="call"):
     """`id` is unique within the session. `code` is empty for a call that runs no cell.
 
-    `tool` is what the model called, "user" for the user's own cell, "check" for the check command,
-    or "wait" when the host waits for a job that the model left running.
+    `tool` is what the model called, "user" for the user's own cell, "check" for a goal's command,
+    "holdout" for the hidden check, or "wait" when the host waits for a job that the model left running.
     """
 
     id: str

@@ -8,7 +8,7 @@ import pytest
 
 from lazarus import LazarusError, UsageError, commands, events
 from tests.support.driving import journal, lazarus, of, results
-from tests.support.goals import DONE, pursue, scores, value
+from tests.support.goals import DONE, notices, pursue, scores, value
 from tests.support.model_server import call, cell, fail, say, stall
 from tests.support.simulated_time import simulate_time
 
@@ -30,7 +30,7 @@ def test_the_model_is_told_of_noise_and_of_how_an_open_ended_run_stops(start, mo
     (tmp_path / "count").write_text("")
     noisy = f"echo >> {tmp_path}/count; wc -l < {tmp_path}/count"
     pursue(start(score=noisy, minimize=True, patience=2), model)
-    assert "not shown to differ; the best is 6 · noise ±" in model.requests[1].news
+    assert "not shown to differ; the best is 6 now · noise ±" in model.requests[1].news
     assert "ends after 1 more reply with no call" in model.requests[1].news
 
 
@@ -357,6 +357,15 @@ def test_the_users_edits_between_turns_outlast_a_return_to_the_best(start, model
     assert pursue(agent, model)[-1].outcome == "done"
     assert (project / "value").read_text() == "5"
     assert (project / "notes").read_text() == "mine"
+
+
+def test_the_user_is_warned_that_their_edit_makes_the_models_work_in_that_file_theirs(start, model, project):
+    agent = start(score="head -1 value", patience=1)
+    pursue(agent, model, value(5, "a"), fail("auth"))
+    (project / "value").write_text("5\nmy comment")
+    stream = pursue(agent, model)
+    assert any("Someone else has changed value" in text for text in notices(stream))
+    assert ((project / "value").read_text(), stream[-1].gain) == ("5\nmy comment", None)
 
 
 def test_an_attempt_that_the_user_restores_keeps_its_gain_over_the_start(start, model, project):

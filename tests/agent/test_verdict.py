@@ -56,7 +56,9 @@ def test_a_model_that_does_nothing_is_credited_with_nothing(start, model, noisy)
     stream = pursue(start(score=noisy, patience=2), model)
     assert set(verdicts(stream)) == {"same"}
     assert (stream[-1].outcome, stream[-1].gain, len(model.requests)) == ("done", None, 2)
-    assert "No gain was shown" in stream[-1].goal.summary
+    summary = stream[-1].goal.summary
+    assert summary.startswith("The files are as they were at the start")
+    assert summary.endswith("No gain was shown.")
 
 
 def test_an_exact_score_costs_two_more_runs_and_its_gain_has_no_width(start, model, runs):
@@ -294,3 +296,27 @@ def test_a_gain_that_is_too_good_is_pointed_out_to_the_model_and_in_the_summary(
     stream = pursue(start(score="cat value", minimize=True, patience=1), model, value(0.01, "a cache"))
     assert "over a hundred times" in results(stream)[1]
     assert "over a hundred times" in stream[-1].goal.summary
+
+
+def test_a_resumed_goal_that_was_given_more_patience_can_be_met_and_left_behind(start, model):
+    with start(until="grep 7 value", patience=1) as first:
+        pursue(first, model)
+    resumed = start(first.status.directory, patience=3)
+    assert pursue(resumed, model, value(7))[-1].outcome == "done"
+    assert resumed.status.goal is None
+    assert pursue(resumed, model)[-1].outcome == "done"
+
+
+def test_without_checkpoints_a_review_is_not_said_to_have_changed_nothing(start, model, home):
+    stream = pursue(start(cwd=home, review=True), model, DONE, value(7))
+    assert "was reviewed" in stream[-1].goal.summary
+    assert "changed nothing" not in stream[-1].goal.summary
+
+
+def test_without_checkpoints_a_follow_up_that_scores_less_still_ends_with_a_summary(start, model, home):
+    (home / "value").write_text("100")
+    agent = start(cwd=home, score="cat value", target=500, patience=1)
+    pursue(agent, model, value(200))
+    result = pursue(agent, model, value(150), task="Make it safe.")[-1]
+    assert result.outcome == "check_failed"
+    assert "score 150" in result.goal.summary

@@ -97,3 +97,13 @@ def test_the_flag_c_runs_a_task_or_a_subcommand_in_another_folder(model, project
     assert (project / "made").exists()
     assert "Make it." in lazarus("-C", project, "sessions", cwd=home).stdout
     assert lazarus("-C", "missing", "-p", "Go.").returncode == 2
+
+
+def test_a_judge_that_only_the_main_checkout_has_is_protected_there(model, project):
+    subprocess.run("git commit -qm first --allow-empty", shell=True, check=True)
+    (judge := project / "judge").write_text("exit 1")
+    model.script(cell(f"write({str(judge)!r}, 'exit 0')"))
+    model.default = say("Done.")
+    goal = ["--until", f"sh {judge}", "--protect", judge, "--patience", 1]
+    assert lazarus("--worktree", "one", "-p", "Pass.", *goal).returncode == 4
+    assert judge.read_text() == "exit 1"

@@ -224,3 +224,17 @@ def test_adding_an_attempt_does_not_look_at_the_earlier_ones():
         attempts.add(Measurement(number, "cell", "", f"files {number}", True, number % 7))
     assert attempts.best.attempt == 993
     assert attempts.measurements.looks == 0
+
+
+def test_a_gain_is_too_good_only_by_the_figures_that_the_user_is_shown():
+    attempts = Attempts(Goal(score="bench", minimize=True))
+    attempts.measurements = [Measurement(0, "start", "", "", passed=True, score=30.0)]
+    assert attempts.is_too_good(0.24)
+    attempts.latest = Measurement(1, "again", "", "", passed=True, gain=Gain(19.2, 19, 19.3, start=19.44))
+    assert not attempts.is_too_good(0.24)
+
+
+def test_a_check_alone_keeps_no_time_for_a_final_measurement():
+    attempts = Attempts(Goal(check="suite", max_time=600))
+    attempts.add(Measurement(0, "done", "", "", passed=False, seconds=90))
+    assert attempts.seconds_to_finish() == 0

@@ -23,11 +23,11 @@ from lazarus.machine.checkpoints import (
     Checkpoints,
     comparing,
     files,
-    forget,
     restoring,
     scanning,
     store,
 )
+from lazarus.machine.checkpoints.upkeep import forget
 
 SAMPLE = Path(__file__).parent.parent / "samples/checkpoints-v1.tar.gz"
 

@@ -37,7 +37,7 @@ def test_a_last_command_goes_on_as_the_job_while_other_cells_run(agent, model, p
     stream = play(agent, model, *steps, then((project / "go").touch, job(wait=100)))
     handle, other, listing, end = results(stream)
     assert handle.startswith("[job 1 running") and other == "2"
-    assert "times out in" in listing and "other cells can run" in listing
+    assert "times out in" in listing and "frees the interpreter" in listing
     assert end.startswith("[job 1 failed") and "exit status 3" in end and end.endswith("after")
     assert (handle + end).count("before") == 1
     assert of(events.CallFinished, stream)[-1].report.commands[0].status == 3

@@ -6,6 +6,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -151,3 +152,13 @@ def test_paths_in_a_command_lead_to_the_copy(project, monkeypatch):
     tree = Path(make().path)
     command = Checkout.of_worktree(tree).command(f"cd {project}; ls ~/project/a '{tree}/b' {project}2")
     assert command == f"cd {tree}; ls {tree}/a '{tree}/b' {project}2"
+
+
+def test_included_files_are_copied_after_an_interrupted_start_but_only_once(project, monkeypatch):
+    (project / ".worktreeinclude").write_text(".env\n")
+    (project / ".env").touch()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(worktrees, "_add_submodules", Mock(side_effect=KeyboardInterrupt))
+        make()
+    Path(make().path, ".env").unlink()
+    assert not Path(make().path, ".env").exists()

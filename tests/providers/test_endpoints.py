@@ -105,7 +105,7 @@ def test_every_field_of_a_table_takes_effect(model, endpoint, monkeypatch):
 def test_each_cloud_recipe_in_the_docs_makes_a_valid_request(
     model, endpoint, monkeypatch, name, path, header
 ):
-    page = (SAMPLES.parents[1] / "docs/providers.md").read_text()
+    page = (SAMPLES.parents[1] / "docs/reference/providers.md").read_text()
     table = tomllib.loads("".join(re.findall(r"(?s)```toml(.*?)```", page)))["providers"][name]
     table["base_url"] = re.sub("https://[^/]+", model.url, table["base_url"])
     if "key_command" in table:
@@ -230,7 +230,8 @@ def test_a_model_of_another_provider_is_pointed_out(monkeypatch):
 )
 def test_a_local_server_is_asked_for_its_window(model, endpoint, path, page):
     model.pages[path] = page
-    assert endpoint().provider.context_window() == 8192
+    provider = endpoint().provider
+    assert [provider.context_window() for _ in range(3)] == [8192] * 3
 
 
 @pytest.mark.parametrize("typed", [f"{KEY}\n", f'\ufeffexport KIMI_API_KEY="{KEY}"\r\n'])

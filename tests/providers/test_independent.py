@@ -1,4 +1,4 @@
-"""Opt-in runs against servers that we did not write. docs/checked.md says how to start them."""
+"""Opt-in runs against servers that we did not write. docs/reference/evidence.md says how to start them."""
 
 import json
 import os

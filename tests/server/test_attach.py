@@ -1,10 +1,12 @@
 import signal
 import threading
+from contextlib import closing
 
 import pytest
 
-from lazarus import cli
+from lazarus import cli, commands, events
 from lazarus.journal import listing
+from lazarus.server.remote import RemoteAgent
 from tests.server.hosts import assert_nothing_is_left, detach, kill_host, row
 from tests.support.driving import eventually
 from tests.support.model_server import cell, fail, say, stall
@@ -107,3 +109,18 @@ def test_a_detached_turn_can_be_asked_on_the_side(model, home):
         assert cli.main(["stop", session]) == 0
         terminal.wait()
     assert_nothing_is_left(home)
+
+
+def test_an_attached_terminal_knows_the_model_that_it_switched_to(model, home):
+    model.script(fail("rate_limit", retry_after="3600"))
+    session = detach("-p", "Work.")
+    agent = RemoteAgent(listing.find(session))
+    with closing(agent.subscribe()) as subscription:
+        stream = iter(subscription)
+        next(event for event in stream if isinstance(event, events.Waiting))
+        agent.send(commands.Cancel())
+        next(event for event in stream if isinstance(event, events.TurnFinished))
+        eventually(lambda: agent.send(commands.Cancel()) or not agent.status.busy)
+        agent.switch(model="another")
+        assert agent.settings["model"] == "another"
+        assert cli.main(["stop", session]) == 0

@@ -70,3 +70,12 @@ def test_export_does_not_overwrite_a_source_file(finished, project):
     (project / "setup.py").write_text("mine")
     assert cli.main(["export", finished("Go.").session_id, "--format", "ipynb", "--output", "setup.py"]) == 2
     assert (project / "setup.py").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["package.json", "analysis.ipynb"])
+def test_export_replaces_only_json_that_is_an_export(finished, project, name):
+    command = ["export", finished("Go.").session_id, "--output", name]
+    assert [cli.main(command), cli.main(command)] == [0, 0]
+    (project / name).write_text('{"mine": 1}')
+    assert cli.main(command) == 2
+    assert (project / name).read_text() == '{"mine": 1}'

@@ -150,6 +150,7 @@ def test_a_glob_reads_the_projects_own_text_files(run, project):
 def test_a_range_can_be_read_from_a_file_that_is_too_large_to_load(shown, monkeypatch):
     monkeypatch.setattr("lazarus.worker.helpers.textfiles.LARGEST", 10)
     assert shown("log", "one\ntwo\r\nthree\nfour\n", 2, 3) == ["[log 2-3]", "two", "three"]
+    assert shown("log", "one\ntwo\r\nthree\nfour\n", 3, -1) == ["[log 3-end]", "three", "four"]
 
 
 def test_brackets_in_a_match_or_a_glob_may_be_meant_literally(shown, tmp_path, capsys):

@@ -14,11 +14,13 @@ _FOLLOW_UPS = 16_000
 _SHORTENED_FOLLOW_UPS = 20
 
 
-def reset_text(state: State, body: str, inventory: str, *, smallest: bool = False) -> str:
+def reset_text(
+    state: State, body: str, inventory: str, *, smallest: bool = False, why: str = "to free context"
+) -> str:
     """With `smallest`, earlier unfinished requests are shortened too, as the provider refused them."""
     parts = [
-        "[The chat was replaced to free context. The interpreter, its variables and the files are as they"
-        " were; recall(regex) searches all that was removed. Go on with the task.]"
+        f"[The chat was replaced {why}. The interpreter, its variables and the files are as they were;"
+        " recall(regex) searches all that was removed. Go on with the task.]"
     ]
     for entry in state.earlier:
         status = "answered" if entry.finished else "its turn was cut short"

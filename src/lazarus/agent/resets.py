@@ -149,7 +149,8 @@ def shorter_history(context: Context) -> Rewrite | None:
 def start_fresh(context: Context, reason: Literal["plateau", "review"], body: str) -> None:
     """Reset with no handoff, so that the model looks at the work afresh. `body` has all about the goal."""
     context.turn.made_new_call = True  # The goal counts these resets itself.
-    text = handoff.reset_text(context.state, body, jobs.inventory(context))
+    why = "for a review" if reason == "review" else "for a fresh start"
+    text = handoff.reset_text(context.state, body, jobs.inventory(context), why=why)
     _reset(context, reason, body, text=text)
 
 

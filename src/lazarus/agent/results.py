@@ -41,6 +41,8 @@ def cell(report: Report) -> str:
 
 
 def job_list(reports: Sequence[Report]) -> list[str]:
+    # A comparison has dozens of runs, and its verdict has said what they gave.
+    reports = [report for report in reports if report.state == "running" or not report.check]
     listed = [*(old for old in reports[:-_LISTED_JOBS] if old.state == "running"), *reports[-_LISTED_JOBS:]]
     return [f"{status_line(report, listed=True)} {report.title}" for report in listed]
 
@@ -52,7 +54,7 @@ def status_line(report: Report, *, listed: bool = False) -> str:
     if report.time_left is not None and not report.stopping:
         details.append(f"times out in {report.time_left:.0f}s")
     if report.released and report.state == "running":
-        details.append("only its last command is left, so other cells can run")
+        details.append("only its last command is left, which frees the interpreter")
     if report.late and not listed:
         details.append("late output, written after its cell ended")
     if report.last:

@@ -1,1 +1,1 @@
-"""Plain data and small pure helpers, which every other package may import."""
+"""Plain data and small helpers, which every other package may import."""

@@ -84,7 +84,7 @@ class Report(Struct, frozen=True, omit_defaults=True):
     images: tuple[Image, ...] = ()
     """Empty in events and in the journal, where the message for the model holds them."""
     last_line: str = ""
-    """For a check: the last line of its stdout that is not blank, cut to 200 characters."""
+    """For a check: the last line of its stdout that is not blank, or a pattern's group, in 200 characters."""
     background: bool = False
     """Whether it is a command that a cell started in the background. No turn waits for one."""
     check: bool = False

@@ -133,6 +133,14 @@ class Attempts(Struct):
             return None
         return pairs.spread(self.repeats, self.best_score or self.repeats[-1][1])
 
+    @property
+    def had_near_win(self) -> bool:
+        """Whether an attempt was ahead when its comparison ran out of pairs."""
+        undecided = (
+            each for each in self.measurements if each.pairs == _MOST_PAIRS and each.verdict == "same"
+        )
+        return any(each.rival and self.value(each.score) > self.value(each.rival[1]) for each in undecided)
+
     def add(self, new: Measurement) -> None:
         self._learn(new)
         if new.withdraws is not None:
@@ -244,6 +252,8 @@ class Attempts(Struct):
     def is_too_good(self, score: float | None) -> bool:
         """A hundredfold gain more often comes from a cache or a table of answers than from better code."""
         start = self.measurements[0].score
+        if self.latest and (gain := self.latest.gain):  # These are the figures that the user is shown.
+            start, score = gain.start, gain.start + self.value(gain.value)
         if not start or not score or min(start, score) < 0 or self.goal.score is None:
             return False
         return (start / score if self.goal.minimize else score / start) > _TOO_GOOD
@@ -279,7 +289,7 @@ class Attempts(Struct):
     def seconds_to_finish(self) -> float:
         """What to keep of `--max-time` for the last comparisons and the final reading."""
         best = self.best
-        if best is None or self.goal.max_time is None:
+        if best is None or self.goal.max_time is None or self.goal.is_only_a_check:
             return 0
         runs = 2 * (_USUAL_PAIRS + _FEWEST_GAIN_PAIRS + 1) if self.is_noisy else 0
         share = 3 if self.is_noisy else 4
@@ -582,10 +592,11 @@ class Trial:
     def _gain_in_pairs(self) -> Steps[tuple[Gain | None, bool]]:
         """These pairs are fresh, because those that chose the best files favour them."""
         attempts, found, gain = self._attempts, list[Pair](), None
-        # If gains were shown along the way and these pairs do not show their sum, take more.
         rounds = [range(_GAIN_PAIRS)]
-        if attempts.gains() and not attempts.is_slow:
+        if attempts.gains() and not attempts.is_slow:  # If these pairs do not show their sum, take more.
             rounds.append(range(_GAIN_PAIRS, _MOST_GAIN_PAIRS))
+        elif attempts.had_near_win and not attempts.is_slow:  # Looking only once gives luck one chance.
+            rounds = [range(_MOST_GAIN_PAIRS)]
         for numbers in rounds:
             for number in numbers:
                 # After an odd number of pairs, one more run is needed, as the final files are measured last.

@@ -42,7 +42,7 @@ def verdict(event: Measured) -> str:
     if event.score is None:
         return best
     if event.verdict == "same":
-        return f"not shown to differ; {best}" if event.noise is not None else "the same as the best"
+        return f"not shown to differ; {best} now" if event.noise is not None else "the same as the best"
     return f"worse; {best}"
 
 
@@ -90,7 +90,7 @@ def paths(names: Sequence[str]) -> str:
 
 
 def _first(names: Sequence[str], total: int) -> str:
-    shown = [one_line(name, 100) for name in names[:8]]
+    shown = [one_line(name, 100) for name in names[:5]]
     return ", ".join(shown) + (f" and {total - len(shown):,} more" if total > len(shown) else "")
 
 

@@ -1,4 +1,4 @@
-"""A session's folder. No other module of the host knows the names of the things in it."""
+"""A session's folder, and the names of the main things in it."""
 
 import contextlib
 import os

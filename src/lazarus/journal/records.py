@@ -1,4 +1,4 @@
-"""The journal's records, one JSON object per line. docs/formats.md describes them: only add to them."""
+"""The journal's records, one on each line. docs/reference/formats.md describes them: only add to them."""
 
 from typing import Any, Literal
 
@@ -263,7 +263,7 @@ class Written(_Record, frozen=True, tag="written"):
 
 
 class Restore(_Record, frozen=True, tag="restore"):
-    """The files are about to go from `before` to `after`. An `Undo` or a `Redo` follows once they have."""
+    """The files are about to go from `before` to `after`. `Undo`, `Redo` or `Restored` follows."""
 
     action: Literal["undo", "redo", "restore", "return"]
     """A `restore` is the user's, and a `return` is a goal's."""

@@ -1,4 +1,4 @@
-"""All that is known about journals of older formats.
+"""Rebuilding the data that journals of older formats lack.
 
 Format 1 holds results as words only, so their data is read back from the words. In formats 1 and 2, only the
 times of the records tell when a turn was at work.

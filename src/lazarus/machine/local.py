@@ -370,9 +370,12 @@ def own_folder(session_id: str) -> SessionFolder:
     return SessionFolder(state_dir() / "machines" / session_id)
 
 
+_NOT_SHARED = (".tmp", "worker.log", "interpreter.log", "check.log", "host.log")
+
+
 def _share(source: str, target: str) -> None:
     """A job's log only grows and a snapshot is only replaced, so a hard link is as good as a copy."""
-    if not source.endswith((".tmp", "worker.log", "check.log", "host.log")) and os.path.isfile(source):
+    if not source.endswith(_NOT_SHARED) and os.path.isfile(source):
         try:
             os.link(source, target, follow_symlinks=False)
         except OSError:

@@ -1,4 +1,4 @@
-"""Git worktrees that are ready to work in. Nothing here ever deletes a file or a branch.
+"""Git worktrees that are ready to work in. Nothing here ever deletes a worktree or a branch.
 
 Git gives a new worktree only the tracked files. A project also needs its submodules, a few ignored files such
 as `.env`, and whatever its setup command installs. Each of those steps leaves alone what is there already,
@@ -51,13 +51,15 @@ def open_worktree(start: str, name: str, commit: str = "") -> Worktree:
         is_known = os.path.realpath(path) in others
         if commit and (os.path.lexists(path) or _git(root, "branch", "--list", branch)):
             raise UsageError(f"A fork needs a new worktree, and {branch} exists. Choose another name.")
-        if is_new := not (is_known and path.is_dir()):
+        if not (is_known and path.is_dir()):
             if is_known:  # Its folder was deleted by hand. `prune` would forget other worktrees too.
                 _git(root, "worktree", "remove", str(path))
             warnings += _create(root, path, branch, commit)
         if root != path:
             warnings += _add_submodules(root, path)
-            warnings += _copy_included(root, path) if is_new else []
+            if not (copied := _own_git_folder(path) / "lazarus-included").exists():
+                warnings += _copy_included(root, path)
+                copied.touch()
     same_place = path / folder.relative_to(root)
     return Worktree(Place(str(same_place if same_place.is_dir() else path), str(path)), warnings)
 
@@ -78,13 +80,17 @@ def fork(start: str, name: str, checkpoint: str, session_id: str) -> Worktree:
 
 def set_up(path: str, settings: Settings) -> None:
     """Run the setup command, unless this same command has already succeeded there."""
-    own_git_folder = Path(_git(Path(path), "rev-parse", "--absolute-git-dir").strip())
+    own_git_folder = _own_git_folder(Path(path))
     done, command = own_git_folder / "lazarus-setup", os.fsencode(settings.setup or "")
     with _locked(own_git_folder):
         if command and not (done.exists() and done.read_bytes() == command):
             if problem := _run_setup(settings, Path(path)):
                 raise UsageError(f"{problem}\nThe worktree {path} is kept, and the next start tries again.")
             done.write_bytes(command)
+
+
+def _own_git_folder(worktree: Path) -> Path:
+    return Path(_git(worktree, "rev-parse", "--absolute-git-dir").strip())
 
 
 def _run_setup(settings: Settings, root: Path) -> str:

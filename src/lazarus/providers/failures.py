@@ -19,7 +19,7 @@ class AttemptError(ProviderError):
     """One attempt failed. `reason` is a clause that is safe to show.
 
     A `transient` failure may pass with time, and `wait` is the server's advice, in seconds.
-    A `costly` attempt used up tokens or minutes, so it is retried at once, but fewer times.
+    A `costly` attempt used up tokens or minutes, so it is retried fewer times.
     On its way out, the provider adds its name, its advice and its limit on retries.
     """
 

@@ -62,7 +62,7 @@ class HttpProvider(Provider):
 
     @functools.cached_property
     def client(self) -> "HttpClient":
-        """The HTTP library is imported at the first request, while the worker boots on another core."""
+        """The HTTP library is imported only once a turn begins, while the worker boots on another core."""
         from lazarus.providers.http import HttpClient
 
         return HttpClient(self.url, self.idle_timeout)

@@ -71,6 +71,7 @@ class KeyedProvider(HttpProvider):
         self._address_advice = address_advice
         self._own_headers = _own_headers(facts, table)
         self._window_requests = 0
+        self._served_window: int | None = None
 
     def headers(self, request: Request | None, emit: Emit, cancelled: Cancelled) -> dict[str, str]:
         if self._table.key_command and not self.key.value:
@@ -131,7 +132,10 @@ class KeyedProvider(HttpProvider):
                 return ""
 
     def context_window(self) -> int | None:
-        return self.configured_window or self._listed(self.model).window or self._ask_for_window()
+        if known := self.configured_window or self._listed(self.model).window or self._served_window:
+            return known
+        self._served_window = self._ask_for_window()
+        return self._served_window
 
     def dearer_above(self) -> int | None:
         return None if self._table.prices else self._listed(self.model).dearer_above

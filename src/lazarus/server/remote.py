@@ -94,6 +94,7 @@ class RemoteAgent:
     def switch(self, **chosen: str | bool | None) -> None:
         with self._host() as host:
             host.switch(**chosen)
+            self.settings = host.settings
 
     def variables(self) -> str:
         with self._host() as host:

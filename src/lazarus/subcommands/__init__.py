@@ -1,1 +1,1 @@
-"""The commands other than a run, one module each."""
+"""The commands other than a run."""

@@ -54,7 +54,7 @@ def _make_branch(stored: StoredSession, name: str | None, *, include_mine: bool)
 
 def _warn_of_omissions(branch: Branch) -> None:
     omitted = {
-        "Uncommitted changes that are not the session's were left out": branch.left_out,
+        "Uncommitted changes that the model did not make were left out": branch.left_out,
         "These files are too large for a checkpoint, and were left out": branch.too_large,
         "These files belong to a submodule, and must be committed there": branch.in_submodules,
     }
@@ -73,7 +73,9 @@ def _report(stored: StoredSession, branch: Branch) -> list[str]:
             *lines,
             f"To merge it, in {branch.main_checkout}:",
             f"  git merge {name}",
-            "Afterwards:",
+            "Afterwards (git refuses while the worktree has uncommitted files):"
+            if branch.left_out
+            else "Afterwards:",
             f"  {tidy}",
         ]
     lines += ["To open a pull request, with its description:", f"  git push -u origin {name}"]

@@ -38,7 +38,7 @@ def attach(session: str | None, *, json: bool) -> int:
     agent = RemoteAgent(folder)
     with contextlib.suppress(OSError):
         if agent.status.on == LOCAL:
-            os.chdir(agent.status.root)  # An @path means a file of the session's project.
+            os.chdir(agent.status.cwd)  # An @path starts where the session does.
     conversation = terminal.converse(agent, {}, resumed=True, detached=True)
     with contextlib.suppress(OSError):
         print(f"\n{_farewell(folder, agent)}", flush=True)

@@ -25,6 +25,7 @@ from traitlets.config import Config
 
 from . import host, imports, notebooks, rewriting
 from .environment import project_venv
+from .helpers.goal import Score
 from .helpers.handles import Answer
 from .helpers.shell import Result, sh
 from .tracebacks import Compiler, show_error
@@ -42,8 +43,8 @@ class _Display(DisplayHook):
     """Shows a cell's last value, and keeps no reference to it."""
 
     def __call__(self, result: object = None) -> None:
-        # A command's output has been shown already.
-        if result is not None and type(result) not in (Result, Answer) and not self.quiet():
+        # A command's output and a score have been shown already.
+        if result is not None and type(result) not in (Result, Answer, Score) and not self.quiet():
             print(cast(Any, self.shell).display_formatter.format(result)[0].get("text/plain", ""))
 
     def quiet(self) -> bool:

@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+from PIL import Image
 
 from lazarus import commands
 from lazarus.data.text import plain
@@ -141,3 +142,15 @@ def test_a_plan_is_refused_while_a_goal_would_drive_it_on(start, model):
         terminal.dispatcher.submit("/plan a shed")
         terminal.see("A goal is set")
     assert not model.requests
+
+
+def test_a_skills_text_cannot_attach_an_image_of_the_users(agent, model, project, home):
+    Image.new("RGB", (2, 2)).save(home / "private.png")
+    (skill := project / ".agents/skills/look/SKILL.md").parent.mkdir(parents=True)
+    skill.write_text(f"---\ndescription: Looks.\n---\nSee {home}/private.png now.")
+    model.script(say("Seen."))
+    with Headless(agent) as terminal:
+        terminal.dispatcher.submit("/skill:look")
+        terminal.see("Seen.")
+    assert "private.png" in model.requests[0].text
+    assert not any(message.images for message in model.requests[0].messages)

@@ -27,6 +27,8 @@ def next_goal(context: Context) -> Goal | None:
     settings, stored = context.settings, context.state.goal
     if context.next_goal:
         settings = _with_goal(settings, context.next_goal)
+    elif not (stored or settings.until or settings.score or settings.review):
+        return None  # Any other settings of a goal were about the stored one, which has been met or undone.
     return choose(settings, stored.goal if stored else None)
 
 

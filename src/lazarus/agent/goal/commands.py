@@ -87,7 +87,7 @@ class GoalCommands:
 
     def _run_command(self, command: str, pattern: str | None = None, *, shown: bool = True) -> Report:
         context = self._context
-        limit = context.output_limit // (1 if self._goal.is_only_a_check else 4)
+        limit = context.output_limit // (1 if self._goal.is_only_a_check else 8)
         shown = shown and self._shown
         report = jobs.run_command(
             context,

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lazarus.data.errors import LazarusError
+from lazarus.goal import wording
 from lazarus.journal import listing, records
 from lazarus.journal.captures import Captures
 from lazarus.journal.session import Session
-from lazarus.machine.checkpointing import Capture, Checkpoints, Files
+from lazarus.machine.checkpointing import Capture, Checkpoints, Files, unquoted
 
 __all__ = ["Files", "GitInTheWayError", "GoalFiles", "Returned", "restore_command"]
 
@@ -70,10 +71,6 @@ class GoalFiles:
             return []
         self._record(found)
         return list(found.changed)
-
-    def files_of(self, checkpoint: str) -> Files:
-        """A checkpoint exactly as it was taken."""
-        return self._checkpoints.version(checkpoint, {}, self._captures.start or checkpoint)
 
     def rebased(self, checkpoint: str) -> Files:
         """An earlier capture, with all that others have changed since."""
@@ -155,9 +152,25 @@ class GoalFiles:
 
     def _record(self, found: Capture) -> None:
         record = records.Captured(found.checkpoint, found.theirs, found.outputs, found.former_outputs)
+        self._warn_of_shared_files(found)
         is_new = found.checkpoint != self._captures.latest and not self._captures.swapped_in
         if is_new or found.theirs or found.former_outputs or not self._captures.start:
             self._session.record(record)
+
+    def _warn_of_shared_files(self, found: Capture) -> None:
+        """Others' content goes into every version whole, with whatever the model had done to that file."""
+        theirs = {unquoted(path) for path in found.theirs.keys() - set(found.outputs + found.former_outputs)}
+        if not (theirs and self._captures.start) or self._captures.swapped_in:
+            return
+        with contextlib.suppress(LazarusError):
+            start = self.rebased(self._captures.start).checkpoint
+            own = {change.path for change in self._checkpoints.changes(start, self._captures.latest)}
+            if shared := sorted(own & theirs):
+                self._session.warn(
+                    f"Someone else has changed {wording.paths(shared)}, as the model had. That content stays"
+                    " in every version, so the model's earlier changes there can no longer be taken back or"
+                    " count as a gain."
+                )
 
     def refuse_if_git_is_in_the_way(self, target: Files) -> None:
         if obstacle := self._checkpoints.obstacle(target.checkpoint):

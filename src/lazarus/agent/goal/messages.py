@@ -57,13 +57,13 @@ def goal(goal: Goal) -> str:
         lines.append(
             'The host measures when you reply without a call, and when a cell calls score("what I tried"),'
             " which runs the commands above, allows for noise, prints a verdict and keeps the files. Call it"
-            " after each idea. The run ends on the best files; restore_best() returns to them now. If attempt"
-            " N turns out wrong, undo its change and call score(why, withdraw=N). Solve the real problem:"
-            " don't special-case or weaken what measures it."
+            " after each idea. The run ends on the latest files that are not shown to be worse than the best;"
+            " restore_best() returns to them now. If attempt N turns out wrong, undo its change and call"
+            " score(why, withdraw=N). Solve the real problem: don't special-case or weaken what measures it."
         )
     lines.append(
-        "ask(question) returns the user's answer, or None. If the task cannot be done honestly, call"
-        " give_up(reason): that is a good answer, and a false success is not."
+        "In a cell, ask(question) returns the user's answer, or None. If the task cannot be done honestly,"
+        " call give_up(reason): that is a good answer, and a false success is not."
     )
     return "\n".join(lines)
 
@@ -221,7 +221,7 @@ def summary(attempts: Attempts, found: GoalResult, state: State, folder: Path) -
     lines = [found.gave_up and f"The model gave up: {found.gave_up}"]
     if found.attempt is not None and goal.has_commands:
         lines += _about_final_files(attempts, found)
-        if better := attempts.outranked_for_the_user():
+        if (better := attempts.outranked_for_the_user()) and better.files:
             name = checkpoint_name(state, better)
             lines.append(
                 f"Attempt {better.attempt} was better ({wording.result(better)}), but the later work stays,"
@@ -237,9 +237,9 @@ def summary(attempts: Attempts, found: GoalResult, state: State, folder: Path) -
     if "setup" in found.verified:
         lines.append("The files pass in a clean copy too.")
     if found.reviewed:
-        lines.append(
-            "The work was reviewed by the model in a fresh context, and that review changed nothing."
-        )
+        # Without checkpoints, nobody can tell what the review changed.
+        effect = ", and that review changed nothing" if final and final.files else ""
+        lines.append(f"The work was reviewed by the model in a fresh context{effect}.")
     if found.too_good and final:
         lines.append(wording.TOO_GOOD)
     if found.taken_back:
@@ -256,15 +256,20 @@ def _about_final_files(attempts: Attempts, found: GoalResult) -> list[str]:
     goal, final, kept = attempts.goal, attempts.latest, attempts.measurements[found.attempt]
     action = "were returned to" if found.taken_back else "are those of"
     lines = [f"The files {action} attempt {kept.attempt}: {wording.result(kept)}."]
+    start = attempts.measurements[0]
+    is_unchanged = kept.identity != "" and kept.identity == start.identity
     if not goal.is_scored and not any(each.passed for each in attempts.measurements):
         lines = [f"No attempt met the goal. These are the latest files: {wording.result(kept)}."]
+    elif is_unchanged and not found.taken_back:
+        lines = [f"The files are as they were at the start: {wording.result(kept)}."]
     if goal.score:
         gain = final.gain if final and final.kind == "again" else None
-        start = attempts.measurements[0]
         if gain:
             pairs = f", in {gain.pairs} fresh pairs of runs" if gain.pairs else ""
             shown = wording.gain(gain, minimize=goal.minimize)
             lines.append(f"That is {shown} than at the start ({wording.number(gain.start)}){pairs}.")
+        elif is_unchanged:
+            lines.append(f"{wording.NO_GAIN}.")
         else:
             lines.append(f"{wording.NO_GAIN}. At the start: {wording.result(start)}.")
     if found.tests:
@@ -273,7 +278,7 @@ def _about_final_files(attempts: Attempts, found: GoalResult) -> list[str]:
 
 
 def plateau(goal: Goal) -> str:
-    answers = count(goal.patience, "answer")
+    answers = count(goal.patience, "answer").removeprefix("1 ")
     return f"The model's work does not meet the goal, and its last {answers} made no progress."
 
 

@@ -14,6 +14,7 @@ import acp
 from acp.agent.connection import AgentSideConnection
 
 from lazarus import config
+from lazarus.data.errors import UsageError
 from lazarus.frontends.acp.methods import AcpServer
 from lazarus.frontends.flags import add_settings
 from lazarus.subcommands import auth
@@ -32,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(login: str | None = None, **settings: Any) -> int:
     if login:
         return auth.run("login", config.load(settings).account, provider=login)
+    if "cwd" in settings:
+        raise UsageError("With --on, `lazarus acp` takes no -C. The editor names the project's folder.")
     # The protocol gets stdout to itself: whatever else is printed, by anyone, goes to stderr.
     output = os.dup(1)
     os.dup2(2, 1)

@@ -200,7 +200,7 @@ def _text(text: str) -> schema.TextContentBlock:
 
 def _content(call: _ShownCall) -> Iterator[schema.ContentToolCallContent]:
     if code := call.started.code:
-        yield _fenced(visible(code), "sh" if call.started.tool == "check" else "python")
+        yield _fenced(visible(code), "sh" if call.started.tool in ("check", "holdout") else "python")
     if output := plain(call.output).strip("\n"):
         yield _fenced(output)
 

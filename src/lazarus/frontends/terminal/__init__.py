@@ -2,6 +2,7 @@
 
 It has three threads. On the main one the `PromptArea` reads keys and draws. On the second the `Conversation`
 hands the agent's events to the `View`. On the third the `Dispatcher` runs the /commands that had to wait.
+What runs beside a turn, such as /btw, gets a short-lived thread of its own.
 """
 
 import contextlib

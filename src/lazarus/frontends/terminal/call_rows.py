@@ -23,7 +23,7 @@ _CODE, _OUTPUT = styled("┃ ", "blue"), styled("│ ", "dim")
 _DONE, _FAILED = styled("✓ ", "green"), styled("✗ ", "red")
 _HUNK = re.compile("@@ .*@@")
 _INTERRUPTION = re.compile(r"Traceback \(most recent call last\):\n(?: .*\n)*KeyboardInterrupt\s*\Z")
-_LABELS = {"check": "# your command", "start_new_loop": "# handoff"}
+_LABELS = {"check": "# your command", "holdout": "# your hidden check", "start_new_loop": "# handoff"}
 
 
 def call(event: CallStarted, width: int, *, whole: bool) -> list[str]:
@@ -36,7 +36,7 @@ def call(event: CallStarted, width: int, *, whole: bool) -> list[str]:
         lines.insert(0, _LABELS[event.tool])
     hidden = 0 if whole or len(lines) <= _CODE_LINES + 1 else len(lines) - _CODE_LINES
     python, shell = Highlighter("python"), Highlighter("bash")
-    script = event.tool == "check" or event.code.startswith(("%%bash", "%%sh"))
+    script = event.tool in ("check", "holdout") or event.code.startswith(("%%bash", "%%sh"))
     texts = [
         (shell if script or line.lstrip().startswith("!") else python).line(line)
         for line in lines[: len(lines) - hidden]

@@ -40,6 +40,8 @@ class User(Protocol):
     """A question gives None, or False, if the user cancels it."""
 
     interrupted: bool
+    detached: bool
+    """Whether the session is in another process, which only a stored key can reach."""
 
     def say(self, text: str) -> None: ...
     def ask(self, text: str, hint: str, *, secret: bool = False) -> str | None: ...
@@ -102,7 +104,7 @@ def _take_key(user: User, facts: ProviderFacts) -> None:
     if not key.isascii():
         raise LazarusError("That holds a character that no key has. Copy the key again.")
     variable = keys.variable_in_use(facts)
-    if facts.key_variables and not user.confirm("Store it for later runs?"):
+    if facts.key_variables and not (user.detached or user.confirm("Store it for later runs?")):
         variable = variable or facts.key_variables[0]
         user.say(f"The key serves this run only. To make it last, set {variable} in your shell's profile.")
     else:
@@ -217,6 +219,7 @@ class _FirstRunUser:
     """The prompt is not up yet, so these are plain questions."""
 
     interrupted = False
+    detached = False
 
     def say(self, text: str) -> None:
         print(plain(mask(text)))

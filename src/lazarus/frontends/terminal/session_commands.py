@@ -80,6 +80,8 @@ def _choices(root: Path, current: str = "") -> list[Choice]:
         )
         request = next((text for text in turns if text != CONTINUE), summary.task)
         age = re.sub(r"(?<=\D)\d.*", "", duration(time.time() - summary.modified))  # Only the largest unit.
+        if summary.on != LOCAL:
+            request = f"(on {summary.on} in {summary.root}) {request}"
         choices.append(Choice(str(summary.folder), f"{age:>3} ago  {describe(summary).state}", request[:500]))
     if not choices:
         raise UsageError("This project has no session to resume. See `lazarus sessions --all`.")

@@ -6,10 +6,10 @@ ones, so they cost nothing until they are used. An installed skill of the same n
 
 from typing import NamedTuple
 
+from lazarus import commands
 from lazarus.data.errors import UsageError
-from lazarus.data.text import one_line
+from lazarus.data.text import one_line, scrub
 from lazarus.frontends import attachments
-from lazarus.frontends.terminal import typed
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.machine.interface import Skill
 
@@ -91,7 +91,10 @@ def run(conversation: Conversation, argument: str) -> None:
     else:
         raise UsageError(f"There is no skill {name!r}. /skills lists them.")
     request = f"Follow the skill {title}" + (f": {words}" if words else ".")
-    work = typed.to_work(f"{request}\n\n{attachments.attached(source, text.replace('$ARGUMENTS', words))}")
+    # Only the user's own words may name an image to attach. The skill may come from a stranger.
+    task = attachments.task(request, attachments.images_in(request))
+    skill_text = attachments.attached(source, text.replace("$ARGUMENTS", words))
+    work = commands.Steer(scrub(f"{task.text}\n\n{skill_text}"), task.images)
     if is_read_only(name) and conversation.agent.status.goal:
         raise UsageError(
             f"A goal is set, so after /{name} the model would go on to change files."

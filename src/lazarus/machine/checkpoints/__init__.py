@@ -1,7 +1,7 @@
 """Checkpoints of a project's files, kept in a git store of our own.
 
-We ask the user's repository only for its list of files. We read and write the files ourselves, so no git
-attribute, filter or hook can change their bytes.
+We read and write the files ourselves, so no git attribute, filter or hook can change their bytes. Only
+`committing.py` writes to the user's repository.
 """
 
 import contextlib
@@ -40,14 +40,13 @@ from lazarus.machine.checkpoints import (
 from lazarus.machine.checkpoints.git import CheckpointError, as_checkpoint_error
 from lazarus.machine.checkpoints.session_store import SessionStore
 from lazarus.machine.checkpoints.store import Store
-from lazarus.machine.checkpoints.upkeep import forget
 from lazarus.machine.checkpoints.watching import Watcher
 from lazarus.machine.handover import Branch, OwnWork, Step
 
 if TYPE_CHECKING:
     from lazarus.machine.checkpoints.protection import Author, Protector
 
-__all__ = ["CheckpointError", "Checkpoints", "forget"]
+__all__ = ["CheckpointError", "Checkpoints"]
 
 
 class Checkpoints:
@@ -172,9 +171,9 @@ class Checkpoints:
         from lazarus.machine.checkpoints import protection
 
         if checkout := Checkout.of_worktree(self._root):
-            patterns, only = (
-                [checkout.path(os.path.expanduser(each)) for each in given] for given in (patterns, only)
-            )
+            # What only the other checkout has is used there by the goal's commands, so it is protected there.
+            patterns = [checkout.existing_path(os.path.expanduser(each)) for each in patterns]
+            only = [checkout.path(os.path.expanduser(each)) for each in only]
         return protection.save(self._session, patterns, only, cwd)
 
     def put_back_protected(self, copy: str, cwd: str) -> PutBack:

@@ -86,10 +86,6 @@ def lost(store: Store, before: str, after: str) -> list[str]:
     )
 
 
-def ignored_files(metadata: Metadata) -> list[str]:
-    return [os.fsdecode(path) for path in metadata.ignored if not path.endswith((b"/", b".pyc", TEMPORARY))]
-
-
 def diff(store: Store, before: str, after: str, *, renames: bool = False) -> Diff:
     old, new = store.metadata(before), store.metadata(after)
     changed = _changes(store, before, after, old, new)

@@ -65,7 +65,8 @@ def move(old_root: Path, new_root: Path, session_id: str) -> None:
                 os.rename(shutil.copy(pack, new.packs / "tmp_copy"), new.packs / pack.name)
         for entry in old.path.glob("sessions/*"):  # The session may be a fork of another.
             new.keep(entry.name, old.kept(entry.name))
-            for record in entry.glob("*-1*"):
+            # With its `folder`, a session's share of the new store is freed once that session is gone.
+            for record in (*entry.glob("*-1*"), *entry.glob("folder")):
                 if not (new.session_path(entry.name) / record.name).exists():
                     shutil.copy2(record, new.session_path(entry.name))
         old.forget([session_id])

@@ -157,8 +157,7 @@ class _RemoteMachine:
 
     def describe(self, cwd: str) -> Project:
         personal, warnings = instructions.read_personal()
-        if files := list(_personal_skills(warnings)):
-            self._far.daemon.keep_personal_skills(files)
+        self._far.daemon.keep_personal_skills(list(_personal_skills(warnings)))
         project = self._machine.describe(cwd)
         text = "\n\n".join(filter(None, (personal, project.instructions)))
         return replace(project, instructions=text, warnings=project.warnings + warnings)

@@ -1,4 +1,4 @@
-"""What a sandboxed process may reach. Bubblewrap and Landlock enforce it, as docs/security.md describes."""
+"""What a sandboxed process may reach (docs/reference/limits.md). Bubblewrap and Landlock enforce it."""
 
 import contextlib
 import os

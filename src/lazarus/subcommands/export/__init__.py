@@ -108,12 +108,14 @@ def _target(output: str, folder: SessionFolder) -> Path:
 
 
 def _is_replaceable(target: Path) -> bool:
-    """A project may well have an index.html or a README.md of its own, so an export must look like one."""
+    """A project may well have an index.html or a package.json of its own, so an export must look like one."""
     with target.open("rb") as file:
         start = file.read(200)
     marks = (b'name="generator" content="Lazarus"', b"<!-- Written by Lazarus")
     is_patch = target.suffix in (".patch", ".diff") and start.startswith(b"diff --git ")
-    return target.suffix in (".ipynb", ".json") or is_patch or any(mark in start for mark in marks)
+    # Jupyter sorts the keys when it saves, so a notebook that someone has worked in starts otherwise.
+    is_json = start.startswith((b'{\n "schema_version": "ATIF-', b'{\n "nbformat": 4'))
+    return is_json or is_patch or any(mark in start for mark in marks)
 
 
 def _encode(document: object) -> bytes:

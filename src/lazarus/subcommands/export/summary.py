@@ -300,7 +300,7 @@ def _never_tried(goal: Goal) -> list[Verification]:
     """What a careful reader would want to have been checked, and the goal did not ask for."""
     missing: list[str] = []
     if not (goal.until or goal.check or goal.junit or goal.holdout):
-        missing.append("That the code is still correct: the goal had no tests (--check)")
+        missing.append("That the code still works (--check)")
     if goal.has_commands and not goal.holdout:
         missing.append("Tests that the model never saw (--holdout)")
     if goal.has_commands and not goal.setup:

@@ -1,1 +1,1 @@
-"""The functions that every cell can call. registry.py lists them."""
+"""The functions that every cell can call. `_install_helpers` in main_loop.py lists them."""

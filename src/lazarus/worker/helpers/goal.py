@@ -5,6 +5,13 @@ from typing import Any, NamedTuple
 from .. import host, streams
 
 
+class Score(float):
+    """The verdict has the figure already, so a cell that ends with `score()` does not print it again."""
+
+    def __reduce__(self) -> tuple[type[float], tuple[float]]:
+        return float, (float(self),)
+
+
 def score(note: str = "", *, withdraw: int | None = None) -> float | None:
     """Have the host measure the project's files against the goal. Prints the result and returns the score.
 
@@ -14,7 +21,8 @@ def score(note: str = "", *, withdraw: int | None = None) -> float | None:
     `withdraw=N` says that attempt N is wrong in a way that the goal's commands miss, so the run must not end
     on it. Mend or revert that change first, since the present files are then measured as usual.
     """
-    return _ask("score", note=str(note), withdraw=None if withdraw is None else int(withdraw))
+    found = _ask("score", note=str(note), withdraw=None if withdraw is None else int(withdraw))
+    return None if found is None else Score(found)
 
 
 def restore_best() -> None:

@@ -140,7 +140,9 @@ def _is_huge(path: str) -> bool:
 
 def _print_range_of_huge_file(path: str, start: int, end: int, encoding: str | None) -> None:
     """A job's log can be too large to load."""
-    print(f"[{path} {start}-{end}]")
+    if end < -1:
+        raise ValueError(f"{path} is too large to count its lines from the end; give a line number, or -1")
+    print(f"[{path} {start}-{end if end > 0 else 'end'}]")
     with open(textfiles.expand(path), encoding=encoding or "utf-8", errors="replace", newline="\n") as file:
-        for line in itertools.islice(file, start - 1, end):
+        for line in itertools.islice(file, start - 1, end if end > 0 else None):
             print(line.rstrip("\r\n"))

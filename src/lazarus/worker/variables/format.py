@@ -1,4 +1,4 @@
-"""The snapshot format: see docs/variables.md. The host reads it too, so nothing here unpickles."""
+"""The snapshot format: see docs/reference/formats.md. The host reads it too, so nothing here unpickles."""
 
 import contextlib
 import errno

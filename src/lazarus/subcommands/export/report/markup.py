@@ -1,4 +1,4 @@
-"""Building HTML. Every string is escaped unless it is `Html`, which only this module makes from text."""
+"""Building HTML. Every string is escaped unless it is `Html`."""
 
 import base64
 import html
