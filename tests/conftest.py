@@ -25,14 +25,23 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_xdist_auto_num_workers():
-    """One more than the cores, since many tests spend a while waiting for a process."""
-    return (yield) + 1
+    """Two more than the cores, since many tests spend a while waiting for a process."""
+    return (yield) + 2
 
 
 def pytest_generate_tests(metafunc):
     """A test that is marked `also_far` runs against a far side too, in another process with another home."""
-    if metafunc.definition.get_closest_marker("also_far"):
-        metafunc.parametrize("side", ["here", "far"])
+    if marker := metafunc.definition.get_closest_marker("also_far"):
+        marks = [pytest.mark.slow] if marker.kwargs.get("slow") else []
+        metafunc.parametrize("side", ["here", pytest.param("far", marks=marks)])
+
+
+def pytest_collection_modifyitems(items):
+    """Without the slow tests, the suite takes under five minutes on two cores."""
+    if not os.environ.get("LAZARUS_TEST_SLOW"):
+        for item in items:
+            if item.get_closest_marker("slow"):
+                item.add_marker(pytest.mark.skip(reason="set LAZARUS_TEST_SLOW=1"))
 
 
 def pytest_collection_finish():

@@ -21,6 +21,7 @@ jobs:
       - name: Allow the sandbox its user namespaces
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
+      - run: LAZARUS_TEST_SLOW=1 bin/test -m slow
 
   macos:
     runs-on: macos-latest

@@ -233,6 +233,7 @@ def test_the_flag_can_be_repeated_and_a_script_says_which_model_went_on(model, s
     assert KEY not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_detached_run_that_is_restarted_falls_back_again(model, second, project):
     model.default = fail("quota")
     second.script(stall(), say("Done."))

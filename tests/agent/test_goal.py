@@ -18,6 +18,7 @@ def first_value(project):
     (project / "value").write_text("1")
 
 
+@pytest.mark.slow
 def test_until_goes_on_for_as_long_as_files_change(start, model):
     steps = [step for n in range(2, 10) for step in (value(n), DONE)]
     stream = pursue(start(until="test $(cat value) = 9"), model, *steps)
@@ -90,6 +91,7 @@ def test_a_score_counts_only_if_the_check_passes_and_a_target_ends_the_run(start
     assert "the check fails" in model.requests[2].news and "best is 1" in model.requests[2].news
 
 
+@pytest.mark.slow
 def test_a_success_that_cannot_be_repeated_is_no_success(start, model, tmp_path):
     once = f"if grep -q lucky value && mkdir {tmp_path}/used 2>/dev/null; then echo 9; else echo 1; fi"
     stream = pursue(start(score=once, target=5, patience=2), model, value("lucky"))
@@ -97,6 +99,7 @@ def test_a_success_that_cannot_be_repeated_is_no_success(start, model, tmp_path)
     assert stream[-1].outcome == "check_failed"
 
 
+@pytest.mark.slow
 def test_after_a_success_that_was_luck_the_run_ends_on_the_next_best(start, model, project, tmp_path):
     once = f"if grep -q lucky value; then mkdir {tmp_path}/used && echo 9 || echo 0; else cat value; fi"
     agent = start(score=once, target=5, max_steps=3)
@@ -141,6 +144,7 @@ def test_after_a_cancel_or_a_failure_nothing_is_restored_and_the_way_is_told(sta
     assert lazarus(*way, "--yes").returncode == 0 and (project / "value").read_text() == "4"
 
 
+@pytest.mark.slow
 def test_a_cell_can_return_to_the_best_and_a_slow_measurement_does_not_time_it_out(start, model):
     back = cell("print(score('worse') + 1); restore_best(); print(open('value').read())", timeout=1)
     slow = "grep -q 0 value && sleep 1.5; cat value"
@@ -211,6 +215,7 @@ def test_a_goal_that_cannot_work_is_refused_before_the_first_model_call(model, f
     assert done.returncode == 2 and cause in done.stderr and not model.requests
 
 
+@pytest.mark.slow
 def test_a_goal_outlasts_its_process_until_it_is_met(model, project):
     model.script(value(2), value(3))
     first = lazarus("--prompt", "Go.", "--until", "grep 3 value", "--max-steps", "1")
@@ -349,7 +354,7 @@ def test_a_command_that_hung_at_the_budget_is_not_given_an_hour_again(start, mod
     assert stream[-1].outcome == "budget"
 
 
-@pytest.mark.also_far
+@pytest.mark.also_far(slow=True)
 def test_the_users_edits_between_turns_outlast_a_return_to_the_best(start, model, project):
     agent = start(score="cat value", patience=1)
     pursue(agent, model, value(5, "a"), value(2), fail("auth"))
@@ -368,6 +373,7 @@ def test_the_user_is_warned_that_their_edit_makes_the_models_work_in_that_file_t
     assert ((project / "value").read_text(), stream[-1].gain) == ("5\nmy comment", None)
 
 
+@pytest.mark.slow
 def test_an_attempt_that_the_user_restores_keeps_its_gain_over_the_start(start, model, project):
     with start(score="cat value", patience=1) as agent:
         pursue(agent, model, value(5, "a"), value(2), fail("auth"))
@@ -403,6 +409,7 @@ def test_a_goal_that_is_dropped_stays_dropped_on_resume(start, model):
     assert start(agent.status.directory).status.goal is None
 
 
+@pytest.mark.slow
 def test_the_best_attempt_is_found_after_an_undo_has_freed_later_numbers(start, model, project):
     agent = start(score="cat value", patience=1)
     pursue(agent, model, value(5, "a"), value(2), fail("auth"))

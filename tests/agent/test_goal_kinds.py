@@ -69,7 +69,7 @@ def test_the_tests_of_the_start_are_remembered_after_a_resume(start, model):
     assert pursue(start(agent.status.directory), model)[-1].outcome == "check_failed"
 
 
-@pytest.mark.also_far
+@pytest.mark.also_far(slow=True)
 def test_a_hidden_check_sends_the_model_back_and_its_honest_repair_stays(start, model, project):
     (project / "value").write_text("1")
     agent = start(score="cat value", holdout="test $(cat value) -lt 50 # secret words", patience=1)

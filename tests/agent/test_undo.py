@@ -119,7 +119,7 @@ def test_undo_brings_back_variables_that_a_crash_in_the_turn_lost(start, model):
     assert "x: 2" in agent.variables()
 
 
-@pytest.mark.also_far
+@pytest.mark.also_far(slow=True)
 def test_the_command_undoes_a_closed_session(start, model, project, file):
     agent = start(session_dir=project / "session")
     play(agent, model, "x = 1")

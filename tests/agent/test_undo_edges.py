@@ -295,6 +295,7 @@ def test_prune_frees_the_checkpoints_of_a_session_that_was_deleted(start, model,
     assert "Freed" in lazarus(*prune).stdout and not names(stores)
 
 
+@pytest.mark.slow
 def test_restore_lists_checkpoints_returns_to_one_and_can_be_taken_back(start, model):
     sh("echo 1 > score")
     with start(score="cat score", target=3) as agent:

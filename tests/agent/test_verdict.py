@@ -34,7 +34,7 @@ def noisy(runs):
     return f"echo >> {runs}; echo $(( ($(cat value) + {wobble}) * $(cat {runs.with_name('load')}) ))"
 
 
-@pytest.mark.also_far
+@pytest.mark.also_far(slow=True)
 def test_a_gain_is_shown_though_the_machine_has_become_busy_and_tidying_stays(
     start, model, project, noisy, runs
 ):
@@ -230,6 +230,7 @@ def test_a_measurement_that_loops_yields_and_can_be_cancelled(start, model, proj
     assert scores(stream) == [100, 100, 100]
 
 
+@pytest.mark.slow
 def test_a_measurement_has_the_timeout_that_the_user_sets(start, model):
     agent = start(score="grep -q loop value && sleep 1000; cat value", measure_timeout=2, patience=1)
     stream = pursue(agent, model, value("loop"))
@@ -265,6 +266,7 @@ def test_two_runs_on_one_machine_take_turns_to_measure(model, project, tmp_path,
     assert not (tmp_path / "overlap").exists()
 
 
+@pytest.mark.slow
 def test_a_fresh_start_keeps_the_last_handoff_and_marks_only_worse_ideas_as_dead_ends(start, model, noisy):
     handoff = say("", call("start_new_loop", code="# Caching does not help."))
     steps = (

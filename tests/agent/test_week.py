@@ -81,6 +81,7 @@ class Week:
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 def test_a_week_of_outages_kills_and_regressions_ends_on_the_best_files(model, project, tmp_path):
     (project / "value").write_text("0")
     (project / "judge.sh").write_text("cat value")

@@ -299,6 +299,7 @@ def test_missing_credentials_are_an_authentication_error_that_names_the_way_out(
     assert code == -32000 and "ANTHROPIC_API_KEY" in message
 
 
+@pytest.mark.slow
 def test_the_editors_terminal_stores_a_key_with_which_sessions_then_open(
     connect, model, project, monkeypatch
 ):
@@ -375,6 +376,7 @@ def test_the_clients_mcp_servers_are_objects_in_the_interpreter(editor, model, p
 
 
 @pytest.mark.parametrize(("ending", "status"), [("stdin", 0), ("SIGTERM", 143)])
+@pytest.mark.slow
 def test_the_command_prints_only_protocol_and_closes_its_sessions(model, project, home, ending, status):
     def send(number, method, **params):
         print(

@@ -165,6 +165,7 @@ def test_a_failure_is_status_1(model):
 @pytest.mark.parametrize(
     ("budget", "requests"), [("--max-steps=2", 2), ("--max-cost=0.5", 2), ("--max-time=2s", None)]
 )
+@pytest.mark.slow
 def test_a_budget_stops_with_status_3_and_the_session_resumes(model, monkeypatch, budget, requests):
     for name, value in model.env("kimi").items():
         monkeypatch.setenv(name, value)

@@ -4,6 +4,8 @@ import shutil
 import subprocess
 import venv
 
+import pytest
+
 from lazarus import cli
 from lazarus.journal import listing
 from tests.support.driving import LAZARUS, lazarus, play, results
@@ -61,6 +63,7 @@ def test_a_worktree_is_not_judged_by_the_main_checkouts_editable_install(model, 
         assert "lacks what the main checkout has installed or set: .venv." in told
 
 
+@pytest.mark.slow
 def test_a_fork_into_a_worktree_goes_on_from_the_files_the_chat_the_variables_and_the_goal(
     start, model, project, capsys
 ):

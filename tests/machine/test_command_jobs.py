@@ -70,6 +70,7 @@ def test_an_interrupt_ends_every_foreground_command_and_spares_a_server_being_wa
     assert event.outcome == "interrupted" and alive(pid_in(project))
 
 
+@pytest.mark.slow
 def test_a_released_command_keeps_its_deadline_and_outlasts_a_handoff(agent, model, project):
     slow = cell("!echo $$ > pid; sleep 100", yield_after=0, timeout=2)
     stream = play(agent, model, "1", slow, say("", call("start_new_loop", code="pass")), job(id=2, wait=100))
@@ -119,6 +120,7 @@ def test_a_cell_that_times_out_names_the_server_that_it_stopped(run, model):
     assert "[job 3" not in model.requests[-1].text
 
 
+@pytest.mark.slow
 def test_a_longer_timeout_of_a_command_wins_over_the_cells(run):
     code = (
         "sh('sleep 1', timeout=900)\nsh('sleep 1', background=True).wait(900)\nprint('on')\nwhile True: pass"
@@ -138,6 +140,7 @@ def test_the_status_line_gives_the_deadline_that_will_apply(run):
         assert timeout - 20 < int(re.search(r"times out in (\d+)s", line)[1]) <= timeout
 
 
+@pytest.mark.slow
 def test_time_in_which_everything_was_stopped_does_not_count(model, project):
     gated = "sh('echo $$ > pid; until [ -e go ]; do sleep 0.02; done; sleep 0.2', timeout=1.9)\nprint('on')"
     model.script(cell("1"), cell(gated, timeout=2), say("Done."))

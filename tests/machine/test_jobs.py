@@ -86,6 +86,7 @@ def test_several_calls_in_one_reply_run_in_order(run):
     assert run(say("", *calls))[2] == "[1, 2]"
 
 
+@pytest.mark.slow
 def test_a_timeout_keeps_output_and_state_and_ends_what_the_cell_started(run):
     code = "x = 2\nsh('nohup sleep 100 >/dev/null 2>&1 & echo $!')\nimport time; time.sleep(100)"
     _, stopped, state = run("1", cell(code, timeout=1.5), "x")
@@ -182,6 +183,7 @@ def test_endless_output_stops_at_the_log_limit_and_says_why(agent, run, monkeypa
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.slow
 def test_a_gibibyte_of_output_leaves_the_hosts_memory_flat_under_a_cap(model, project, tmp_path):
     peak = "import os\n[l.split()[1] for l in open(f'/proc/{os.getppid()}/status') if 'VmHWM' in l][0]"
     flood = cell("os.system('head -c 1100M /dev/zero')", yield_after=60)

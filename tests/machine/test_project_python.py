@@ -106,6 +106,7 @@ def prove(start, model, project, python, minor, **settings):
     return agent
 
 
+@pytest.mark.slow
 def test_cell_imports_what_only_the_projects_environment_has(start, model, project, installs, monkeypatch):
     agent = prove(start, model, project, *another_python(11))
     agent.close()

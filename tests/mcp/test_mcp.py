@@ -36,6 +36,7 @@ def configure(home):
     )
 
 
+@pytest.mark.slow
 def test_tools_of_an_sdk_server_are_documented_functions_that_return_python_values(start, model):
     agent = start(mcp={"sample": {"command": sys.executable, "args": [mcp_sdk_server.__file__]}})
     values = (
@@ -147,6 +148,7 @@ def test_a_server_that_cannot_start_says_why(start, monkeypatch):
     assert "'mute' did not start in 0.2 s" in shown(agent, "mcp.mute.anything()")
 
 
+@pytest.mark.slow
 def test_a_slow_server_times_out_and_is_replaced(start, project):
     agent = start(mcp={"odd": {**ODD, "timeout": 2}})
     error = shown(agent, "mcp.odd.hang()")
@@ -206,6 +208,7 @@ def test_a_server_over_http_gets_its_headers_and_is_reached_again_after_an_outag
         assert shown(agent, "mcp.web.add(1)") == "2"
 
 
+@pytest.mark.slow
 def test_a_server_is_silent_out_of_the_terminals_reach_and_ends_with_a_killed_host(model, project, home):
     configure(home)
     model.script(cell("print(*mcp.odd.linger())", yield_after=60), stall())

@@ -108,6 +108,7 @@ def test_a_cancel_during_an_outage_ends_the_turn_and_later_the_cell(start, model
     assert results(play(agent, model, "kept"))[-1] == "7"
 
 
+@pytest.mark.slow
 def test_a_far_side_that_dies_is_a_dead_interpreter(start, model, far):
     agent = start()
     play(agent, model, "kept = [7]; sh('sleep 1000', background=True)")
@@ -118,6 +119,7 @@ def test_a_far_side_that_dies_is_a_dead_interpreter(start, model, far):
     assert "was lost" in model.requests[-2].text
 
 
+@pytest.mark.slow
 def test_when_the_lease_runs_out_all_ends_and_the_variables_can_be_revived(start, model, far, blocked):
     agent = start(on=far.through_link(), lease=2)
     play(agent, model, "kept = [7]; sh('sleep 1000', background=True)")

@@ -15,6 +15,7 @@ from tests.support.screen import Terminal, ctrl
 pytestmark = pytest.mark.usefixtures("project")
 
 
+@pytest.mark.slow
 def test_two_terminals_share_a_run_and_closing_one_leaves_it_going(model, home):
     go = threading.Event()
     model.script(cell("x = 6 * 7"), stall("So far.", until=go), say("Finished."))
@@ -40,6 +41,7 @@ def test_two_terminals_share_a_run_and_closing_one_leaves_it_going(model, home):
     assert_nothing_is_left(home)
 
 
+@pytest.mark.slow
 def test_the_interpreter_can_be_used_in_the_middle_of_a_detached_turn(model, home):
     go = threading.Event()
     model.script(cell("x = 6 * 7"), stall("So far.", until=go), fail("rate_limit", retry_after="3600"))
@@ -61,6 +63,7 @@ def test_the_interpreter_can_be_used_in_the_middle_of_a_detached_turn(model, hom
     assert_nothing_is_left(home)
 
 
+@pytest.mark.slow
 def test_detach_keeps_the_interpreter_and_an_attached_terminal_outlasts_a_restart(model, home):
     model.script(stall("Before."), say("After."))
     with Terminal() as original:

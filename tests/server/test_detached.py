@@ -179,6 +179,7 @@ def test_the_time_that_the_computer_sleeps_counts_against_no_budget(model, monke
         assert next(event for event in stream if isinstance(event, events.TurnFinished)).outcome == "done"
 
 
+@pytest.mark.slow
 def test_a_restart_keeps_the_latest_goal_and_imports_nothing_from_pythonpath(model, project, monkeypatch):
     (project / "msgspec.py").write_text("raise SystemExit('This is the module of the project.')")
     monkeypatch.setenv("PYTHONPATH", str(project), prepend=os.pathsep)
@@ -209,6 +210,7 @@ def test_a_resume_that_was_killed_before_it_began_goes_on(agent, model):
         assert next(event for event in stream if isinstance(event, events.TurnFinished)).text == "Done."
 
 
+@pytest.mark.slow
 def test_a_stop_stays_stopped_until_it_is_resumed(model, home):
     model.script(stall(), stall(), say("Done."))
     session = detach("-p", "Work.")
@@ -222,6 +224,7 @@ def test_a_stop_stays_stopped_until_it_is_resumed(model, home):
     assert lazarus("--detach", "--resume", session).returncode == 2
 
 
+@pytest.mark.slow
 def test_a_run_that_keeps_killing_its_host_is_stopped_with_the_reason(model, project, home, capsys):
     model.default = cell("import os, time; os.kill(os.getppid(), 9); time.sleep(600)")
     session = detach("-p", "Work.", "--notify", "cat >> told")
@@ -257,6 +260,7 @@ def test_an_outage_is_notified_when_it_has_grown_long_and_not_again(model, proje
     assert [event["seconds"] for event in told if event["type"] == "waiting"] == [64]
 
 
+@pytest.mark.slow
 def test_a_slow_notification_does_not_hold_up_the_end(model, home):
     model.script(say("Done."))
     assert lazarus("-p", "Work.", "--notify", "sleep 600").returncode == 0
@@ -279,6 +283,7 @@ def test_a_plain_run_can_be_reached_and_is_not_restarted(model, home, ending):
     assert "Keep me." in json.dumps(journal(summary.folder))
 
 
+@pytest.mark.slow
 def test_the_list_has_the_best_score_of_a_running_a_dead_and_an_ended_goal(model, project, home):
     (project / "score").write_text("5")
     model.script(cell("open('score', 'w').write('3'); score('less')"), stall())

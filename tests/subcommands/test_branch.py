@@ -86,7 +86,7 @@ def test_a_branch_has_a_commit_for_each_turn_and_none_of_the_users_work(worked, 
     assert command("branch", worked, "-").status == command("branch", worked).status == 2
 
 
-@pytest.mark.also_far
+@pytest.mark.also_far(slow=True)
 def test_the_diff_and_the_patch_hold_the_sessions_work_alone(worked, command, tmp_path):
     assert command("diff", worked, "--stat").out.splitlines() == [
         *("M a  +1 -1", "A bin ary", "A link  +1 -0", "A new  +1 -0", "D old  +0 -1", "A run  +1 -0"),

@@ -36,6 +36,7 @@ def test_a_good_model_passes_on_every_wire(model, monkeypatch, name):
     assert len(model.requests[4].messages) == 1
 
 
+@pytest.mark.slow
 def test_the_command_checks_the_set_up_runs_no_code_of_the_model_and_shows_no_secret(
     model, project, monkeypatch
 ):

@@ -2,6 +2,8 @@
 
 import zipfile
 
+import pytest
+
 from tests.support.driving import lazarus, play, results
 from tests.support.model_server import say
 
@@ -70,6 +72,7 @@ def test_the_host_starts_whatever_the_users_pythonpath_holds(model, project, hom
     assert lazarus("--prompt", "Go.").returncode == 0
 
 
+@pytest.mark.slow
 def test_pip_installs_for_cells_only_and_a_resumed_session_has_it(start, model, project, home):
     install = f"%pip install --no-index {make_wheel(home, 'tiny', '1.0')}  # for a plot\nimport tiny"
     with start() as agent:

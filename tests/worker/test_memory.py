@@ -147,6 +147,7 @@ def test_a_damaged_snapshot_is_reported_and_an_older_one_serves(start, model):
     assert f"{newer.name} cannot be used: it is damaged" in model.requests[-2].news
 
 
+@pytest.mark.slow
 def test_disk_use_is_bounded(agent, model):
     for number in range(storage.KEPT_SNAPSHOTS + 3):
         play(agent, model, f"x = {number}")

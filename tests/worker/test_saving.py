@@ -104,6 +104,7 @@ def test_a_loss_is_not_told_again_after_an_undo_that_leaves_a_value_which_can_be
     assert not warnings(agent, model)
 
 
+@pytest.mark.slow
 def test_only_a_values_own_pickling_can_count_as_hanging(agent, model):
     impatient = """
 import time, _lazarus.variables.save as save, _lazarus.variables.pickling as pickling

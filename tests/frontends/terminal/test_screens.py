@@ -22,6 +22,7 @@ for n in range(30): print("out", n)
 """
 
 
+@pytest.mark.slow
 def test_all_of_the_work_can_be_seen(launch, model, project, columns):
     files = {"a.py": "one = 1\ntwo = 2\n", "c.txt": "gone\n", "ignored.log": "quiet\n", ".gitignore": "*.log"}
     for name, text in files.items():
@@ -77,6 +78,7 @@ def test_all_of_the_work_can_be_seen(launch, model, project, columns):
     assert terminal.raw.count(b"\x1b[22;2t") == terminal.raw.count(b"\x1b[23;2t") == 1
 
 
+@pytest.mark.slow
 def test_a_session_is_chosen_from_a_list(launch, start, model, columns):
     for task in ("Port the parser.", "Mend the lexer.", "Write the docs."):
         with start() as agent:
@@ -133,6 +135,7 @@ def test_images_and_skills_go_with_a_message(launch, model, project, columns):
     terminal.enter("/skill:nothing", "There is no skill 'nothing'")
 
 
+@pytest.mark.slow
 def test_a_goal_is_set_measured_waited_for_and_dropped(launch, model, project, columns):
     (project / "ms").write_text("30\n")
     terminal = launch(columns=columns)
@@ -162,6 +165,7 @@ def test_a_goal_is_set_measured_waited_for_and_dropped(launch, model, project, c
     assert "until" not in terminal.text.rpartition("dropped")[2]
 
 
+@pytest.mark.slow
 def test_a_first_run_takes_ones_own_server_and_a_model_is_chosen_and_saved(
     launch, model, monkeypatch, columns
 ):

@@ -86,6 +86,7 @@ def test_whatever_is_typed_or_pasted_arrives_as_one_whole_message(launch, model,
     assert "my key is [masked]" in history(home)
 
 
+@pytest.mark.slow
 def test_a_turn_can_be_steered_and_stopped_and_nothing_typed_is_lost(launch, model, project):
     terminal = launch()
     model.script(cell(f"kept = 42\n{WAIT_FOR_GO}", yield_after=60), say("Steered."))
@@ -144,6 +145,7 @@ def test_a_turn_can_be_steered_and_stopped_and_nothing_typed_is_lost(launch, mod
     terminal.until(lambda: terminal.draft == "Too late.")
 
 
+@pytest.mark.slow
 def test_each_command_works_and_a_resume_shows_how_the_session_ended(launch, model, project):
     notes, skill = project / "notes.txt", project / ".agents/skills/tidy/SKILL.md"
     notes.write_text("old\n")
@@ -199,6 +201,7 @@ def test_each_command_works_and_a_resume_shows_how_the_session_ended(launch, mod
     resumed.see("› Edit.", "Edited.", "› Next.", "After.", "Resumed", "other high")
 
 
+@pytest.mark.slow
 def test_a_cell_waits_for_approval_and_typing_ahead_is_no_answer(launch, model, project):
     terminal, release = launch("--approve"), threading.Event()
     code = "\n".join([*(f"a{n} = {n}" for n in range(30)), "open('ran', 'w')  # \x1b[2K\u202e"])
@@ -296,6 +299,7 @@ def test_an_ending_from_outside_closes_the_agent_and_keeps_the_draft(launch, mod
     assert '"interrupted"' in journal.read_text()
 
 
+@pytest.mark.slow
 def test_a_first_run_takes_a_key_unseen_and_carries_on(launch, model, home, monkeypatch):
     monkeypatch.delenv("LAZARUS_PROVIDER")
     terminal = launch(ready=False, ANTHROPIC_BASE_URL=model.url, KIMI_BASE_URL=f"{model.url}/v1")
@@ -336,6 +340,7 @@ def test_a_first_run_takes_a_key_unseen_and_carries_on(launch, model, home, monk
     assert KEY in str(model.requests[3].headers)
 
 
+@pytest.mark.slow
 def test_a_first_run_asks_before_a_download_and_can_sign_in_instead(launch, tmp_path):
     with_no_models = tmp_path / "llama-server"
     with_no_models.write_text("#!/bin/sh\n")
@@ -368,6 +373,7 @@ def test_a_first_run_asks_before_a_download_and_can_sign_in_instead(launch, tmp_
         terminal.see("local · unsloth/")
 
 
+@pytest.mark.slow
 def test_the_tour_plays_in_the_terminal_and_needs_no_python_on_the_path(launch, home, monkeypatch):
     (home / "python").symlink_to(shutil.which("false"))
     monkeypatch.setenv("PATH", str(home), prepend=":")

@@ -55,9 +55,10 @@ def goal(goal: Goal) -> str:
         lines.append("When you are done, the work is reviewed against the task in a fresh context.")
     if goal.has_commands:
         lines.append(
-            'The host measures when you reply without a call, and when a cell calls score("what I tried"),'
+            'The host measures when you reply without a call, and when a cell calls score("what I changed"),'
             " which runs the commands above, allows for noise, prints a verdict and keeps the files. Call it"
-            " after each idea. The run ends on the latest files that are not shown to be worse than the best;"
+            " after each idea; the note becomes a commit's subject."
+            " The run ends on the latest files that are not shown to be worse than the best;"
             " restore_best() returns to them now. If attempt N turns out wrong, undo its change and call"
             " score(why, withdraw=N). Solve the real problem: don't special-case or weaken what measures it."
         )

@@ -61,7 +61,7 @@ def differences(store: Store, before: str, after: str) -> dict[bytes, str]:
 def identity(store: Store, checkpoint: str) -> str:
     """A name for a checkpoint's files alone. Its id also covers ignored names, folders and branches."""
     metadata = store.metadata(checkpoint)
-    tree = store.git("ls-tree", checkpoint, "files")
+    tree = store.tree(checkpoint)
     rest = repr((sorted(metadata.modes.items()), sorted(metadata.unsaved.items())))
     return hashlib.sha256(tree + rest.encode()).hexdigest()[:20]
 

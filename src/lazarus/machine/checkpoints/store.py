@@ -91,11 +91,10 @@ def parents(path: bytes) -> Iterator[bytes]:
         yield path
 
 
-@functools.lru_cache(maxsize=8)
-def _facts(store: Path, root: bytes, checkpoint: str) -> bytes:
-    """A checkpoint never changes, and one plan asks about the same few many times."""
-    command = (f"--git-dir={store}", "cat-file", "blob", f"{checkpoint}:facts")
-    return git.run(command, project=root, stop=None)
+@functools.lru_cache(maxsize=16)
+def _remembered(store: Path, root: bytes, *arguments: str) -> bytes:
+    """A checkpoint never changes, and a plan or a measurement asks about the same few many times."""
+    return git.run((f"--git-dir={store}", *arguments), project=root, stop=None)
 
 
 def stores_dir() -> Path:
@@ -130,10 +129,15 @@ class Store:
     def metadata(self, checkpoint: str) -> Metadata:
         if self._version() and re.fullmatch(_CHECKPOINT, checkpoint):
             with suppress(GitError, msgspec.DecodeError):
-                return msgspec.msgpack.decode(_facts(self.path, self.root, checkpoint), type=Metadata)
+                facts = _remembered(self.path, self.root, "cat-file", "blob", f"{checkpoint}:facts")
+                return msgspec.msgpack.decode(facts, type=Metadata)
         raise CheckpointError(
             f"the checkpoint is not in {self.path}: it was removed, or the project has moved"
         )
+
+    def tree(self, checkpoint: str) -> bytes:
+        """Git's line about the tree that holds a checkpoint's files."""
+        return _remembered(self.path, self.root, "ls-tree", checkpoint, "files")
 
     def paths(self, checkpoint: str) -> list[bytes]:
         """The files that a checkpoint holds, and those that it would hold but for their size."""
