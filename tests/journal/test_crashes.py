@@ -88,7 +88,9 @@ def check_aftermath(start, model, project, tmp_path):
     assert calls == sum(record["type"] == "result" for record in written)
 
 
-@pytest.mark.parametrize("boundary", range(1, BOUNDARIES + 1))
+@pytest.mark.parametrize(
+    "boundary", [pytest.param(n, marks=pytest.mark.slow if n % 2 else ()) for n in range(1, BOUNDARIES + 1)]
+)
 def test_a_kill_at_each_journal_boundary(start, model, project, tmp_path, task, boundary):
     host = subprocess.run(
         [sys.executable, "-c", DIES_AT_A_BOUNDARY, str(boundary), *task], capture_output=True

@@ -11,7 +11,7 @@ from tests.support.model_server import call, cell, fail, say
 from tests.support.screen import DOWN, ENTER, ESCAPE, TAB, ctrl
 from tests.support.wire import Mangle
 
-pytestmark = pytest.mark.parametrize("columns", [120, 60])
+pytestmark = pytest.mark.parametrize("columns", [60, pytest.param(120, marks=pytest.mark.slow)])
 FOUR_CHANGES = """\
 import os, pathlib
 edit("a.py", "two = 2", "two = 'deux'")

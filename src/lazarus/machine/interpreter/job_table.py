@@ -54,10 +54,11 @@ class JobTable:
 
     def summaries(self) -> tuple[tuple[Report, ...], tuple[int, ...]]:
         """The `jobs` and the `unread` of a `View`."""
-        jobs = [(job.summary(), job) for job in self.all]
+        known = self.all
+        older = [job for job in known[:-_VIEWED] if not job.finished.is_set() or job.has_news]
+        jobs = [(job.summary(), job) for job in (*older, *known[-_VIEWED:])]
         unread = tuple(job.id for summary, job in jobs if summary.state != "running" and job.has_news)
-        older = [each for each, _ in jobs[:-_VIEWED] if each.state == "running" or each.job in unread]
-        return (*older, *(summary for summary, _ in jobs[-_VIEWED:])), unread
+        return tuple(summary for summary, _ in jobs), unread
 
     def add(self, kind: Kind, code: str, timeout: float, before_end: Callable[[], None]) -> Job:
         for old in self.all[:-_REMEMBERED]:

@@ -87,7 +87,7 @@ class Job:
     @property
     def has_news(self) -> bool:
         late = self._read < self.log.size and self._late_reports < _LATE_REPORTS
-        return self.finished.is_set() and not self._is_known and (not self._end_reported or late)
+        return (late or not self._end_reported) and not self._is_known and self.finished.is_set()
 
     @property
     def has_live_output(self) -> bool:
@@ -176,7 +176,7 @@ class Job:
 
     def summary(self) -> Report:
         ended = self.finished.is_set()
-        time_left = self._pause_left() or self._time_left
+        time_left = math.inf if ended else self._pause_left() or self._time_left
         return Report(
             self.id,
             self.state if ended else "running",
@@ -189,7 +189,7 @@ class Job:
             background=self.kind == "background",
             check=self.kind == "check",
             released=self.released,
-            time_left=round(max(0, time_left), 1) if not ended and time_left < math.inf else None,
+            time_left=round(max(0, time_left), 1) if time_left < math.inf else None,
         )
 
     def read(self, limit: int) -> Report:
