@@ -27,7 +27,9 @@ def settings_table() -> str:
     for key, default in msgspec.structs.asdict(Settings()).items():
         flag = flags.get(key)
         meaning, _, stated = (_help(flag) if flag else docstrings[key]).partition(" (default ")
-        shown = stated.removesuffix(")") if default is None and stated else _shown(default)
+        shown = (
+            stated.removesuffix(")") if stated and (default is None or key == "lease") else _shown(default)
+        )
         rows.append([f"`{key}`", _usage(flag) if flag else "", _marked(shown), _sentence(meaning)])
     return _table(["key", "flag", "default", "meaning"], rows)
 
