@@ -75,10 +75,10 @@ def test_an_ordinary_value_is_no_secret(name, value):
 
 
 def test_ordinary_text_that_a_secret_happens_to_hold_stays():
-    masking.learn_environment("/work/billing-service")
+    masking.learn_environment("/srv/billing-service")
     for secret in ("billing-service-Pa55word", f"sk-ant-api03-{TOKEN}", f"{'A' * 20}{TOKEN}"):
         masking.register(secret)
-    text = f"/work/billing-service/a.py: key.startswith('sk-ant-api03-') {'A' * 40}"
+    text = f"/srv/billing-service/a.py: key.startswith('sk-ant-api03-') {'A' * 40}"
     assert masking.mask(text) == text
 
 
