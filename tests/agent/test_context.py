@@ -22,7 +22,7 @@ def reasons(stream):
     return [event.reason for event in of(events.ContextReset, stream)]
 
 
-@pytest.mark.also_far
+@pytest.mark.also_far(slow=True)
 def test_a_handoff_leaves_the_task_the_handoff_and_an_inventory(agent, model):
     work = """
 print('OLD' + 'OUTPUT')

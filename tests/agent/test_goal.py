@@ -41,6 +41,7 @@ def test_until_goes_on_where_there_are_no_checkpoints(start, model, home):
     assert stream[-1].outcome == "done" and not of(events.Measured, stream)[-1].checkpoint
 
 
+@pytest.mark.slow
 def test_a_plateau_gets_a_fresh_context_after_three_answers_and_stops_after_five(start, model):
     stream = pursue(start(until="date +%N > its-own-log; false"), model, cell("kept = [1]"), task="The task.")
     assert stream[-1].outcome == "check_failed" and len(model.requests) == 6
@@ -51,6 +52,7 @@ def test_a_plateau_gets_a_fresh_context_after_three_answers_and_stops_after_five
 
 
 @pytest.mark.parametrize(("minimize", "best", "at"), [(False, "7", 3), (True, "0.5", 4)])
+@pytest.mark.slow
 def test_the_run_ends_on_the_latest_of_the_best_files(start, model, project, minimize, best, at):
     steps = [
         value(7, "a"),
@@ -123,6 +125,7 @@ def test_work_that_hangs_does_not_keep_the_run_going_past_its_time(start, model,
 
 
 @pytest.mark.parametrize("budget", [{"max_steps": 3}, {"max_time": 8}])
+@pytest.mark.slow
 def test_at_a_budget_unmeasured_work_is_measured_and_the_best_is_restored(start, model, project, budget):
     running = cell("open('value', 'w').write('2')\nimport time; time.sleep(100)", yield_after=0)
     wait = say("", call("job", wait=100 * ("max_time" in budget)))
@@ -346,6 +349,7 @@ def test_a_goal_that_could_not_run_holds_once_its_command_is_mended(start, model
     assert pursue(start(agent.status.directory), model)[-1].outcome == "budget"
 
 
+@pytest.mark.slow
 def test_a_command_that_hung_at_the_budget_is_not_given_an_hour_again(start, model, monkeypatch):
     monkeypatch.setattr("lazarus.agent.goal.measuring._SHORTEST_TIMEOUT", 0.3)
     agent = start(until="grep -q 1 value || sleep 600; false", score="cat value", max_time=1000)
@@ -364,6 +368,7 @@ def test_the_users_edits_between_turns_outlast_a_return_to_the_best(start, model
     assert (project / "notes").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_the_user_is_warned_that_their_edit_makes_the_models_work_in_that_file_theirs(start, model, project):
     agent = start(score="head -1 value", patience=1)
     pursue(agent, model, value(5, "a"), fail("auth"))

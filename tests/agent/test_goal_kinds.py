@@ -29,6 +29,7 @@ def suite(project):
 
 
 @pytest.mark.also_far
+@pytest.mark.slow
 def test_the_model_is_told_which_tests_were_fixed_and_broken_in_place_of_raw_output(start, model):
     failing = cell("[test.message for test in test_results() if test.status == 'failed']")
     stream = pursue(start(**PORT), model, value("bb cc", "a swap"), failing, value("aa bb cc"))
@@ -85,6 +86,7 @@ def test_a_hidden_check_that_never_passes_is_no_success(start, model):
 
 
 @pytest.mark.also_far
+@pytest.mark.slow
 def test_files_that_pass_only_beside_an_ignored_file_are_sent_back(start, model, project):
     (project / ".gitignore").write_text("local\n")
     agent = start(until="test -e local -o -e proper", setup="touch was-set-up")
@@ -118,6 +120,7 @@ def test_patience_bounds_the_reviews(start, model):
     assert (last.outcome, last.error) == ("check_failed", "The work was still being changed after 2 reviews.")
 
 
+@pytest.mark.slow
 def test_a_review_that_breaks_the_command_is_sent_back_to_mend_it(start, model, project):
     steps = value("aa bb cc"), DONE, value("reviewed"), DONE, value("aa bb cc reviewed")
     assert pursue(start(until="sh suite", review=True), model, *steps)[-1].outcome == "done"

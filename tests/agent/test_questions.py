@@ -68,6 +68,7 @@ def test_a_detached_session_is_listed_as_asking_notifies_and_takes_the_answer_fr
     assert "'Spaces.'" in model.requests[1].text
 
 
+@pytest.mark.slow
 def test_the_terminal_shows_the_question_and_takes_the_answer(model, project):
     model.script(cell(ASK), say("Tabs it is."))
     with Terminal("Format it.") as terminal:

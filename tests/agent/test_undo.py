@@ -107,6 +107,7 @@ def test_what_undo_cannot_reach_is_named_to_user_and_model(agent, model):
 
 
 @pytest.mark.also_far
+@pytest.mark.slow
 def test_undo_brings_back_variables_that_a_crash_in_the_turn_lost(start, model):
     agent = start()
     play(agent, model, "x = 1")

@@ -80,6 +80,7 @@ def test_a_return_is_told_to_both_and_the_final_answer_is_of_the_final_files(sta
     assert (project / "findings.md").read_text() == "Notes again."
 
 
+@pytest.mark.slow
 def test_an_answer_from_before_a_return_is_marked_with_quiet_too(model, project):
     model.script(value(1), say("I changed it."))
     done = lazarus("-q", "-p", "Go.", "--score", "cat value", "--patience", "1", "--max-steps", "2")
@@ -90,6 +91,7 @@ def test_an_answer_from_before_a_return_is_marked_with_quiet_too(model, project)
     assert (project / "value").read_text() == "1"
 
 
+@pytest.mark.slow
 def test_work_that_a_later_message_asks_for_stays_though_it_scores_less(start, model, project):
     with start(score="cat value", max_steps=1, patience=1) as agent:
         pursue(agent, model, value(200, "fast"))
@@ -100,6 +102,7 @@ def test_work_that_a_later_message_asks_for_stays_though_it_scores_less(start, m
     assert "was better (score 200)" in last.goal.summary
 
 
+@pytest.mark.slow
 def test_asked_work_that_breaks_the_check_is_taken_back_and_that_is_no_success(start, model):
     with start(score="cat value", check="! grep -x 90 value", max_steps=1, patience=1) as agent:
         pursue(agent, model, value(200, "fast"))
@@ -129,6 +132,7 @@ def test_a_counter_that_has_exited_with_1_from_the_start_keeps_its_score(start, 
     assert scores(pursue(start(score="cat value; exit 1", target=101), model, value(101))) == [100, 101, 101]
 
 
+@pytest.mark.slow
 def test_a_labelled_score_is_never_compared_with_a_figure_of_another_meaning(start, model, project):
     (project / "value").write_text("val_bpb: 0.99")
     steps = value("val_bpb: 0.9", "a"), value("step 0", "b")
@@ -166,6 +170,7 @@ def test_a_command_that_passed_once_by_luck_is_no_success(start, model, runs):
 
 
 @pytest.mark.parametrize("changes_source", [True, False])
+@pytest.mark.slow
 def test_a_score_that_an_ignored_binary_decides_is_no_success(start, model, project, changes_source):
     (project / ".gitignore").write_text("binary\n")
     (project / "binary").write_text("5")
@@ -194,6 +199,7 @@ def test_until_at_its_budget_says_that_no_attempt_met_the_goal(start, model):
     assert last.goal.summary.startswith("No attempt met the goal. These are the latest files")
 
 
+@pytest.mark.slow
 def test_an_outage_of_the_score_command_is_waited_out_and_blames_no_attempt(
     start, model, project, runs, monkeypatch
 ):
@@ -251,6 +257,7 @@ def test_files_that_differ_only_in_an_ignored_file_are_withdrawn_together(start,
     assert (project / "value").read_text() == "101"
 
 
+@pytest.mark.slow
 def test_two_runs_on_one_machine_take_turns_to_measure(model, project, tmp_path, runs):
     model.default = DONE
     bench = (

@@ -26,6 +26,7 @@ KILLS_A_RUN = min(KILLS, 10)
 
 
 @pytest.mark.timeout(120 + 10 * KILLS)
+@pytest.mark.slow
 def test_killed_hosts_finish_their_work_repeat_no_effect_and_lose_no_message(model, project, home):
     dice, serials, kills, runs, messages = random.Random(SEED), itertools.count(), 0, 0, 0
     while kills < KILLS:

@@ -67,6 +67,7 @@ def worked(start, model, project):
 
 
 @pytest.mark.also_far
+@pytest.mark.slow
 def test_a_branch_has_a_commit_for_each_turn_and_none_of_the_users_work(worked, command):
     index, status = Path(".git/index").read_bytes(), git("--no-optional-locks", "status", "--short")
     done = command("branch", worked, "night")

@@ -31,6 +31,7 @@ def asked(model):
     return model.requests[-1].messages[-1].text
 
 
+@pytest.mark.slow
 def test_whatever_is_typed_or_pasted_arrives_as_one_whole_message(launch, model, project, home):
     model.default = say("Got it.")
     (project / "src").mkdir()
