@@ -163,7 +163,9 @@ def test_a_sibling_shares_the_server_and_leaves_it_running(llama):
     assert alive(llama.report["pid"])
 
 
-def test_the_one_program_of_llama_cpps_own_installer_will_do(llama, tmp_path):
+def test_the_one_program_of_llama_cpps_own_installer_will_do(llama, tmp_path, monkeypatch):
+    without_a_real_one = (each for each in os.get_exec_path()[1:] if not Path(each, "llama-server").exists())
+    monkeypatch.setenv("PATH", os.pathsep.join([str(tmp_path / "bin"), *without_a_real_one]))
     (tmp_path / "bin/llama-server").rename(tmp_path / "bin/llama")
     llama.start()
     assert llama.report["arguments"][:2] == ["serve", "--model"]
