@@ -12,7 +12,7 @@ import pytest
 from msgspec import Struct
 
 from lazarus import rpc
-from lazarus.data.errors import LazarusError, UsageError
+from lazarus.data.errors import DownloadNeededError, LazarusError, NoCredentialsError, UsageError
 
 
 class Parcel(Struct, frozen=True):
@@ -66,6 +66,10 @@ class RealShop:
     def fail(self, how):
         if how == "usage":
             raise UsageError("Not like that.", "auth")
+        if how == "credentials":
+            raise NoCredentialsError("No key. Log in.", "No key.")
+        if how == "download":
+            raise DownloadNeededError("No model. Allow the download.", "No model.")
         return {"type": "seven", "size": "x" * rpc.LONGEST_MESSAGE}[how]
 
     def undeclared(self):
@@ -128,6 +132,16 @@ def test_an_expected_error_keeps_its_class_and_kind(client):
     with pytest.raises(UsageError, match="Not like that") as raised:
         client.proxy(Shop).fail("usage")
     assert raised.value.kind == "auth"
+
+
+@pytest.mark.parametrize(
+    ("how", "kind", "cause"),
+    [("credentials", NoCredentialsError, "No key."), ("download", DownloadNeededError, "No model.")],
+)
+def test_an_error_that_a_terminal_can_offer_to_mend_keeps_its_cause(client, how, kind, cause):
+    with pytest.raises(kind) as raised:
+        client.proxy(Shop).fail(how)
+    assert raised.value.cause == cause
 
 
 @pytest.mark.parametrize(

@@ -20,12 +20,12 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar, cast, get_type_hints
+from typing import Any, Literal, Protocol, Self, TypeVar, cast, get_type_hints
 
 import msgspec
 from msgspec import Struct
 
-from lazarus.data.errors import ErrorKind, LazarusError, UsageError
+from lazarus.data.errors import DownloadNeededError, ErrorKind, LazarusError, NoCredentialsError, UsageError
 from lazarus.data.masking import mask
 
 LONGEST_MESSAGE = 64 << 20
@@ -53,6 +53,9 @@ class _Failure(Struct, frozen=True):
     message: str
     kind: ErrorKind = "other"
     is_usage_error: bool = False
+    lacks: Literal["credentials", "download"] | None = None
+    """With `cause`, it stands for an error that a terminal can offer to mend."""
+    cause: str = ""
 
 
 class _Response(Struct, frozen=True, omit_defaults=True):
@@ -294,11 +297,17 @@ def _is_protocol(declared: object) -> bool:
 
 
 def _failed(number: int, error: LazarusError) -> bytes:
-    message = mask(str(error))[:_LONGEST_ERROR]
-    return _encode(_Response(number, error=_Failure(message, error.kind, isinstance(error, UsageError))))
+    failure = _Failure(mask(str(error))[:_LONGEST_ERROR], error.kind, isinstance(error, UsageError))
+    if isinstance(error, NoCredentialsError | DownloadNeededError):
+        lacks = "credentials" if isinstance(error, NoCredentialsError) else "download"
+        failure = msgspec.structs.replace(failure, lacks=lacks, cause=mask(error.cause))
+    return _encode(_Response(number, error=failure))
 
 
 def _raised(failure: _Failure) -> LazarusError:
+    if failure.lacks:
+        kind = NoCredentialsError if failure.lacks == "credentials" else DownloadNeededError
+        return kind(failure.message, failure.cause)
     return (UsageError if failure.is_usage_error else LazarusError)(failure.message, failure.kind)
 
 

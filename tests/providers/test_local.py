@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from lazarus.data.errors import InterruptError, ProviderError, UsageError
+from lazarus.data.errors import DownloadNeededError, InterruptError, ProviderError, UsageError
 from lazarus.data.settings import Settings
 from lazarus.events import Notice, Progress
-from lazarus.providers import DownloadNeededError, connect
+from lazarus.providers import connect
 from tests.support.driving import alive, eventually
 from tests.support.wire_client import Chat
 

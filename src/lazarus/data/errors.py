@@ -30,6 +30,18 @@ class NoCredentialsError(UsageError):
         self.cause = cause
 
 
+class DownloadNeededError(UsageError):
+    """The local model is not on disk, and `allow_download` is not set. `cause` says which, and its size."""
+
+    def __init__(self, message: str, cause: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+    @property
+    def question(self) -> str:
+        return f"{self.cause} Download it?"
+
+
 class ProviderError(LazarusError):
     """A request to a provider failed.
 

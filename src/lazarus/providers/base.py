@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from lazarus.data.errors import InterruptError, UsageError
+from lazarus.data.errors import InterruptError
 from lazarus.data.messages import Reply, Request, Usage
 from lazarus.events import Emit as Emit
 
@@ -23,14 +23,6 @@ def small_window_warning(window: int) -> str:
         f"The model's context window of {window:,} tokens is too small for real work. Raise it in the server"
         " (Ollama: OLLAMA_CONTEXT_LENGTH; llama.cpp: LLAMA_ARG_CTX_SIZE)."
     )
-
-
-class DownloadNeededError(UsageError):
-    """The local model is not on disk, and `allow_download` is not set. `question` asks a person for it."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"{reason} Pass --allow-download to permit that.")
-        self.question = f"{reason} Download it?"
 
 
 class ModelInfo(Struct, frozen=True):

@@ -14,13 +14,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import ClassVar, Self
 
-from lazarus.data.errors import ProviderError, UsageError
+from lazarus.data.errors import DownloadNeededError, ProviderError, UsageError
 from lazarus.data.messages import Request, Usage
 from lazarus.data.providers import ProviderFacts
 from lazarus.data.settings import Settings
 from lazarus.data.text import clip, plain
 from lazarus.events import Notice, Progress
-from lazarus.providers.base import Cancelled, DownloadNeededError, Emit, ModelInfo, pause
+from lazarus.providers.base import Cancelled, Emit, ModelInfo, pause
 from lazarus.providers.failures import AttemptError, ServerError
 from lazarus.providers.http import HttpClient
 from lazarus.providers.http_provider import HttpProvider
@@ -206,7 +206,8 @@ class LocalProvider(HttpProvider):
             return model, ["--hf-repo", model, "--offline"]
         if not settings.allow_download:
             size = "about 6 GB" if model == facts.default_model else "usually several GB"
-            raise DownloadNeededError(f"The model {model} must be downloaded from Hugging Face ({size}).")
+            cause = f"The model {model} must be downloaded from Hugging Face ({size})."
+            raise DownloadNeededError(f"{cause} Pass --allow-download to permit that.", cause)
         return model, ["--hf-repo", model]
 
     def _wait_for(self, server: LlamaServer, emit: Emit, cancelled: Cancelled) -> Json:

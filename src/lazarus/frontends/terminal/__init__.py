@@ -15,11 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from lazarus import commands
 from lazarus.agent.agent import Agent
-from lazarus.data.errors import NoCredentialsError
+from lazarus.data.errors import DownloadNeededError, NoCredentialsError
 from lazarus.data.text import plain
 from lazarus.frontends import attachments
 from lazarus.frontends.opening import merge_advice, open_agent, resume_command
-from lazarus.providers import DownloadNeededError
 from lazarus.server.host import HostedAgent
 
 if TYPE_CHECKING:

@@ -13,7 +13,13 @@ from prompt_toolkit.utils import is_dumb_terminal
 from lazarus import config, providers
 from lazarus.agent.agent import Agent
 from lazarus.data import masking
-from lazarus.data.errors import InterruptError, LazarusError, NoCredentialsError, UsageError
+from lazarus.data.errors import (
+    DownloadNeededError,
+    InterruptError,
+    LazarusError,
+    NoCredentialsError,
+    UsageError,
+)
 from lazarus.data.masking import mask
 from lazarus.data.providers import PROVIDERS, ProviderFacts
 from lazarus.data.settings import Effort, Settings
@@ -23,7 +29,7 @@ from lazarus.frontends.opening import open_agent
 from lazarus.frontends.terminal import status_rows
 from lazarus.frontends.terminal.conversation import Conversation
 from lazarus.frontends.terminal.picker import Choice, pick_alone
-from lazarus.providers import DownloadNeededError, keys
+from lazarus.providers import keys
 from lazarus.providers.urls import Url
 from lazarus.worker import programs
 
@@ -182,7 +188,7 @@ def _pick(conversation: Conversation, chosen: dict[str, Any], listed: list[Choic
 def _switch(conversation: Conversation, chosen: dict[str, Any]) -> None:
     try:
         conversation.agent.switch(**chosen)
-    except providers.DownloadNeededError as error:
+    except DownloadNeededError as error:
         if not conversation.confirm(error.question):
             return
         conversation.agent.switch(**chosen, allow_download=True)
