@@ -13,7 +13,7 @@ WORKTREES_SUFFIX = ".worktrees"
 def _xdg(variable: str, default: str) -> Path:
     value = os.environ.get(variable, "")
     # The XDG specification says to ignore a relative path.
-    return (Path(value) if os.path.isabs(value) else Path.home() / default) / "lazarus"
+    return Path(value, "lazarus") if os.path.isabs(value) else Path(Path.home(), default, "lazarus")
 
 
 def config_dir() -> Path:

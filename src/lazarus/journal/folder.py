@@ -11,6 +11,8 @@ from typing import NamedTuple
 from lazarus.data.errors import UsageError
 from lazarus.data.paths import git_root, state_dir
 
+_WHOLE_FOLDER = {".gitignore", "journal.jsonl", "jobs", "snapshots"}
+
 
 def sessions_dir() -> Path:
     """Where sessions are kept unless the user names a folder."""
@@ -104,6 +106,9 @@ class SessionFolder(NamedTuple):
 
     def repair(self) -> None:
         """Make the parts that are missing. A cell can delete any of them, as `git clean -x` does."""
+        with contextlib.suppress(OSError):
+            if set(os.listdir(self.path)) == _WHOLE_FOLDER:  # This is asked before every job.
+                return
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         names = set(os.listdir(self.path)) - {path.name for path in self.own_paths}
         ignore_file = self.path / ".gitignore"

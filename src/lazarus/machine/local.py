@@ -182,7 +182,7 @@ class LocalMachine:
         deadline = time.monotonic() + seconds
         while True:
             self._wake_poll.clear()
-            running = [job for job in self._jobs.all if not job.finished.is_set()]
+            running = [job for job in self._jobs.unsettled if not job.finished.is_set()]
             state, left = self._state(), deadline - time.monotonic()
             # A quick cell's output comes with its end, and a server's output when the time is up.
             output = any(j.has_live_output and j.kind != "background" and j.seconds > _TICK for j in running)
@@ -193,7 +193,7 @@ class LocalMachine:
         self._polled = self._state()
         requests = self._requests.take_new()
         view = self._view()  # Output is taken after this, so a job that has ended in the view has no more.
-        texts = {job.id: job.live() for job in self._jobs.all if job.has_live_output}
+        texts = {job.id: job.live() for job in self._jobs.unsettled if job.has_live_output}
         return Update(view, texts, requests)
 
     def stop_waiting(self) -> None:
@@ -228,7 +228,7 @@ class LocalMachine:
 
     def read(self, job: int, limit: int, cursor: int | None = None) -> tuple[Report, View]:
         found = self._jobs[job]
-        return found.read(limit) if cursor is None else found.reread(cursor, limit), self.view()
+        return found.read(limit) if cursor is None else found.reread(cursor, limit), self._view()
 
     def result(self, job: int, limit: int) -> Report:
         return self._jobs[job].result(limit)
@@ -288,9 +288,7 @@ class LocalMachine:
 
     def _state(self) -> object:
         """All that ends a poll when it changes. A cell's start does not, as its caller gets a view."""
-        jobs = [(job.id, job.finished.is_set(), job.released) for job in self._jobs.all]
-        just_started = self._jobs.cell and (self._jobs.cell.id, False, False)
-        return [job for job in jobs if job != just_started], self._requests.open, self._death()
+        return self._jobs.progress, self._requests.open, self._death()
 
     def _death(self) -> str:
         with self._lock:

@@ -27,29 +27,32 @@ def project_venv(root: Path, cwd: Path | None = None) -> Path | None:
     """The nearest virtual environment from the current directory up to the project's root."""
     if chosen_venv:
         return chosen_venv
-    folders = [root]
+    folders, inside = [str(root)], os.path.join(root, "")
     with contextlib.suppress(OSError):
-        here = Path(os.path.abspath(cwd or "."))
-        folders[:0] = [folder for folder in (here, *here.parents) if root in folder.parents]
+        here = os.path.abspath(cwd or ".")
+        while here.startswith(inside) and here != inside:
+            folders.insert(-1, here)
+            here = os.path.dirname(here)
     return next(filter(None, map(_venv_in, folders)), None)
 
 
-def _venv_in(folder: Path) -> Path | None:
+def _venv_in(folder: str) -> Path | None:
     """Of several, `.venv` comes first, then the one that the user activated, and then `venv`."""
-    if os.path.isdir(folder / ".venv/bin"):
-        return folder / ".venv"
+    if os.path.isdir(f"{folder}/.venv/bin"):
+        return Path(folder, ".venv")
     try:
         with os.scandir(folder) as entries:  # A folder of data could be large enough to slow every command.
             names = sorted(entry.name for entry in itertools.islice(entries, 1000) if entry.is_dir())
     except OSError:
         return None
+    paths = (f"{folder}/{name}" for name in dict.fromkeys([*names, "venv"]))
+    found = [path for path in paths if os.path.isfile(f"{path}/pyvenv.cfg") and os.path.isdir(f"{path}/bin")]
+    # Lazarus's own environment is never the project's.
+    venvs = [Path(path) for path in found if os.path.realpath(path) != os.path.realpath(sys.prefix)]
+    if not venvs:
+        return None
     users = Path(_deactivated(os.environ).get("VIRTUAL_ENV", ""))
-    for name in [users.name, "venv", *names] if users.parent == folder else ["venv", *names]:
-        path = f"{folder}/{name}"
-        is_venv = os.path.isfile(f"{path}/pyvenv.cfg") and os.path.isdir(f"{path}/bin")
-        if is_venv and os.path.realpath(path) != os.path.realpath(sys.prefix):  # Never Lazarus's own.
-            return Path(path)
-    return None
+    return min(venvs, key=lambda venv: (venv != users, venv.name != "venv"))
 
 
 def for_commands(
@@ -57,11 +60,15 @@ def for_commands(
 ) -> dict[str, str]:
     """If `command` begins with `cd`, it gets the virtual environment of that folder."""
     # Bytecode is checked by size and whole seconds, so tests run after a quick edit could see the old code.
-    result = {"PYTHONDONTWRITEBYTECODE": "1", **_deactivated(environment)}
-    if venv := project_venv(root, _first_folder(command, cwd)):
-        result["PATH"] = f"{venv}/bin{os.pathsep}{result.get('PATH', os.defpath)}"
-        result["VIRTUAL_ENV"] = str(venv)
-    return result
+    plain = {"PYTHONDONTWRITEBYTECODE": "1", **_deactivated(environment)}
+    return _with_venv(plain, project_venv(root, _first_folder(command, cwd)))
+
+
+def _with_venv(environment: dict[str, str], venv: Path | None) -> dict[str, str]:
+    if venv is None:
+        return environment
+    path = f"{venv}/bin{os.pathsep}{environment.get('PATH', os.defpath)}"
+    return environment | {"PATH": path, "VIRTUAL_ENV": str(venv)}
 
 
 def hint_at_other_venv(root: Path, cwd: Path | None, command: str) -> str:
@@ -80,8 +87,12 @@ def activate(root: Path) -> None:
     """Give this process the PATH that `sh` gives a command, so that `subprocess` finds the same programs."""
     if threading.current_thread() is not threading.main_thread():
         return
-    plain, venv = _deactivated(os.environ), project_venv(root)
-    wanted = for_commands(os.environ, root) if venv else plain
+    venv = project_venv(root)
+    if not (venv or _activated.get("VIRTUAL_ENV")):
+        return
+    present = {name: os.environ[name] for name in ("PATH", "VIRTUAL_ENV") if name in os.environ}
+    plain = _deactivated(present)
+    wanted = _with_venv(plain, venv)
     _activated.update(VIRTUAL_ENV=str(venv or ""), replaced=plain.get("VIRTUAL_ENV", ""))
     for name in ("PATH", "VIRTUAL_ENV"):
         if name in wanted:

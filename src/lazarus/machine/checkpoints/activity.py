@@ -20,7 +20,7 @@ from typing import BinaryIO, Literal
 
 from msgspec import Struct
 
-from lazarus.system.locks import wait_for_lock
+from lazarus.system.locks import is_locked, wait_for_lock
 
 Worker = Literal["cell", "host"]
 """The host works on the project when it runs a check, or restores files."""
@@ -53,7 +53,7 @@ class ActivityLog:
         self._descriptor: int | None = None
         self._lock = threading.Lock()
         self._running: Counter[Worker] = Counter()
-        self._idle = threading.Event()
+        self._is_beating = False
         self._turn = ""
 
     def is_running(self, worker: Worker) -> bool:
@@ -75,9 +75,9 @@ class ActivityLog:
 
     def start(self, worker: Worker) -> None:
         with self._lock:
-            if not self._running.total():
-                self._idle = threading.Event()
-                threading.Thread(target=self._beat, args=(self._idle,), name="activity", daemon=True).start()
+            if not self._is_beating:
+                self._is_beating = True
+                threading.Thread(target=self._beat, name="activity", daemon=True).start()
             self._running[worker] += 1
             if self._running[worker] == 1:
                 self._write(f"+{worker}", self._turn)
@@ -87,12 +87,9 @@ class ActivityLog:
             self._running[worker] -= 1
             if not self._running[worker]:
                 self._write(f"-{worker}")
-            if not self._running.total():
-                self._idle.set()
 
     def close(self) -> None:
         with self._lock:
-            self._idle.set()
             if self._descriptor is not None:
                 # Closing alone leaves the lock with any child that another thread is just starting.
                 fcntl.flock(self._descriptor, fcntl.LOCK_UN)
@@ -103,10 +100,15 @@ class ActivityLog:
         for worker in +self._running:
             self._write(f"+{worker}", self._turn)
 
-    def _beat(self, idle: threading.Event) -> None:
-        while not idle.wait(_HEARTBEAT_SECONDS):
-            with suppress(OSError):
-                os.utime(self._path)
+    def _beat(self) -> None:
+        """One thread serves a run of quick cells. It ends when it finds no work."""
+        while True:
+            time.sleep(_HEARTBEAT_SECONDS)
+            with self._lock, suppress(OSError):
+                if self._descriptor is None or not self._running.total():
+                    self._is_beating = False
+                    return
+                os.utime(self._descriptor)
 
     def _write(self, what: str, checkpoint: str = "") -> None:
         with suppress(OSError):  # The folder is missing until the session's first checkpoint.
@@ -132,13 +134,7 @@ def _line(moment: float, what: str, checkpoint: str = "") -> bytes:
 
 
 def is_open(session_folder: Path) -> bool:
-    try:
-        with open(session_folder / FILE_NAME, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            fcntl.flock(file, fcntl.LOCK_UN)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+    return is_locked(session_folder / FILE_NAME)
 
 
 def inherit(source: Path, target: Path) -> None:

@@ -29,6 +29,9 @@ class JobTable:
         self._folder = folder
         self._wake_poll = wake_poll
         self._jobs: dict[int, Job] = {}
+        self._unsettled: dict[int, Job] = {}
+        """The jobs that run, or may yet have news. Only these need a look at every step."""
+        self._added = 0
         self._logs: list[Log] = []
         self._opened: dict[int, Log] = {}
         """The logs of background commands that are about to start."""
@@ -39,6 +42,18 @@ class JobTable:
     def all(self) -> list[Job]:
         """Those that are still remembered, oldest first."""
         return list(self._jobs.values())
+
+    @property
+    def unsettled(self) -> list[Job]:
+        return list(self._unsettled.values())
+
+    @property
+    def progress(self) -> tuple[int, list[tuple[int, bool]]]:
+        """A value that changes when a job ends or is released, or a command starts. A new cell leaves it."""
+        with self._lock:
+            running = [job for job in self.unsettled if not job.finished.is_set()]
+            commands = [(job.id, job.released) for job in running if job.released or job is not self.cell]
+            return self._added - len(running), commands
 
     @property
     def running_cell(self) -> Job | None:
@@ -54,26 +69,28 @@ class JobTable:
 
     def summaries(self) -> tuple[tuple[Report, ...], tuple[int, ...]]:
         """The `jobs` and the `unread` of a `View`."""
-        known = self.all
-        older = [job for job in known[:-_VIEWED] if not job.finished.is_set() or job.has_news]
-        jobs = [(job.summary(), job) for job in (*older, *known[-_VIEWED:])]
-        unread = tuple(job.id for summary, job in jobs if summary.state != "running" and job.has_news)
-        return tuple(summary for summary, _ in jobs), unread
+        with self._lock:
+            latest, unsettled = self.all[-_VIEWED:], self.unsettled
+        older = [
+            job for job in unsettled if job not in latest and (job.has_news or not job.finished.is_set())
+        ]
+        summaries = {job: job.summary() for job in (*older, *latest)}
+        ended = (job for job in unsettled if job in summaries and summaries[job].state != "running")
+        return tuple(summaries.values()), tuple(job.id for job in ended if job.has_news)
 
     def add(self, kind: Kind, code: str, timeout: float, before_end: Callable[[], None]) -> Job:
-        for old in self.all[:-_REMEMBERED]:
-            if old.finished.is_set() and not old.log.open:
-                self._jobs.pop(old.id, None)
         number, log = self._next_job()
-        job = self._jobs[number] = Job(number, kind, code, log, timeout, self._wake_poll, before_end)
-        self.cell = job if kind == "cell" else self.cell
+        job = Job(number, kind, code, log, timeout, self._wake_poll, before_end)
+        with self._lock:
+            self._remember(job)
+            self.cell = job if kind == "cell" else self.cell
         return job
 
     def inherit(self, report: Report, detail: str) -> None:
         """Take on a job of a process that has died. If it was still running, it is lost."""
         kind = "check" if report.check else "background" if report.background else "cell"
         log = OldLog(self._folder.log(report.job))
-        job = self._jobs[report.job] = Job(report.job, kind, report.title, log, 0, self._wake_poll)
+        self._remember(job := Job(report.job, kind, report.title, log, 0, self._wake_poll))
         job.finish(*(("lost", detail) if report.state == "running" else (report.state, report.detail)))
         self._last_id = max(self._latest_id(), report.job)
 
@@ -98,7 +115,7 @@ class JobTable:
         limit = math.inf if timeout is None else float(timeout)
         started = Job(job, "background", scrub(command), self._opened.pop(job), limit, self._wake_poll)
         worker.adopt(started, int(pid))
-        self._jobs[started.id] = started
+        self._remember(started)
         if cell := self.running_cell:
             cell.started_in_background.append(started)
 
@@ -145,6 +162,15 @@ class JobTable:
             path.write_bytes(data)
             job.images.append(Image(data, path=str(path)))
         return str(path)
+
+    def _remember(self, job: Job) -> None:
+        with self._lock:
+            self._unsettled = {old.id: old for old in self.unsettled if not old.is_settled} | {job.id: job}
+            for old in self.all[:-_REMEMBERED]:
+                if old.id not in self._unsettled:
+                    del self._jobs[old.id]
+            self._jobs[job.id] = job
+            self._added += 1
 
     def _next_job(self) -> tuple[int, Log]:
         """An id that no job of this session has had, and its log."""

@@ -77,6 +77,7 @@ class Job:
         self._shown = 0
         self._late_reports = 0
         self._is_known = kind == "check"
+        self._last_summary: Report | None = None
         self.effects = Effects()
         log.supervised = kind != "background"  # At the limit, a background command finds its pipe closed.
 
@@ -88,6 +89,11 @@ class Job:
     def has_news(self) -> bool:
         late = self._read < self.log.size and self._late_reports < _LATE_REPORTS
         return (late or not self._end_reported) and not self._is_known and self.finished.is_set()
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it has ended, nothing can write to its log, and all of it has been reported."""
+        return self.finished.is_set() and not (self.log.open or self.has_news)
 
     @property
     def has_live_output(self) -> bool:
@@ -175,6 +181,13 @@ class Job:
             self.effects = msgspec.convert(done, Effects)
 
     def summary(self) -> Report:
+        """Every view has the latest jobs, so the summary of one that has ended is made only once."""
+        summary = self._last_summary
+        if summary is None or summary.state == "running" or summary.late != self._end_reported:
+            summary = self._last_summary = self._summarise()
+        return summary
+
+    def _summarise(self) -> Report:
         ended = self.finished.is_set()
         time_left = math.inf if ended else self._pause_left() or self._time_left
         return Report(

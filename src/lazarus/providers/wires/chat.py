@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
+from msgspec import Raw
+
 from lazarus.data.messages import Image, Request, Tool, UserMessage
 from lazarus.data.settings import Effort
 from lazarus.providers.base import Emit
 from lazarus.providers.wires.calls import unique_id
 from lazarus.providers.wires.chat_stream import ChatDraft, FinishReasons
 from lazarus.providers.wires.draft import Draft
-from lazarus.providers.wires.wire import Object, Round, Wire, data_url, effort_name
+from lazarus.providers.wires.wire import Object, Round, Wire, data_url, effort_name, encoded
 
 # The names under which the makers of these models serve them. They have a switch for thinking.
 _HAS_THINKING_SWITCH = r"(glm-|deepseek-|kimi-k2)[^/:]*"
@@ -61,9 +63,8 @@ class ChatWire(Wire):
             body["tools"] = [{"type": "function", "function": self.function(tool)} for tool in request.tools]
         messages: list[Object] = [{"role": "system", "content": request.system}] if request.system else []
         history = self.rendered(request, self._messages)
-        return body | {
-            "messages": [*messages, *(_alternating(history) if "roles alternate" in self.quirks else history)]
-        }
+        sent = _alternating(history) if "roles alternate" in self.quirks else (each for _, each in history)
+        return body | {"messages": [*messages, *sent]}
 
     def draft(self, emit: Emit) -> Draft:
         return ChatDraft(self.origin, emit, self.reasoning_key, self.needs_done, self._finish_reasons)
@@ -73,10 +74,13 @@ class ChatWire(Wire):
             return unique_id(given if re.fullmatch("[a-zA-Z0-9]{9}", given) else "", taken, "call{:05}")
         return super().call_id(given, taken)
 
-    def _messages(self, turn: UserMessage | Round) -> list[Object]:
+    def _messages(self, turn: UserMessage | Round) -> list[tuple[str, Raw]]:
+        """Each message comes after its role."""
         if isinstance(turn, UserMessage):
-            return [_user(turn.text, turn.images)]
-        return [self._assistant(turn), *_results(turn)]
+            messages = [_user(turn.text, turn.images)]
+        else:
+            messages = [self._assistant(turn), *_results(turn)]
+        return [(message["role"], encoded(message)) for message in messages]
 
     def _assistant(self, turn: Round) -> Object:
         """Reasoning goes back in the form that it came in."""
@@ -142,12 +146,14 @@ class OpenRouterWire(ChatWire):
         )
 
 
-def _alternating(messages: Sequence[Object]) -> Iterator[Object]:
+def _alternating(messages: Sequence[tuple[str, Raw]]) -> Iterator[Object | Raw]:
     """For a template that lets the user speak only after the assistant."""
-    for previous, message in zip([None, *messages], messages, strict=False):
-        if previous and message["role"] == "user" and previous["role"] != "assistant":
+    previous = "assistant"
+    for role, message in messages:
+        if role == "user" and previous != "assistant":
             yield {"role": "assistant", "content": "OK."}
         yield message
+        previous = role
 
 
 def _user(text: str, images: tuple[Image, ...]) -> Object:

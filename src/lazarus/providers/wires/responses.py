@@ -12,7 +12,7 @@ from lazarus.providers.failures import ServerError
 from lazarus.providers.lenient_json import Json
 from lazarus.providers.wires import custom_tools
 from lazarus.providers.wires.draft import Draft, split_usage
-from lazarus.providers.wires.wire import Object, Round, Wire, data_url, effort_name, native_parts
+from lazarus.providers.wires.wire import Object, Round, Wire, data_url, effort_name, encoded, native_parts
 
 _CALLS = ("function_call", "custom_tool_call")
 _TAKES_CUSTOM_TOOLS = r"(^|[/.])gpt-[5-9]"
@@ -51,7 +51,7 @@ class ResponsesWire(Wire):
             tools = [
                 {"type": "namespace", "name": self.namespace, "description": "Your tools.", "tools": tools}
             ]
-        items = [*self.rendered(request, self._items)]
+        items: list[object] = [*self.rendered(request, lambda turn: map(encoded, self._items(turn)))]
         if "system prompt as instructions" in self.quirks:
             body["instructions"] = request.system
         elif request.system:

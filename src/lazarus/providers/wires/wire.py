@@ -109,10 +109,7 @@ class Wire(ABC):
         body = _merged(self.body(replace(request, tools=tools)), self.extra_body)
         if not self.names_model:
             body.pop("model", None)
-        try:
-            return msgspec.json.encode(body)
-        except UnicodeEncodeError:
-            return msgspec.json.encode(storable(body))
+        return _encode(body)
 
     def adapt(self, error: ServerError, request: Request) -> bool:
         """Learn from a refused request. True if the next one will differ, which cannot go on for ever."""
@@ -214,6 +211,18 @@ class Wire(ABC):
         ):
             return Round(text, "", Json(), calls, [])
         return Round(text, reply.thinking, Json(reply.native), calls, [])
+
+
+def encoded(item: Object) -> msgspec.Raw:
+    """A part of the history as JSON, so that each later request need only copy it."""
+    return msgspec.Raw(_encode(item))
+
+
+def _encode(value: Object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(storable(value))
 
 
 def native_parts(turn: Round, *is_call: str) -> Iterator[tuple[Json, ToolCall | None]]:
