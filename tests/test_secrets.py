@@ -90,11 +90,35 @@ def test_a_command_gets_the_users_secret_and_ordinary_values_are_shown(start, mo
 
 def test_no_unchanged_line_of_an_ignored_file_is_stored_or_exported(agent, model, project, exports):
     (project / ".gitignore").write_text(".env\n")
-    (project / ".env").write_text("USER=ada\nDEBUG=0\nPASSWORD=never-seen-by-the-model\nLEVEL=1\n")
+    (project / ".env").write_text("USER=ada\nDEBUG=0\nPASSWORD=never-seen-by-the-model\nLEVEL=no-secret\n")
     play(agent, model, "edit('.env', 'DEBUG=0', 'DEBUG=1')\nsh('cp .env .env.bak')")
     places = stored(agent.status.directory) | exports(agent.status.directory)
     assert [place for place, text in places.items() if "never-seen" in text] == []
+    assert "no-secret" not in places["journal.jsonl"]
     assert r"@@ -2,1 +2,1 @@\n-DEBUG=0\n+DEBUG=1" in places["journal.jsonl"]
+
+
+@pytest.mark.also_far
+def test_secrets_that_are_only_in_env_files_are_masked(start, model, project):
+    rng = random.Random(0)
+    top, nested, in_url, example = (made_up(rng, 32) for _ in range(4))
+    (project / ".gitignore").write_text(".env.local\n")
+    (project / ".env").write_text(f"# Keys\r\nexport STRIPE_SECRET_KEY='{top}'\r\nREGION=europe-west-ten\r\n")
+    (project / ".env.example").write_text(f"STRIPE_SECRET_KEY={example}\n")
+    (project / "apps/api").mkdir(parents=True)
+    (project / "apps/api/.env.local").write_text(
+        f'JWT_SECRET="{nested}"\nDATABASE_URL=postgres://app:{in_url}@db/app\nTOKEN=$(pass-show-the-token)\n'
+    )
+    [shown] = results(play(start(), model, "!cat .env .env.example apps/api/.env.local"))
+    assert shown.splitlines() == [
+        "# Keys",
+        "export STRIPE_SECRET_KEY='[masked]'",
+        "REGION=europe-west-ten",
+        f"STRIPE_SECRET_KEY={example}",
+        'JWT_SECRET="[masked]"',
+        "DATABASE_URL=postgres://app:[masked]@db/app",
+        "TOKEN=$(pass-show-the-token)",
+    ]
 
 
 def test_a_cell_that_writes_masked_text_back_is_not_run(start, model, project, monkeypatch):

@@ -8,6 +8,7 @@ Every record and every event is encoded by `masked_json`, and requests are built
 through a `StreamMasker`. `secret_values.py` decides which values are secrets.
 """
 
+import contextlib
 import os
 import re
 import threading
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 
-from lazarus.data import secret_values
+from lazarus.data import decoding, secret_values
 from lazarus.data.text import scrub
 
 MARK = "[masked]"
@@ -27,6 +28,7 @@ SECRET_NAME = r"(?i)key|token|secret|passw|auth|cookie|credential"
 T = TypeVar("T")
 _RUN = 12
 _BLOCK = 1 << 14
+_ENV_BYTES = 64 << 10
 _HARMLESS = re.compile(rb"s?k-(ant-[a-z]{3,5}\d{0,2}|[a-z]+)-?|-ant-[a-z]{3,5}\d\d-")
 """The public prefix of a key, which source code and documentation also hold."""
 
@@ -72,7 +74,7 @@ def register(secret: str | None) -> None:
 
 
 def learn_environment(root: str | Path) -> None:
-    """Mask the secrets in this process's environment. `root` is the project's folder."""
+    """Mask the secrets in this process's environment, and in the .env files in the project's `root`."""
     global _known
     with _registering:
         paths = {*_known.paths.split(b"\0"), os.fsencode(root), os.fsencode(os.path.expanduser("~"))}
@@ -80,6 +82,17 @@ def learn_environment(root: str | Path) -> None:
     for name, value in os.environ.items():
         for secret in secret_values.find(name, value):
             register(secret)
+    with contextlib.suppress(OSError):
+        learn_env_files(root, os.listdir(root))
+
+
+def learn_env_files(root: str | Path, paths: Iterable[str]) -> None:
+    """Mask the secrets in those of the `paths` below `root` that are .env files."""
+    for path in paths:
+        if secret_values.is_env_file(os.path.basename(path)):
+            with contextlib.suppress(decoding.UnreadableError):
+                for secret in secret_values.in_env_file(decoding.read(Path(root, path), _ENV_BYTES).text):
+                    register(secret)
 
 
 def known_secrets() -> tuple[str, ...]:

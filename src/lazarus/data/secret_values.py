@@ -23,6 +23,10 @@ _PLAIN_WORDS = re.compile(
     r"([A-Z]?[a-z]{1,14}|[A-Z]{1,10}|\d{1,4})([-_ .,:/]+([A-Z]?[a-z]{1,14}|[A-Z]{1,10}|\d{1,4}))*"
 )
 _IN_CONNECTION_STRING = re.compile(r"(?i)(?:^|[;\s])(?:password|pwd|accountkey)=([^;\s]+)")
+# A password in base64 may hold a slash. Digits before the first slash are a port.
+_URL_CREDENTIALS = r"://([^/:@\s]*)(?::([^/\s]*|(?!\d+/)[\w+/=-]+))?@"
+_ENV_FILE = r"(?!.*(example|sample|template|dist))(\.env(rc|[.-].*)?|.*\.env)"
+_ASSIGNMENT = r"""(?m)^[ \t]*(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|(\S+))"""
 # Servers that need no key are given such values as "sk-no-key-required". Those appear in ordinary files too.
 _PLACEHOLDER = (
     r"(?i)((sk|no|not|none|empty|api|key|token|required|needed|used|unused|dummy|placeholder|your|goes|here"
@@ -32,7 +36,7 @@ _PLACEHOLDER = (
 
 def find(name: str, value: str) -> Iterator[str]:
     """The secrets in a named value: the whole of it, or the passwords in its URLs."""
-    yield from _in_urls(value)
+    yield from in_urls(value)
     yield from _IN_CONNECTION_STRING.findall(value)
     name = "_" + re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).lower()
     value = re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip())
@@ -51,13 +55,25 @@ def find(name: str, value: str) -> Iterator[str]:
         yield value
 
 
-def _in_urls(text: str) -> Iterator[str]:
+def is_env_file(name: str) -> bool:
+    """Whether a file's name is like `.env`. One such as `.env.example` holds no real secret."""
+    return ".env" in name and bool(re.fullmatch(_ENV_FILE, name))
+
+
+def in_env_file(text: str) -> Iterator[str]:
+    """The secrets in lines of the form NAME=value. A value that starts with $ only refers to one."""
+    for name, *value in re.findall(_ASSIGNMENT, text):
+        if not "".join(value).startswith("$"):
+            yield from find(name, "".join(value))
+
+
+def in_urls(text: str) -> Iterator[str]:
     """The passwords, tokens and secret parameters of the URLs in `text`."""
-    for user, password in re.findall(r"://([^/:@\s]*)(?::([^/\s]*))?@", text):
+    for user, password in re.findall(_URL_CREDENTIALS, text):
         yield from (password, unquote(password), *_random_parts(user))
     if "://" in text:
         for name, value in re.findall(r"[?&]([^=&\s]+)=([^&#\s]+)", text):
-            yield from find("key" if name == "sig" else name, value)
+            yield from find("token" if name in ("key", "sig") else name, value)
 
 
 def is_maskable(secret: str) -> bool:

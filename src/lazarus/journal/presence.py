@@ -1,4 +1,4 @@
-"""Where a running session's host can be reached, and how the journal of any other session ends."""
+"""Whether a session is in use and where its host can be reached, or else how its journal ends."""
 
 import contextlib
 import mmap
@@ -17,6 +17,7 @@ from lazarus.data.results import Outcome
 from lazarus.journal import records
 from lazarus.journal.folder import SessionFolder, sessions_dir
 from lazarus.journal.replay import replay
+from lazarus.system.locks import is_locked
 
 _DECODER: "msgspec.json.Decoder[records.Record]" = msgspec.json.Decoder(records.Record)
 
@@ -31,6 +32,11 @@ class Ending(NamedTuple):
     best: float | None = None
     summary: str = ""
     """What the turn's goal came to."""
+
+
+def is_open(folder: Path) -> bool:
+    """Whether some process has the session open."""
+    return is_locked(SessionFolder(folder).journal)
 
 
 def hosts_dir() -> Path:

@@ -6,12 +6,11 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lazarus.data import masking
+from lazarus.data import masking, secret_values
 from lazarus.data.environment import for_programs
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.paths import search_path
@@ -120,16 +119,9 @@ def expanded(name: str, server: McpServer, root: Path) -> McpServer:
     )
 
 
-def _secrets(server: McpServer) -> Iterator[str | None]:
+def _secrets(server: McpServer) -> Iterator[str]:
     """The values whose names suggest a secret. Masking every value would also hide paths and media types."""
-    named = [*server.env.items(), *server.headers.items()]
-    for value in (server.url or "", *server.env.values()):
-        try:
-            url = urlsplit(value)
-        except ValueError:
-            continue
-        yield url.password
-        named += parse_qsl(url.query)
-    for name, value in named:
+    yield from secret_values.in_urls(" ".join([server.url or "", *server.env.values()]))
+    for name, value in (*server.env.items(), *server.headers.items()):
         if is_secret(name, value):
             yield re.sub(r"(?i)^(bearer|basic|token) +", "", value)

@@ -1,14 +1,13 @@
 """Where a provider's key comes from: a variable, keys.json, or a command that prints it."""
 
 import os
-import re
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct, field
 
-from lazarus.data import masking
+from lazarus.data import masking, secret_values
 from lazarus.data.errors import UsageError
 from lazarus.data.paths import search_path
 from lazarus.data.providers import PROVIDERS, ProviderFacts
@@ -49,22 +48,15 @@ def mask_all(settings: Settings) -> None:
     """Mask the keys in the environment and the settings too, of whichever provider."""
     for name in settings.key_variables:
         masking.register(os.environ.get(name))
-    for facts in PROVIDERS.values():
-        _mask_in_url(os.environ.get(facts.url_variable, ""))
+    urls = [os.environ.get(facts.url_variable, "") for facts in PROVIDERS.values()]
+    urls += [table.base_url or "" for table in settings.providers.values()]
+    for secret in secret_values.in_urls(" ".join(urls)):
+        masking.register(secret)
     for table in settings.providers.values():
-        _mask_in_url(table.base_url or "")
         for value in table.secret_headers:
             if "${" not in value:
                 masking.register(value.rpartition(" ")[2])
     mask_stored_secrets()
-
-
-def _mask_in_url(url: str) -> None:
-    for password in re.findall(r"://[^/:]*:([^/]+)@", url):
-        masking.register(password)
-    for name, value in re.findall(r"[?&]([^=&]+)=([^&#]+)", url):
-        if re.search(masking.SECRET_NAME, name):
-            masking.register(value)
 
 
 def stored() -> list[str]:

@@ -13,8 +13,8 @@ import msgspec
 
 from lazarus import commands, rpc
 from lazarus.data.errors import LazarusError, UsageError
-from lazarus.journal import activity, listing, presence, records
 from lazarus.journal import file as journal
+from lazarus.journal import listing, presence, records
 from lazarus.server import protocol
 from lazarus.server.protocol import Greeting
 
@@ -87,7 +87,7 @@ def has_host(folder: Path) -> bool:
 def connect(folder: Path) -> Connection:
     if connection := find_host(folder):
         return connection
-    if activity.is_open(folder):
+    if presence.is_open(folder):
         raise UsageError(
             "That session is closing, or is held by an editor or a program, which takes no calls."
         )
@@ -101,7 +101,7 @@ def wait_for_host(folder: Path) -> Connection | None:
     """Like `find_host`, but it waits for a host that is silent, and for one that is closing."""
     while True:
         with contextlib.suppress(SilentError):
-            if (connection := find_host(folder)) or not activity.is_open(folder):
+            if (connection := find_host(folder)) or not presence.is_open(folder):
                 return connection
         time.sleep(_POLL_SECONDS / 4)
 
@@ -124,7 +124,7 @@ def send(folder: Path, command: commands.AnyCommand) -> None:
 
 def stop(folder: Path) -> bool:
     """Return when the session has no host. False if it had none."""
-    connection = connect(folder) if activity.is_open(folder) else find_host(folder)
+    connection = connect(folder) if presence.is_open(folder) else find_host(folder)
     was_running = connection is not None
     told: set[int] = set()
     while connection:  # A host that dies before it hears this is restarted, so the next one is told too.

@@ -85,7 +85,7 @@ class HostedAgent(Agent):
     def continue_after_death(self, start: int) -> None:
         """Go on with a turn that was cut off, or with work that was accepted and had not begun.
 
-        A goal that was recorded after the position `start` outranks the flags, as /goal may have set it.
+        A goal that was recorded after the position `start` outranks the flags, as the user may have set it.
         """
         state = self._session.state
         recorded = itertools.islice(journal.read(self._session.folder.path), start, None)

@@ -16,7 +16,7 @@ from lazarus.data.paths import WORKTREES_SUFFIX, project_root, working_directory
 from lazarus.data.settings import LOCAL, Settings
 from lazarus.data.text import count, one_line, plain, scrub
 from lazarus.frontends.asking import confirm
-from lazarus.journal import activity, listing, presence
+from lazarus.journal import listing, presence
 from lazarus.journal.listing import Summary
 from lazarus.machine import open_computer
 from lazarus.server import client
@@ -103,7 +103,7 @@ def describe(summary: Summary) -> Row:
 
 def _state(folder: Path) -> tuple[str, int | None, float | None, float | None]:
     """The state, the host's pid, the cost and the best score. Most sessions are over, so that comes first."""
-    if not activity.is_open(folder) and (ending := presence.ending(folder)).outcome:
+    if not presence.is_open(folder) and (ending := presence.ending(folder)).outcome:
         return ending.outcome, None, ending.cost, ending.best
     try:
         connection = client.find_host(folder, _GREETING_SECONDS)
@@ -114,7 +114,7 @@ def _state(folder: Path) -> tuple[str, int | None, float | None, float | None]:
             host = connection.greeting
         return host.state, host.pid, host.cost, host.best
     ending = presence.ending(folder)
-    state = ending.outcome or ("running" if activity.is_open(folder) else "dead")
+    state = ending.outcome or ("running" if presence.is_open(folder) else "dead")
     return state, None, ending.cost, ending.best
 
 

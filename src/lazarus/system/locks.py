@@ -1,10 +1,22 @@
-"""Waiting for a file lock in a way that can time out or be cancelled, as a blocking `flock` cannot."""
+"""Testing a file lock, and waiting for one in a way that can time out or be cancelled."""
 
 import fcntl
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 _POLL_SECONDS = 0.02
+
+
+def is_locked(path: Path) -> bool:
+    """Whether some process holds an exclusive lock on the file. Asking holds a shared one for an instant."""
+    try:
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_UN)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def wait_for_lock(descriptor: int, seconds: float, check_cancelled: Callable[[], object]) -> bool:

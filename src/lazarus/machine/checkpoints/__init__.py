@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote_to_bytes
 
+from lazarus.data import masking
 from lazarus.data.diff import Diff
 from lazarus.data.errors import LazarusError
 from lazarus.data.results import FileChange
@@ -102,6 +103,10 @@ class Checkpoints:
             self._activity.begin_turn(checkpoint)
         with as_checkpoint_error():
             neighbours = self._session.neighbours()
+            # The checkpoint has listed the whole project, so it knows of .env files at any depth.
+            masking.learn_env_files(
+                self._root, map(os.fsdecode, Store(self._root).metadata(checkpoint).ignored)
+            )
         return TurnStart(
             checkpoint, started, tuple(name for name in neighbours if activity.is_open(neighbours[name]))
         )

@@ -15,7 +15,7 @@ from lazarus.data import masking, secret_values
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.providers import KEY_VARIABLES, PROVIDERS
 from lazarus.data.text import plain
-from lazarus.journal import activity, listing, records
+from lazarus.journal import listing, presence, records
 from lazarus.journal.fingerprints import Fingerprints
 from lazarus.journal.folder import SessionFolder
 from lazarus.journal.replay import replay, standing
@@ -39,7 +39,6 @@ ENDINGS = {
     "interrupted": "The turn was interrupted.",
 }
 _ENV_FILE = re.compile(rb"(?ms)^diff --git [^\n]*(?:/\.env[^/\n]*|\.env)$.*?(?=^diff --git |\Z)")
-_ASSIGNMENT = re.compile(r"(?m)^[-+ ](?:export +)?(\w+) *= *[\"']?([^\s\"']+)")
 
 
 class StoredSession:
@@ -49,7 +48,7 @@ class StoredSession:
         self.folder = listing.find(name)
         self.name = listing.short_name(self.folder)
         """What to type for it in a command."""
-        self.is_open = activity.is_open(self.folder)
+        self.is_open = presence.is_open(self.folder)
         """Whether a process holds the session, which tells a run in progress from a dead one."""
         self.state, self.problems = replay(self.folder)
         if self.state.header is None and not self.state.history:
@@ -124,9 +123,8 @@ class StoredSession:
         """Checkpoints are not masked. Find the session's secrets in a patch, and those of .env files."""
         Fingerprints(self.folder).learn_from(patch)
         for part in _ENV_FILE.findall(patch):
-            for name, value in _ASSIGNMENT.findall(part.decode(errors="replace")):
-                for secret in secret_values.find(name, value):
-                    masking.register(secret)
+            for secret in secret_values.in_env_file(re.sub(r"(?m)^[-+ ]", "", part.decode(errors="replace"))):
+                masking.register(secret)
 
 
 def warn(text: str) -> None:
