@@ -1,6 +1,7 @@
 """The command line: arguments become settings, and a front end does the rest."""
 
 import argparse
+import atexit
 import gc
 import importlib
 import os
@@ -104,6 +105,7 @@ def _prepare_process(*, is_long: bool) -> None:
     from lazarus.worker import programs
 
     programs.use_in_libraries()
+    atexit.register(gc.freeze)  # Looking for garbage would only delay the exit.
     if is_long:
         from lazarus.system import own_code
 

@@ -36,12 +36,16 @@ def read(root: bytes, stop: threading.Event | None) -> Branches:
     if not os.path.lexists(os.path.join(root, b".git")):
         return _NO_REPOSITORY
     commits: dict[str, str] = {}
-    for line in _git(root, stop, "show-ref", "--head", "--heads").split("\n")[:-1]:
-        commit, _, name = line.partition(" ")
+    current = ""
+    listed = _git(root, stop, "for-each-ref", "--format=%(HEAD)%(objectname) %(refname:strip=2)", _PREFIX)
+    for line in listed.split("\n")[:-1]:
+        commit, _, name = line[1:].partition(" ")
         commits[name] = commit
-    current = _git(root, stop, "symbolic-ref", "--quiet", "HEAD").rstrip("\n").removeprefix(_PREFIX)
-    head = commits.pop("HEAD", "")
-    commits = {name.removeprefix(_PREFIX): commit for name, commit in commits.items()}
+        current = name if line[0] == "*" else current
+    head = commits.get(current, "")
+    if not current:  # HEAD names a branch that has no commit yet, or it is detached.
+        current = _git(root, stop, "symbolic-ref", "--quiet", "HEAD").rstrip("\n").removeprefix(_PREFIX)
+        head = "" if current else _git(root, stop, "rev-parse", "--verify", "--quiet", "HEAD").strip()
     folder = _git_folder(root)
     begun = (name for file, name in _OPERATIONS.items() if os.path.lexists(os.path.join(folder, file)))
     return Branches(current, head, commits, next(begun, ""))

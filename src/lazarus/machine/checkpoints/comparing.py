@@ -61,7 +61,8 @@ def differences(store: Store, before: str, after: str) -> dict[bytes, str]:
 def identity(store: Store, checkpoint: str) -> str:
     """A name for a checkpoint's files alone. Its id also covers ignored names, folders and branches."""
     metadata = store.metadata(checkpoint)
-    tree = store.tree(checkpoint)
+    # Journals hold these ids, so the tree is always given as `git ls-tree` prints it.
+    tree = (tree_id := store.tree(checkpoint)) and b"040000 tree %s\tfiles\n" % tree_id
     rest = repr((sorted(metadata.modes.items()), sorted(metadata.unsaved.items())))
     return hashlib.sha256(tree + rest.encode()).hexdigest()[:20]
 

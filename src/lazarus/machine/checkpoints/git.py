@@ -100,7 +100,8 @@ def run(
         finally:
             if process.returncode is None:  # The whole group, as `git` may be a wrapper script.
                 programs.signal_group(process.pid, signal.SIGKILL)
-            feeder.join()
+            if feeder.is_alive():
+                feeder.join()
     if process.returncode not in ok_statuses and (limit is None or len(output) <= limit):
         lines = plain(errors.decode(errors="replace")).splitlines() or [f"status {process.returncode}"]
         reason = next((line for line in lines if line.startswith("fatal: ")), lines[-1])
@@ -117,7 +118,10 @@ class _Feeder(threading.Thread):
         self._pipe, process.stdin = process.stdin, None  # Otherwise `communicate` would close it.
         self._feed = feed
         self.written = 0
-        self.start()
+        if feed == ():
+            self._pipe.close()
+        else:
+            self.start()
 
     def run(self) -> None:
         with suppress(BrokenPipeError), self._pipe:  # If git exits early, its status says why.

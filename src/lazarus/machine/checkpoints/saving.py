@@ -8,13 +8,12 @@ from contextlib import ExitStack
 from typing import Any
 
 import msgspec
-from msgspec import Struct
 
 from lazarus.machine.checkpoints import files, restoring
 from lazarus.machine.checkpoints.comparing import DELETED, IGNORED, UNSAVED
 from lazarus.machine.checkpoints.git import GitError
 from lazarus.machine.checkpoints.scanning import TOO_RECENT, Scan
-from lazarus.machine.checkpoints.store import Metadata, Store, parents
+from lazarus.machine.checkpoints.store import Latest, Metadata, Store, parents
 
 _IMPORT = ("fast-import", "--quiet", "--done", "--depth=0")
 # No parent and no date, so the same files give the same id.
@@ -23,23 +22,14 @@ _START = b"commit refs/heads/new\nmark :1\ncommitter Lazarus <> 0 +0000\ndata 0\
 _END = b'\nget-mark :1\nls :1 "files"\nreset refs/heads/new\n\ndone\n'
 
 
-class _Cache(Struct):
-    """The store's latest checkpoint. This is only a cache: without it, every file is read again."""
-
-    checkpoint: str
-    tree: bytes
-    stamps: dict[bytes, bytes]
-    facts: bytes
-    """The encoded `Metadata`."""
-
-
 def save(store: Store, scan: Scan) -> str:
-    last = _read_cache(store)
+    last = store.latest()
     removed = [path for path in last.stamps if path not in scan.stamps]
     changed = [
         path for path, stamp in scan.stamps.items() if stamp == TOO_RECENT or last.stamps.get(path) != stamp
     ]
     if not removed and not changed and last.facts == msgspec.msgpack.encode(scan.metadata):
+        store.remember(last)
         return last.checkpoint
     commands = _commands(store.root, scan, last.tree, removed, changed)
     try:
@@ -48,8 +38,9 @@ def save(store: Store, scan: Scan) -> str:
         store.cache.unlink(missing_ok=True)  # It may name a lost object, so the next try goes without it.
         raise
     tree = b"" if answer[1] == b"missing" else answer[3]  # An empty project has no tree.
-    last = _Cache(answer[0].decode(), tree, scan.stamps, msgspec.msgpack.encode(scan.metadata))
+    last = Latest(answer[0].decode(), tree, scan.stamps, msgspec.msgpack.encode(scan.metadata))
     store.write(store.cache, msgspec.msgpack.encode(last), durable=False)
+    store.remember(last)
     return last.checkpoint
 
 
@@ -112,13 +103,6 @@ def _copy_entry(key: bytes, source: dict[bytes, Any], target: dict[bytes, Any]) 
         target[key] = source[key]
     else:
         target.pop(key, None)
-
-
-def _read_cache(store: Store) -> _Cache:
-    try:
-        return msgspec.msgpack.decode(store.cache.read_bytes(), type=_Cache)
-    except (OSError, ValueError, msgspec.DecodeError):
-        return _Cache("", b"", {}, b"")
 
 
 def _commands(

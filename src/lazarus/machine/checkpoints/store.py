@@ -85,6 +85,16 @@ class Metadata(Struct):
         return path in self.unsaved or self.ignores(path)
 
 
+class Latest(Struct):
+    """The store's latest checkpoint. This is only a cache: without it, every file is read again."""
+
+    checkpoint: str
+    tree: bytes
+    stamps: dict[bytes, bytes]
+    facts: bytes
+    """The encoded `Metadata`."""
+
+
 def parents(path: bytes) -> Iterator[bytes]:
     """The folders above a relative path, nearest first, without the root."""
     while path := path.rpartition(b"/")[0]:
@@ -92,9 +102,9 @@ def parents(path: bytes) -> Iterator[bytes]:
 
 
 @functools.lru_cache(maxsize=16)
-def _remembered(store: Path, root: bytes, *arguments: str) -> bytes:
+def _remembered(store: Path, checkpoint: str) -> dict[str, bytes]:
     """A checkpoint never changes, and a plan or a measurement asks about the same few many times."""
-    return git.run((f"--git-dir={store}", *arguments), project=root, stop=None)
+    return {}
 
 
 def stores_dir() -> Path:
@@ -129,19 +139,34 @@ class Store:
     def metadata(self, checkpoint: str) -> Metadata:
         if self._version() and re.fullmatch(_CHECKPOINT, checkpoint):
             with suppress(GitError, msgspec.DecodeError):
-                facts = _remembered(self.path, self.root, "cat-file", "blob", f"{checkpoint}:facts")
-                return msgspec.msgpack.decode(facts, type=Metadata)
+                if "facts" not in (known := _remembered(self.path, checkpoint)):
+                    known["facts"] = self.git("cat-file", "blob", f"{checkpoint}:facts")
+                return msgspec.msgpack.decode(known["facts"], type=Metadata)
         raise CheckpointError(
             f"the checkpoint is not in {self.path}: it was removed, or the project has moved"
         )
 
     def tree(self, checkpoint: str) -> bytes:
-        """Git's line about the tree that holds a checkpoint's files."""
-        return _remembered(self.path, self.root, "ls-tree", checkpoint, "files")
+        """The id of the tree that holds a checkpoint's files. An empty project has none."""
+        if "tree" not in (known := _remembered(self.path, checkpoint)):
+            known["tree"] = b"".join(self.git("ls-tree", checkpoint, "files").split()[2:3])
+        return known["tree"]
+
+    def latest(self) -> Latest:
+        try:
+            return msgspec.msgpack.decode(self.cache.read_bytes(), type=Latest)
+        except (OSError, ValueError, msgspec.DecodeError):
+            return Latest("", b"", {}, b"")
+
+    def remember(self, latest: Latest) -> None:
+        """Note what a checkpoint that has just been saved holds, so that git need not be asked."""
+        _remembered(self.path, latest.checkpoint).update(facts=latest.facts, tree=latest.tree)
 
     def paths(self, checkpoint: str) -> list[bytes]:
         """The files that a checkpoint holds, and those that it would hold but for their size."""
         unsaved = self.metadata(checkpoint).unsaved
+        if (latest := self.latest()).checkpoint == checkpoint:
+            return [*unsaved, *latest.stamps]
         names = self.git("ls-tree", "-r", "--name-only", "-z", checkpoint, "files").split(b"\0")[:-1]
         return [*unsaved, *(name.removeprefix(b"files/") for name in names)]
 
