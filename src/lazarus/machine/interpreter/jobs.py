@@ -93,7 +93,7 @@ class Job:
     @property
     def is_settled(self) -> bool:
         """Whether it has ended, nothing can write to its log, and all of it has been reported."""
-        return self.finished.is_set() and not (self.log.open or self.has_news)
+        return self.finished.is_set() and not (self.log.open or self.has_news or self.has_live_output)
 
     @property
     def has_live_output(self) -> bool:
