@@ -121,6 +121,40 @@ def test_secrets_that_are_only_in_env_files_are_masked(start, model, project):
     ]
 
 
+@pytest.mark.parametrize(
+    ("line", "text", "shown"),
+    [
+        ("URL=postgres://app:${POSTGRES_PASSWORD}@db/app", "POSTGRES_PASSWORD", "POSTGRES_PASSWORD"),
+        ('AUTHORIZATION="Bearer ${GITHUB_TOKEN}"', "GITHUB_TOKEN", "GITHUB_TOKEN"),
+        ("API_KEY=your_anthropic_api_key", "anthropic_api_key", "anthropic_api_key"),
+        ("PASSWORD_HASHER=django.contrib.auth.Argon2Hasher", "django.contrib.auth", "django.contrib.auth"),
+        ("API_TOKEN= #put_the_Configuration2_here", "the_Configuration2", "the_Configuration2"),
+        ("DB_PASSWORD='$uperS3cretPassw0rd99'", "$uperS3cretPassw0rd99", "[masked]"),
+        (r'DB_PASSWORD="ab\"Cd3fgh1jkLmn0pq"', "Cd3fgh1jkLmn0pq", "[masked]"),
+        ('A="open\nAPI_TOKEN=Zx81kQpw73LmNaa9\nB="x"', "Zx81kQpw73LmNaa9", "[masked]"),
+        ("#API_TOKEN=Qq47hTrw02PnBcc5", "Qq47hTrw02PnBcc5", "[masked]"),
+    ],
+)
+def test_an_env_file_gives_up_its_secrets_and_no_ordinary_word(project, line, text, shown):
+    (project / ".env").write_text(f"{line}\n")
+    masking.learn_env_files(project, [".env"])
+    assert masking.mask(text) == shown
+
+
+def test_any_parameter_of_an_endpoint_whose_name_suggests_a_secret_is_one():
+    url = "https://example.invalid/v1?version=2&authcode=in-plain-words&token=a%2Bb"
+    assert set(masking.in_endpoint_url(url)) == {"in-plain-words", "a%2Bb", "a+b"}
+
+
+@pytest.mark.also_far
+def test_a_secret_that_only_the_project_knows_is_not_overwritten_by_its_mark(start, model, project):
+    (project / "api").mkdir()
+    (project / "api/.env").write_text(text := f"TOKEN={made_up(random.Random(1), 32)}\n")
+    shown = results(play(start(), model, "!cat api/.env", "write('api/.env', 'TOKEN=[masked]')"))
+    assert shown[0].strip() == "TOKEN=[masked]"
+    assert (project / "api/.env").read_text() == text
+
+
 def test_a_cell_that_writes_masked_text_back_is_not_run(start, model, project, monkeypatch):
     monkeypatch.setenv("GITHUB_TOKEN", token := made_up(random.Random(0), 40))
     (project / ".env").write_text(text := f"DEBUG=0\nTOKEN={token}\n")

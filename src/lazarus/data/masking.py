@@ -16,6 +16,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
+from urllib.parse import unquote
 
 import msgspec
 
@@ -92,7 +93,17 @@ def learn_env_files(root: str | Path, paths: Iterable[str]) -> None:
         if secret_values.is_env_file(os.path.basename(path)):
             with contextlib.suppress(decoding.UnreadableError):
                 for secret in secret_values.in_env_file(decoding.read(Path(root, path), _ENV_BYTES).text):
-                    register(secret)
+                    # The project's code holds such words too, and the model must be able to read it.
+                    if not secret_values.is_ordinary_text(secret):
+                        register(secret)
+
+
+def in_endpoint_url(url: str) -> Iterator[str]:
+    """The secrets in the URL of a provider or an MCP server."""
+    yield from secret_values.in_urls(url)
+    for name, value in re.findall(r"[?&]([^=&]+)=([^&#]+)", url):
+        if re.search(SECRET_NAME, name):
+            yield from (value, unquote(value))
 
 
 def known_secrets() -> tuple[str, ...]:
@@ -135,7 +146,7 @@ def copied_back(code: str, shown: Iterable[str]) -> str:
 
     The model never saw the value. If such code wrote a file, it would put the mark in the secret's place.
     """
-    if MARK not in code or not _known.secrets:
+    if MARK not in code:
         return ""
     labelled = re.compile(rf"(\w{{1,40}})[^\w\n]{{1,6}}{re.escape(MARK)}")
     labels = tuple({label for text in shown if MARK in text for label in labelled.findall(text)})

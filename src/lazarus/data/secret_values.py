@@ -26,7 +26,10 @@ _IN_CONNECTION_STRING = re.compile(r"(?i)(?:^|[;\s])(?:password|pwd|accountkey)=
 # A password in base64 may hold a slash. Digits before the first slash are a port.
 _URL_CREDENTIALS = r"://([^/:@\s]*)(?::([^/\s]*|(?!\d+/)[\w+/=-]+))?@"
 _ENV_FILE = r"(?!.*(example|sample|template|dist))(\.env(rc|[.-].*)?|.*\.env)"
-_ASSIGNMENT = r"""(?m)^[ \t]*(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|(\S+))"""
+# The value is in a lookahead, so that a quote that is never closed hides no later line.
+_ASSIGNMENT = r"""(?m)^[ \t#]*(?:export +)?(\w+) *= *(?="((?:\\.|[^"\\])*)"|'([^']*)'|([^\s#]\S*))"""
+_REFERENCE = r"\$[{(]|^\$[A-Z_\d]+$"
+_DOTTED_NAME = r"([a-z_]+\.){2,}\w+"
 # Servers that need no key are given such values as "sk-no-key-required". Those appear in ordinary files too.
 _PLACEHOLDER = (
     r"(?i)((sk|no|not|none|empty|api|key|token|required|needed|used|unused|dummy|placeholder|your|goes|here"
@@ -61,10 +64,15 @@ def is_env_file(name: str) -> bool:
 
 
 def in_env_file(text: str) -> Iterator[str]:
-    """The secrets in lines of the form NAME=value. A value that starts with $ only refers to one."""
-    for name, *value in re.findall(_ASSIGNMENT, text):
-        if not "".join(value).startswith("$"):
-            yield from find(name, "".join(value))
+    """The secrets in lines of the form NAME=value, even in a comment. `${NAME}` only refers to one."""
+    for name, quoted, literal, bare in re.findall(_ASSIGNMENT, text):
+        value = quoted.replace('\\"', '"') or literal or bare
+        yield from (secret for secret in find(name, value) if not re.search(_REFERENCE, secret))
+
+
+def is_ordinary_text(value: str) -> bool:
+    """Whether it is plain words or a module's name, such as a .env file holds for development."""
+    return bool(_PLAIN_WORDS.fullmatch(value) or re.fullmatch(_DOTTED_NAME, value))
 
 
 def in_urls(text: str) -> Iterator[str]:
@@ -73,7 +81,7 @@ def in_urls(text: str) -> Iterator[str]:
         yield from (password, unquote(password), *_random_parts(user))
     if "://" in text:
         for name, value in re.findall(r"[?&]([^=&\s]+)=([^&#\s]+)", text):
-            yield from find("token" if name in ("key", "sig") else name, value)
+            yield from find("key" if name == "sig" else name, value)
 
 
 def is_maskable(secret: str) -> bool:

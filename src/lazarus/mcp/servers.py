@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lazarus.data import masking, secret_values
+from lazarus.data import masking
 from lazarus.data.environment import for_programs
 from lazarus.data.errors import LazarusError, UsageError
 from lazarus.data.paths import search_path
@@ -121,7 +121,8 @@ def expanded(name: str, server: McpServer, root: Path) -> McpServer:
 
 def _secrets(server: McpServer) -> Iterator[str]:
     """The values whose names suggest a secret. Masking every value would also hide paths and media types."""
-    yield from secret_values.in_urls(" ".join([server.url or "", *server.env.values()]))
+    for url in (server.url or "", *server.env.values()):
+        yield from masking.in_endpoint_url(url)
     for name, value in (*server.env.items(), *server.headers.items()):
         if is_secret(name, value):
             yield re.sub(r"(?i)^(bearer|basic|token) +", "", value)

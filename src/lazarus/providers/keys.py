@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from lazarus.data import masking, secret_values
+from lazarus.data import masking
 from lazarus.data.errors import UsageError
 from lazarus.data.paths import search_path
 from lazarus.data.providers import PROVIDERS, ProviderFacts
@@ -50,8 +50,9 @@ def mask_all(settings: Settings) -> None:
         masking.register(os.environ.get(name))
     urls = [os.environ.get(facts.url_variable, "") for facts in PROVIDERS.values()]
     urls += [table.base_url or "" for table in settings.providers.values()]
-    for secret in secret_values.in_urls(" ".join(urls)):
-        masking.register(secret)
+    for url in urls:
+        for secret in masking.in_endpoint_url(url):
+            masking.register(secret)
     for table in settings.providers.values():
         for value in table.secret_headers:
             if "${" not in value:

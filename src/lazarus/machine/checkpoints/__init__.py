@@ -103,10 +103,10 @@ class Checkpoints:
             self._activity.begin_turn(checkpoint)
         with as_checkpoint_error():
             neighbours = self._session.neighbours()
-            # The checkpoint has listed the whole project, so it knows of .env files at any depth.
-            masking.learn_env_files(
-                self._root, map(os.fsdecode, Store(self._root).metadata(checkpoint).ignored)
-            )
+            # The checkpoint has listed the project, so it knows of the .env files below the root.
+            store = Store(self._root)
+            listed = (*store.metadata(checkpoint).ignored, *store.paths(checkpoint))
+            masking.learn_env_files(self._root, (os.fsdecode(path) for path in listed if b".env" in path))
         return TurnStart(
             checkpoint, started, tuple(name for name in neighbours if activity.is_open(neighbours[name]))
         )
