@@ -5,12 +5,16 @@ import os
 import random
 import threading
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from lazarus import events
+from lazarus.agent.monitor import Monitor
 from lazarus.data import clock
+from lazarus.data.errors import InterruptError
+from lazarus.machine.interface import Outage, Update, View
 from tests.support.driving import eventually, of, play, results
 from tests.support.model_server import cell, say
 
@@ -106,6 +110,31 @@ def test_a_cancel_during_an_outage_ends_the_turn_and_later_the_cell(start, model
     blocked.unlink()
     eventually(lambda: not far.processes("sleep 1000"))
     assert results(play(agent, model, "kept"))[-1] == "7"
+
+
+def test_a_cancel_during_an_outage_does_not_end_a_later_wait():
+    view = View(1, "/")
+    updates, asked_again, over = (
+        [Update(view, {}, [], Outage("Cut.", 1))],
+        threading.Event(),
+        threading.Event(),
+    )
+
+    def poll(seconds):
+        if updates:
+            return updates.pop()
+        asked_again.set()  # The link is back, and the far side has nothing to tell yet.
+        over.wait()
+        return Update(view, {}, [])
+
+    monitor = Monitor(SimpleNamespace(poll=poll, stop_waiting=lambda: None), "/")
+    monitor.start(print, lambda outage: outage and InterruptError())
+    try:
+        assert asked_again.wait(60)
+        assert monitor.wait(1, 0) == ("", True)
+    finally:
+        monitor.stop()
+        over.set()
 
 
 @pytest.mark.slow

@@ -32,6 +32,8 @@ class Monitor:
         """The view that came with the latest live output."""
         self._output: dict[int, str] = {}
         self._failure: Exception | None = None
+        self._given_up: LazarusError | None = None
+        """What ends the waits that are under way. A later wait may belong to another turn."""
         self._stopped = False
 
     def start(self, on_request: OnRequest, on_outage: OnOutage) -> None:
@@ -68,9 +70,10 @@ class Monitor:
             return not (self.view.is_running(job) or self._polled.is_running(job))
 
         with self._changed:
-            self._changed.wait_for(lambda: has_ended() or self._failure, seconds)
-            if self._failure:
-                raise self._failure
+            self._given_up = None
+            self._changed.wait_for(lambda: has_ended() or self._failure or self._given_up, seconds)
+            if failure := self._failure or self._given_up:
+                raise failure
             return self._output.pop(job, ""), has_ended()
 
     def _poll(self, on_request: OnRequest, on_outage: OnOutage) -> None:
@@ -83,7 +86,7 @@ class Monitor:
                 if failure:
                     self._machine.stop_waiting()
                 with self._changed:
-                    self._failure = failure
+                    self._given_up = failure
                     self._polled = update.view
                     texts = ((job.job, update.output.get(job.job, "")) for job in update.view.jobs)
                     self._output = {n: (self._output.get(n, "") + text)[-_KEPT_OUTPUT:] for n, text in texts}
