@@ -5,16 +5,19 @@ from pathlib import Path
 from tests.support.driving import eventually, play, results
 from tests.support.model_server import call, cell, say
 
-SCORE = "if test -e slow; then echo measuring; touch ../began; sleep 100; fi; echo 1"
+SCORE = "if test -e slow; then echo measuring; sleep 100; fi; echo 1"
 SLOW_SCORE = "import os; open('slow', 'w').close()\ntry: score()\nfinally: os.remove('slow')"
 
 
-def test_a_measurement_is_a_job_that_is_listed_read_and_cancelled_while_its_cell_waits(start, model, project):
+def test_a_measurement_is_a_job_that_is_listed_read_and_cancelled_while_its_cell_waits(start, model):
+    agent = start(score=SCORE, patience=1)
+    log = Path(agent.status.directory, "jobs", "4.log")
+
     def once_it_has_begun(_):
-        eventually((project.parent / "began").exists)
+        eventually(lambda: log.exists() and log.read_text())  # Output reaches the log a moment later.
         return say(call("job"), call("job", id=4), call("job", id=4, cancel=True), call("job", id=3, wait=60))
 
-    stream = play(start(score=SCORE, patience=1), model, cell(SLOW_SCORE, yield_after=0), once_it_has_begun)
+    stream = play(agent, model, cell(SLOW_SCORE, yield_after=0), once_it_has_begun)
     listed, read, cancelled, ended = results(stream)[2:6]
     assert "[job 4 running" in listed
     assert read.endswith("\nmeasuring")
