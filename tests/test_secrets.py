@@ -146,6 +146,10 @@ def test_any_parameter_of_an_endpoint_whose_name_suggests_a_secret_is_one():
     assert set(masking.in_endpoint_url(url)) == {"in-plain-words", "a%2Bb", "a+b"}
 
 
+def test_an_endpoints_password_is_found_though_its_user_is_a_mail_address():
+    assert "Pw7-of-Ada" in masking.in_endpoint_url("https://ada@example.invalid:Pw7-of-Ada@localhost/v1")
+
+
 @pytest.mark.also_far
 def test_a_secret_that_only_the_project_knows_is_not_overwritten_by_its_mark(start, model, project):
     (project / "api").mkdir()
