@@ -1,5 +1,6 @@
 """Running git so that it can be stopped, and so that nothing in the environment redirects it."""
 
+import functools
 import os
 import signal
 import threading
@@ -78,8 +79,7 @@ def run(
     Git inherits the descriptor `lock`, so the lock is held until git exits, even if we are killed.
     """
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    # An activated `.venv/bin` comes first on PATH, and a sandboxed cell can put a `git` there.
-    inherited["PATH"] = os.pathsep.join([search_path(Path(os.fsdecode(project))), *os.get_exec_path()])
+    inherited["PATH"] = _safe_folders_first(project, tuple(os.get_exec_path()))
     try:
         process = programs.start(
             ["git", *_OPTIONS, *arguments],
@@ -107,6 +107,16 @@ def run(
         reason = next((line for line in lines if line.startswith("fatal: ")), lines[-1])
         raise GitError(f"git failed: {reason.removeprefix('fatal: ')}")
     return output
+
+
+@functools.lru_cache(maxsize=16)
+def _safe_folders_first(project: bytes, folders: tuple[str, ...]) -> str:
+    """An activated `.venv/bin` comes first on PATH, and a sandboxed cell can put a `git` there.
+
+    The safe folders are given by their real paths, so that they stay safe if a link to one is changed.
+    """
+    safe = search_path(Path(os.fsdecode(project))).split(os.pathsep)
+    return os.pathsep.join([*map(os.path.realpath, filter(None, safe)), *folders])
 
 
 class _Feeder(threading.Thread):
