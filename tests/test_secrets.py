@@ -98,6 +98,21 @@ def test_no_unchanged_line_of_an_ignored_file_is_stored_or_exported(agent, model
     assert r"@@ -2,1 +2,1 @@\n-DEBUG=0\n+DEBUG=1" in places["journal.jsonl"]
 
 
+def test_an_export_masks_the_secrets_of_env_files_that_are_gone(agent, model, project, exports):
+    names = [".env", "a b/prod.env", 'a"b/.env_local', ".env.example"]
+    secrets = [made_up(random.Random(seed), 30) for seed in range(len(names))]
+    for name, secret in zip(names, secrets, strict=True):
+        (project / name).parent.mkdir(exist_ok=True)
+        (project.parent / f"{names.index(name)}.txt").write_text(f"PASSWORD={secret}\n")
+    play(
+        agent, model, f"import shutil\nfor n, name in enumerate({names}): shutil.copy(f'../{{n}}.txt', name)"
+    )
+    for name in names:
+        (project / name).unlink()
+    page = exports(agent.status.directory)["html"]
+    assert [secret in page for secret in secrets] == [False, False, False, True]
+
+
 @pytest.mark.also_far
 def test_secrets_that_are_only_in_env_files_are_masked(start, model, project):
     rng = random.Random(0)

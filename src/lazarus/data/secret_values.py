@@ -25,7 +25,7 @@ _PLAIN_WORDS = re.compile(
 _IN_CONNECTION_STRING = re.compile(r"(?i)(?:^|[;\s])(?:password|pwd|accountkey)=([^;\s]+)")
 # A password in base64 may hold a slash. Digits before the first slash are a port.
 _URL_CREDENTIALS = r"://([^/:@\s]*)(?::([^/\s]*|(?!\d+/)[\w+/=-]+))?@"
-_ENV_FILE = r"(?!.*(example|sample|template|dist))(\.env(rc|[.-].*)?|.*\.env)"
+_ENV_FILE = r"(?!.*(example|sample|template|dist))(\.env(rc|[._-].*)?|.*\.env)"
 # The value is in a lookahead, so that a quote that is never closed hides no later line.
 _ASSIGNMENT = r"""(?m)^[ \t#]*(?:export +)?(\w+) *= *(?="((?:\\.|[^"\\])*)"|'([^']*)'|([^\s#]\S*))"""
 _REFERENCE = r"\$[{(]|^\$[A-Z_\d]+$"
