@@ -1,11 +1,16 @@
+import contextlib
 import re
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lazarus.data import masking
+from lazarus.data.settings import Settings
 from lazarus.data.text import plain
+from lazarus.machine.interface import Setup
 from lazarus.machine.interpreter.output import page, shape
+from lazarus.machine.local import LocalMachine
+from tests.support.driving import eventually
 
 PIECES = [
     b"\n",
@@ -93,3 +98,13 @@ def test_a_cut_names_the_lines_of_the_log_that_it_touches(tmp_path_factory, cont
     if cut := shape(path, start, len(data), limit).cut:
         ends = cut.start, cut.start + cut.size - 1
         assert cut.lines == tuple(data[:at].count(b"\n") + 1 for at in ends) or not cut.size
+
+
+def test_the_last_lines_of_a_job_reach_the_display_though_another_job_has_begun(project, tmp_path):
+    setup = Setup("one", str(project), str(project), str(tmp_path / "session"), Settings())
+    with contextlib.closing(LocalMachine(setup)) as machine:
+        first, _ = machine.start_command("echo last", str(project), 60, None)
+        eventually(lambda: machine.job(first).state != "running")
+        assert machine.result(first, 1000).output.strip() == "last"
+        machine.start_command("true", str(project), 60, None)
+        assert machine.poll(0).output == {first: "last\n"}
