@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import shutil
 import signal
 import subprocess
 
@@ -72,17 +73,34 @@ def no_known_secrets(monkeypatch):
     monkeypatch.setattr(masking, "_known", masking._Known())
 
 
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    """An empty git repository, which is also the current directory."""
-    folder = tmp_path / "project"
-    subprocess.run(["git", "init", "-q", "--template=", "-b", "main", str(folder)], check=True)
+@pytest.fixture(scope="session")
+def empty_repository(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("repository")
+    isolated = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    subprocess.run(["git", "init", "-q", "--template=", "-b", "main"], cwd=folder, env=isolated, check=True)
     for name in ("hooks", "info"):  # The template would add these, with samples that are slow to copy.
         (folder / ".git" / name).mkdir()
     with (folder / ".git/config").open("a") as config:
         config.write("[user]\n\tname = Test\n\temail = test@example.invalid\n")
+    commit = ["git", "commit", "-q", "--allow-empty", "-m", "Start"]
+    subprocess.run(commit, cwd=folder, env=isolated, check=True)
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, empty_repository):
+    """A git repository with one empty commit, which is also the current directory."""
+    folder = shutil.copytree(empty_repository, tmp_path / "project")
     monkeypatch.chdir(folder)
     return folder
+
+
+@pytest.fixture
+def no_commit(project):
+    """Makes the repository as it is after `git init`."""
+    (project / ".git/refs/heads/main").unlink()
+    (project / ".git/index").unlink()
+    shutil.rmtree(project / ".git/logs")
 
 
 @pytest.fixture

@@ -53,6 +53,7 @@ def test_a_plateau_gets_a_fresh_context_after_three_answers_and_stops_after_five
 
 @pytest.mark.parametrize(("minimize", "best", "at"), [(False, "7", 3), (True, "0.5", 4)])
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_commit")
 def test_the_run_ends_on_the_latest_of_the_best_files(start, model, project, minimize, best, at):
     steps = [
         value(7, "a"),

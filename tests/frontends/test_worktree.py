@@ -29,7 +29,9 @@ def test_a_task_works_in_its_own_worktree_and_the_advice_merges_it(model, projec
     assert (project / "made").exists()
 
 
-def test_a_worktree_that_cannot_be_made_is_refused_with_the_cause(model, project, home, monkeypatch, capsys):
+def test_a_worktree_that_cannot_be_made_is_refused_with_the_cause(
+    model, no_commit, home, monkeypatch, capsys
+):
     for name, cause in [("../out", "takes a name"), ("one", "needs a commit")]:
         assert cli.main(["--worktree", name, "-p", "Go."]) == 2 and cause in capsys.readouterr().err
     monkeypatch.chdir(home)
@@ -83,7 +85,7 @@ def test_a_fork_into_a_worktree_goes_on_from_the_files_the_chat_the_variables_an
     assert listing.latest(str(tree)) == fork.status.directory
     assert cli.main(["branch", fork.status.session_id]) == 0
     log = subprocess.check_output(["git", "log", "--format=%s", "lazarus/idea"], text=True)
-    assert log.split() == ["Nine", "Five", "first"]
+    assert log.split() == ["Nine", "Five", "first", "Start"]
 
 
 def test_a_fork_from_a_copy_of_the_project_says_where_it_works(start, model, project, tmp_path):

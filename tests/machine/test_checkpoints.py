@@ -29,6 +29,8 @@ from lazarus.machine.checkpoints import (
 )
 from lazarus.machine.checkpoints.upkeep import forget
 
+pytestmark = pytest.mark.usefixtures("no_commit")
+
 SAMPLE = Path(__file__).parent.parent / "samples/checkpoints-v1.tar.gz"
 
 
@@ -518,6 +520,20 @@ def test_each_failure_has_its_reason(checkpoints, home, monkeypatch):
     monkeypatch.setenv("PATH", str(home))
     with pytest.raises(CheckpointError, match="git is not installed"):
         checkpoints.take()
+
+
+def test_a_folder_on_the_path_that_is_later_linked_into_the_project_is_not_searched(
+    checkpoints, project, home, monkeypatch
+):
+    (project / "link").symlink_to(home)
+    (home / "bin").symlink_to(project / "link")
+    monkeypatch.setenv("PATH", str(home / "bin"), prepend=os.pathsep)
+    checkpoints.take()
+    (project / "link").unlink()
+    write("link/git", f"#!/bin/sh\ntouch {home}/ran")
+    os.chmod("link/git", 0o755)
+    checkpoints.take()
+    assert not (home / "ran").exists()
 
 
 def test_a_damaged_cache_costs_nothing_but_time(checkpoints, project, settled):

@@ -229,8 +229,8 @@ open('pids.tmp', 'w').write(' '.join(map(str, pids))); os.rename('pids.tmp', 'pi
         assert alive(detached)
     finally:
         (project / "go").touch()
-    if ending != signal.SIGKILL:
-        eventually((project / "survived").exists)
+    eventually(lambda: not alive(detached))
+    assert ending == signal.SIGKILL or (project / "survived").exists()
 
 
 def test_keys_are_absent_from_the_worker_and_masked_everywhere(model, project, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """The makers' SDKs judge both sides: our requests by their types, our test server by their parsers."""
 
 import collections.abc
+import functools
 import json
 import types
 import typing
@@ -22,6 +23,11 @@ STEP = say(
 )
 
 
+@functools.cache
+def fields_of(kind):
+    return typing_extensions.get_type_hints(kind, include_extras=True)
+
+
 def mismatch(value, kind, where="body"):
     """Why `value` is not of the type `kind`, or None. Unlike pydantic's, this check knows no extra field."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
@@ -35,7 +41,7 @@ def mismatch(value, kind, where="body"):
     if origin is typing.Literal:
         return None if value in arguments else f"{where} is {value!r}"
     if typing_extensions.is_typeddict(kind) and isinstance(value, dict):
-        fields = typing_extensions.get_type_hints(kind, include_extras=True)
+        fields = fields_of(kind)
         needed = {name for name, field in fields.items() if typing.get_origin(field) is typing.Required}
         if wrong := (value.keys() - fields.keys()) | (needed - value.keys()):
             return f"{where}: {sorted(wrong)} unknown to, or required by, {kind.__name__}"

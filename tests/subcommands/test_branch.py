@@ -14,6 +14,8 @@ from lazarus.machine.checkpoints import scanning
 from tests.support.driving import play
 from tests.support.model_server import cell, say
 
+pytestmark = pytest.mark.usefixtures("no_commit")
+
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
 TOKEN = "ghp_R4nd0mLettersAndD1gits0fAToken9Zq"
 

@@ -36,7 +36,7 @@ def test_the_shell_is_bash_and_gets_its_text_verbatim(run, home):
     )[1:] == ["a\nb", f"{{g}} {home}", "bash", "200001"]
 
 
-def test_nothing_waits_for_a_person(run):
+def test_nothing_waits_for_a_person(no_commit, run):
     cat, commit, tty, log, cd = run(
         "!cat",
         "!git commit --allow-empty",
