@@ -33,15 +33,24 @@ def conversation(root, sandbox="off"):
     return SimpleNamespace(agent=SimpleNamespace(status=status, settings={"allow_write": ()}))
 
 
-def test_a_pasted_image_goes_with_the_message(launch, model, xclip, tmp_path):
+def test_enter_waits_for_a_pasted_image_but_not_for_a_paste_that_failed(launch, model, xclip, tmp_path):
     Image.new("RGB", (30, 20)).save(tmp_path / "copied.png")
-    xclip(f"cat {tmp_path}/copied.png")
-    model.script(say("Seen."))
+    os.mkfifo(copied := tmp_path / "clipboard")
+    xclip(f"cat {copied}")
+    model.script(say("Seen."), say("Read."))
     terminal = launch()
     terminal.type(f"Look{ctrl('v')}")
+    terminal.enter("")
+    terminal.see("The image has not arrived yet")
+    copied.write_bytes((tmp_path / "copied.png").read_bytes())
     terminal.until(lambda: terminal.draft == "Look [paste 1: 30x20 image]")
     terminal.enter("please.", "Seen.")
     assert len(model.requests[0].images) == 1
+
+    terminal.type(ctrl("v"))
+    copied.write_text("some text")
+    terminal.see("holds no image")
+    terminal.enter("Then this.", "Read.")
 
 
 @pytest.mark.parametrize(

@@ -28,14 +28,14 @@ from lazarus.frontends.terminal.picker import Picker
 from lazarus.frontends.terminal.status_rows import short_path
 from lazarus.frontends.terminal.typed import is_message
 
-_PASTING = "Ctrl-V"
-
 
 class Composer:
     def __init__(self, dispatcher: Dispatcher, *, dumb: bool) -> None:
         self._dispatcher = dispatcher
         self._conversation = dispatcher.conversation
         self._warned_about = ""
+        self._awaited_images = 0
+        """Only the event loop changes this, so it always agrees with what the draft shows."""
         self.hint = ""
         """Shown below the input until its text changes."""
         self.question: Question | None = None
@@ -55,7 +55,7 @@ class Composer:
         )
 
     def send_draft(self) -> None:
-        if _PASTING in self._conversation.beside and self.draft.text != self._warned_about:
+        if self._awaited_images and self.draft.text != self._warned_about:
             self._warned_about = self.draft.text
             self.hint = "The image has not arrived yet. Enter again sends without it."
             return
@@ -74,17 +74,25 @@ class Composer:
     def paste_image(self, loop: asyncio.AbstractEventLoop) -> None:
         """The clipboard's owner may be slow to answer, so it is asked on another thread."""
 
-        def insert(path: Path, width: int, height: int) -> None:
+        def insert(image: tuple[Path, tuple[int, int]] | None) -> None:
+            self._awaited_images -= 1
+            if image is None:
+                return
+            path, (width, height) = image
             before = self.draft.document.char_before_cursor
             label = self.pastes.label(f"(@{short_path(path)})", f"{width}x{height} image")
             self.draft.insert_text(f" {label} " if before.strip() else f"{label} ")
 
         def paste() -> None:
-            path, size = clipboard.save_image(self._conversation)
-            with contextlib.suppress(RuntimeError):  # The user may have left meanwhile.
-                loop.call_soon_threadsafe(insert, path, *size)
+            image = None
+            try:
+                image = clipboard.save_image(self._conversation)
+            finally:
+                with contextlib.suppress(RuntimeError):  # The user may have left meanwhile.
+                    loop.call_soon_threadsafe(insert, image)
 
-        self._conversation.run_beside(_PASTING, paste)
+        self._awaited_images += 1
+        self._conversation.run_beside("Ctrl-V", paste)
 
     def open_question(self, question: Question) -> None:
         self.question, self.draft.complete_state = question, None
