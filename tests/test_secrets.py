@@ -99,7 +99,7 @@ def test_no_unchanged_line_of_an_ignored_file_is_stored_or_exported(agent, model
 
 
 def test_an_export_masks_the_secrets_of_env_files_that_are_gone(agent, model, project, exports):
-    names = [".env", "a b/prod.env", 'a"b/.env_local', ".env.example"]
+    names = [".env", "a b/prod.env", 'a"b/.env_local', ".env.example", ".env2", ".env.distributed"]
     secrets = [made_up(random.Random(seed), 30) for seed in range(len(names))]
     for name, secret in zip(names, secrets, strict=True):
         (project / name).parent.mkdir(exist_ok=True)
@@ -110,7 +110,7 @@ def test_an_export_masks_the_secrets_of_env_files_that_are_gone(agent, model, pr
     for name in names:
         (project / name).unlink()
     page = exports(agent.status.directory)["html"]
-    assert [secret in page for secret in secrets] == [False, False, False, True]
+    assert [secret in page for secret in secrets] == [False] * len(names)
 
 
 @pytest.mark.also_far

@@ -38,7 +38,8 @@ ENDINGS = {
     "check_failed": "The turn ended with its check or its goal still failing.",
     "interrupted": "The turn was interrupted.",
 }
-_NAME_AND_CHANGES = re.compile(rb'(?ms)^diff --git [^\n]*/([^/\n]*?)"?$(.*?)(?=^diff --git |\Z)')
+# This is wider than `secret_values.is_env_file`, since an export is shared and nobody edits from it.
+_ENV_FILE = re.compile(rb"(?ms)^diff --git [^\n]*(?:/\.env[^/\n]*|\.env)$.*?(?=^diff --git |\Z)")
 
 
 class StoredSession:
@@ -122,11 +123,9 @@ class StoredSession:
     def learn_secrets_in(self, patch: bytes) -> None:
         """Checkpoints are not masked. Find the session's secrets in a patch, and those of .env files."""
         Fingerprints(self.folder).learn_from(patch)
-        for name, changes in _NAME_AND_CHANGES.findall(patch):
-            if secret_values.is_env_file(os.fsdecode(name)):
-                lines = re.sub(r"(?m)^[-+ ]", "", changes.decode(errors="replace"))
-                for secret in secret_values.in_env_file(lines):
-                    masking.register(secret)
+        for part in _ENV_FILE.findall(patch):
+            for secret in secret_values.in_env_file(re.sub(r"(?m)^[-+ ]", "", part.decode(errors="replace"))):
+                masking.register(secret)
 
 
 def warn(text: str) -> None:
