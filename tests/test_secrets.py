@@ -156,6 +156,20 @@ def test_an_env_file_gives_up_its_secrets_and_no_ordinary_word(project, line, te
     assert masking.mask(text) == shown
 
 
+@pytest.mark.parametrize(
+    ("name", "is_masked"),
+    [
+        *((name, True) for name in (".env2", ".envrc", ".env.distributed", "sample-app.env", "district.env")),
+        *((name, False) for name in (".env.dist", ".env.local.example", "sample.env", "app.template.env")),
+        ("app.environment.ts", False),
+    ],
+)
+def test_only_a_whole_last_word_makes_an_env_file_an_example(project, name, is_masked):
+    (project / name).write_text(f"TOKEN={(secret := made_up(random.Random(0), 32))}\n")
+    masking.learn_env_files(project, [name])
+    assert masking.mask(secret) == ("[masked]" if is_masked else secret)
+
+
 def test_any_parameter_of_an_endpoint_whose_name_suggests_a_secret_is_one():
     url = "https://example.invalid/v1?version=2&authcode=in-plain-words&token=a%2Bb"
     assert set(masking.in_endpoint_url(url)) == {"in-plain-words", "a%2Bb", "a+b"}

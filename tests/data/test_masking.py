@@ -31,6 +31,7 @@ SAMPLE = Path(__file__).parent.parent / "samples/fingerprints-v1.jsonl"
         ("MYSQL_PWD", "Xk9#mP2q", "Xk9#mP2q"),
         ("AUTH_HEADER_VALUE", f"Bearer {TOKEN}", TOKEN),
         ("DATABASE_URL", "postgres://app:hunter2%21hunter2@db.example/app", "hunter2%21hunter2"),
+        ("SMTP_URL", f"smtp://ada@example.invalid:{TOKEN}@mail.example:587", TOKEN),
         ("REMOTE", f"https://{TOKEN}@git.example/repository", TOKEN),
         ("FEED", f"https://feed.example/all?page=2&access_token={TOKEN}", TOKEN),
         ("CONNECTION", f"Server=db.example;Password={TOKEN};Database=orders", TOKEN),

@@ -101,7 +101,7 @@ def learn_env_files(root: str | Path, paths: Iterable[str]) -> None:
 def in_endpoint_url(url: str) -> Iterator[str]:
     """The secrets in the URL of a provider or an MCP server."""
     yield from secret_values.in_urls(url)
-    yield from re.findall(r"://[^/:]*:([^/]+)@", url)  # The user's name may hold an @ too.
+    yield from re.findall(r"://[^/:]*:([^/]+)@", url)  # The URL stands alone, so spaces do not end it.
     for name, value in re.findall(r"[?&]([^=&]+)=([^&#]+)", url):
         if re.search(SECRET_NAME, name):
             yield from (value, unquote(value))

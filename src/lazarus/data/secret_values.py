@@ -23,9 +23,10 @@ _PLAIN_WORDS = re.compile(
     r"([A-Z]?[a-z]{1,14}|[A-Z]{1,10}|\d{1,4})([-_ .,:/]+([A-Z]?[a-z]{1,14}|[A-Z]{1,10}|\d{1,4}))*"
 )
 _IN_CONNECTION_STRING = re.compile(r"(?i)(?:^|[;\s])(?:password|pwd|accountkey)=([^;\s]+)")
-# A password in base64 may hold a slash. Digits before the first slash are a port.
-_URL_CREDENTIALS = r"://([^/:@\s]*)(?::([^/\s]*|(?!\d+/)[\w+/=-]+))?@"
-_ENV_FILE = r"(?!.*(example|sample|template|dist))(\.env(rc|[._-].*)?|.*\.env)"
+# A user's name may be a mail address, and a password in base64 may hold a slash.
+# Digits before the first slash are a port.
+_URL_CREDENTIALS = r"://([^/:\s]*)(?::([^/\s]*|(?!\d+/)[\w+/=-]+))?@"
+_EXAMPLE_FILE = r"(.*[._-])?(example|sample|template|dist)(\.env)?"
 # The value is in a lookahead, so that a quote that is never closed hides no later line.
 _ASSIGNMENT = r"""(?m)^[ \t#]*(?:export +)?(\w+) *= *(?="((?:\\.|[^"\\])*)"|'([^']*)'|([^\s#]\S*))"""
 _REFERENCE = r"\$[{(]|^\$[A-Z_\d]+$"
@@ -60,7 +61,7 @@ def find(name: str, value: str) -> Iterator[str]:
 
 def is_env_file(name: str) -> bool:
     """Whether a file's name is like `.env`. One such as `.env.example` holds no real secret."""
-    return ".env" in name and bool(re.fullmatch(_ENV_FILE, name))
+    return (name.startswith(".env") or name.endswith(".env")) and not re.fullmatch(_EXAMPLE_FILE, name)
 
 
 def in_env_file(text: str) -> Iterator[str]:
