@@ -8,12 +8,13 @@ import subprocess
 import pytest
 from hypothesis import settings
 
-from lazarus import Agent
+from lazarus import Agent, events
 from lazarus.data import masking
 from lazarus.data.providers import KEY_VARIABLES
 from tests.support.driving import eventually, play, results
 from tests.support.far_side import Far
-from tests.support.model_server import ModelServer
+from tests.support.model_server import ModelServer, cell, say
+from tests.support.simulated_time import JobTime
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -121,6 +122,28 @@ def far(tmp_path, project, tmp_path_factory):
     far = Far(tmp_path, project, (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "far-cache")
     yield far
     eventually(lambda: not far.processes(), "the end of every process on the far side", 20)
+
+
+@pytest.fixture
+def job_time(monkeypatch):
+    return JobTime(monkeypatch)
+
+
+@pytest.fixture
+def time_out(agent, model, job_time):
+    """Runs a cell whose timeout is up once it has printed "now". Returns what the model was told."""
+
+    def time_out(code):
+        model.script(cell(code, timeout=100, yield_after=100), say("Done."))
+        stream, shown = [], ""
+        for event in agent.run("Do it."):
+            stream.append(event)
+            if isinstance(event, events.Output) and "now" not in shown:
+                shown += event.text
+                job_time.advance(101 if "now" in shown else 0)
+        return results(stream)[0]
+
+    return time_out
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import pytest
 
 from lazarus import UsageError, commands, events
 from lazarus.journal.event_log import EventLog
+from tests.machine.test_jobs import GATED
 from tests.support.driving import eventually, of, play, results
 from tests.support.model_server import call, cell, fail, say, stall
 
@@ -25,19 +26,21 @@ def until(reader, kind=events.TurnFinished):
     raise AssertionError(f"the log ended without {kind}")
 
 
-def test_a_replay_in_a_later_process_equals_what_live_readers_saw(start, model):
+def test_a_replay_in_a_later_process_equals_what_live_readers_saw(start, model, project):
     agent = start(check="true")
     first, second = agent.subscribe(), agent.subscribe()
     model.script(
         lambda _: (agent.steer("Use tabs."), say("", call("python", code="sh('exit 3')"), call("nothing")))[
             1
         ],
-        cell("import time; time.sleep(0.3)", yield_after=0),
+        cell(GATED, yield_after=0),
         say("Waiting."),
         say("", call("start_new_loop", code="pass")),
         say("Done."),
     )
-    agent.send(commands.Task("Go."))
+    for event in agent.run("Go."):
+        if isinstance(event, events.CallStarted) and event.tool == "wait":
+            (project / "go").touch()
     live = until(first)
     assert until(second) == live
     agent.close()

@@ -3,11 +3,12 @@
 import json
 import shlex
 import subprocess
+import threading
 
 import pytest
 
 from lazarus import LazarusError, UsageError, commands, events
-from tests.support.driving import journal, lazarus, of, results
+from tests.support.driving import eventually, journal, lazarus, of, results
 from tests.support.goals import DONE, notices, pursue, scores, value
 from tests.support.model_server import call, cell, fail, say, stall
 from tests.support.simulated_time import simulate_time
@@ -117,10 +118,17 @@ def test_a_return_to_files_that_passed_at_the_start_is_no_success(start, model, 
     assert (project / "value").read_text() == ("1 and more" if mended else "1")
 
 
-def test_work_that_hangs_does_not_keep_the_run_going_past_its_time(start, model, project, monkeypatch):
-    monkeypatch.setattr("lazarus.agent.goal.measuring._SHORTEST_TIMEOUT", 0.1)
+def test_work_that_hangs_does_not_keep_the_run_going_past_its_time(
+    start, model, project, home, monkeypatch, job_time
+):
+    def let_a_minute_pass():
+        eventually((home / "hangs").exists)
+        job_time.advance(60)
+
+    monkeypatch.setattr("lazarus.agent.goal.measuring._SHORTEST_TIMEOUT", 30)
     simulated = simulate_time(monkeypatch)
-    agent = start(score="grep -q 2 value && sleep 1000; cat value", max_time="1h")
+    agent = start(score="grep -q 2 value && touch ~/hangs && sleep 1000; cat value", max_time="1h")
+    threading.Thread(target=let_a_minute_pass, daemon=True).start()
     stream = pursue(agent, model, value(4, "good"), value(2), lambda _: (simulated.advance(3600), stall())[1])
     assert scores(stream) == [1, 4, None, 4] and (project / "value").read_text() == "4"
 

@@ -1,7 +1,6 @@
 """`ask()`: a cell's question reaches the user, and never holds a run for ever."""
 
 import json
-import time
 
 import pytest
 
@@ -21,18 +20,30 @@ def test_with_nobody_to_ask_the_model_is_told_to_decide(run):
 
 
 @pytest.mark.also_far
-def test_the_next_follow_up_is_the_answer_and_the_wait_does_not_time_the_cell_out(start, model):
+def test_the_next_follow_up_is_the_answer(start, model):
     agent, stream = start(ask_timeout="1h"), []
-    model.script(cell(ASK, timeout=0.5, yield_after=0.1), say("Done."))
+    model.script(cell(ASK, yield_after=0.1), say("Done."))
     model.default = say("Done.")
     for event in agent.run("Format it."):
         stream.append(event)
         if isinstance(event, events.Asked):
             assert agent.status.asking == event.text == "Tabs or spaces?"
-            time.sleep(0.7)
             agent.steer("Tabs.")
     assert "'Tabs.'" in results(stream)[-1]
     assert 'Answer to "Tabs or spaces?": Tabs.' in model.requests[-1].text
+
+
+def test_the_wait_for_an_answer_does_not_time_the_cell_out(start, model, job_time):
+    agent, stream = start(ask_timeout="1h"), []
+    model.script(cell(ASK, timeout=100))
+    model.default = say("Done.")
+    for event in agent.run("Format it."):
+        stream.append(event)
+        if isinstance(event, events.Asked):
+            job_time.advance(200)
+            job_time.wait_until_counted()
+            agent.steer("Tabs.")
+    assert results(stream) == ["'Tabs.'"]
 
 
 def test_after_one_unanswered_question_the_next_does_not_wait(start, model):

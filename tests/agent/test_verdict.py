@@ -229,7 +229,7 @@ def test_a_measurement_that_loops_yields_and_can_be_cancelled(start, model, proj
         assert "running" in request.news
         return say("", call("job", id=int(request.news.split("[job ")[1].split()[0]), cancel=True))
 
-    looping = cell("write('value', 'loop'); score('it loops')", timeout=2, yield_after=0.5)
+    looping = cell("write('value', 'loop'); score('it loops')", yield_after=0.5)
     agent = start(score="grep -q loop value && sleep 1000; cat value", patience=1)
     stream = pursue(agent, model, looping, cancel, value(100))
     assert "cancelled" in model.requests[2].news

@@ -44,9 +44,10 @@ def effect(name, more="", tool="python", **arguments):
 @pytest.fixture
 def task(model, project, tmp_path, monkeypatch):
     """Scripts the task, and returns its arguments. The environment marks every process that it starts."""
+    until_waited_for = """until grep -q '"wait"' "$CRASH_TEST/session/journal.jsonl"; do sleep 0.02; done"""
     model.script(
         say("", effect("a", "sh('sleep 100', background=True)", yield_after=60), effect("b", yield_after=60)),
-        say("", effect("c", "sh('nohup sleep 100 & sleep 0.3')", yield_after=0)),
+        say("", effect("c", f"sh('nohup sleep 100 & ' + {until_waited_for!r})", yield_after=0)),
         say("Waiting."),
         say("", effect("d", tool="start_new_loop")),
         say("Done."),

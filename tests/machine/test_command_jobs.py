@@ -70,10 +70,10 @@ def test_an_interrupt_ends_every_foreground_command_and_spares_a_server_being_wa
     assert event.outcome == "interrupted" and alive(pid_in(project))
 
 
-@pytest.mark.slow
-def test_a_released_command_keeps_its_deadline_and_outlasts_a_handoff(agent, model, project):
-    slow = cell("!echo $$ > pid; sleep 100", yield_after=0, timeout=2)
-    stream = play(agent, model, "1", slow, say("", call("start_new_loop", code="pass")), job(id=2, wait=100))
+def test_a_released_command_keeps_its_deadline_and_outlasts_a_handoff(agent, model, project, job_time):
+    slow = cell("!echo $$ > pid; sleep 100", yield_after=0, timeout=100)
+    later = then(lambda: pid_in(project) and job_time.advance(101), job(id=2, wait=100))
+    stream = play(agent, model, "1", slow, say("", call("start_new_loop", code="pass")), later)
     assert "[job 2 running" in model.requests[3].text
     assert results(stream)[-1].startswith("[job 2 timed out") and not alive(pid_in(project))
 
@@ -112,12 +112,12 @@ def test_a_background_command_that_ends_is_reported_once_unless_a_cell_saw_that(
     assert whole.count("[job 2") == 1 and "[job 3" not in whole
 
 
-def test_a_cell_that_times_out_names_the_server_that_it_stopped(run, model):
+def test_a_cell_that_times_out_names_the_server_that_it_stopped(run, time_out, model):
     server = "trap 'exit 0' INT TERM; echo up; while :; do sleep 0.02; done"
-    code = f"p = sh({server!r}, background=True)\np.wait(100, until='up')\np.wait()"
-    _, stopped, status = run("1", cell(code, timeout=1), "p.wait()")
+    code = f"p = sh({server!r}, background=True)\np.wait(100, until='up')\nprint('now')\np.wait()"
+    stopped, [status] = time_out(code), run("p.wait()")
     assert f"it stopped `{server}`" in stopped.partition("\n")[0] and status == "-15"
-    assert "[job 3" not in model.requests[-1].text
+    assert "[job 2" not in model.requests[-1].text
 
 
 @pytest.mark.slow

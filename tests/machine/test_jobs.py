@@ -86,13 +86,38 @@ def test_several_calls_in_one_reply_run_in_order(run):
     assert run(say("", *calls))[2] == "[1, 2]"
 
 
-@pytest.mark.slow
-def test_a_timeout_keeps_output_and_state_and_ends_what_the_cell_started(run):
-    code = "x = 2\nsh('nohup sleep 100 >/dev/null 2>&1 & echo $!')\nimport time; time.sleep(100)"
-    _, stopped, state = run("1", cell(code, timeout=1.5), "x")
-    status, pid, *_ = stopped.splitlines()
-    assert status.startswith("[job 2 timed out") and state == "2"
+def test_a_timeout_keeps_output_and_state_and_ends_what_the_cell_started(run, time_out):
+    code = (
+        "x = 2\nsh('nohup sleep 100 >/dev/null 2>&1 & echo $!')\nimport time; print('now'); time.sleep(100)"
+    )
+    status, pid, *_ = time_out(code).splitlines()
+    assert status.startswith("[job 1 timed out") and run("x") == ["2"]
     assert not alive(pid)
+
+
+def test_the_time_that_a_worker_takes_to_boot_does_not_count_against_a_cell(
+    start, model, tmp_path, monkeypatch, job_time
+):
+    def boot_slowly():
+        job_time.advance(200)
+        job_time.wait_until_counted()
+        (tmp_path / "go").touch()
+
+    real = f"os.execv(sys.executable, [sys.executable, {str(launch._BOOT)!r}, *sys.argv[1:]])"
+    gate = f"while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)"
+    (tmp_path / "boot.py").write_text(f"import os, sys, time\n{gate}\n{real}")
+    monkeypatch.setattr(launch, "_BOOT", tmp_path / "boot.py")
+    steps = cell("6 * 7", timeout=100, yield_after=0), then(boot_slowly, job(id=1, wait=100))
+    status, output = results(play(start(), model, *steps))[1].splitlines()
+    assert status.startswith("[job 1 done") and output == "42"
+
+
+def test_a_boot_that_hangs_does_not_hold_a_cell_for_ever(start, model, tmp_path, monkeypatch):
+    (tmp_path / "boot.py").write_text("import time; time.sleep(600)")
+    monkeypatch.setattr(launch, "_BOOT", tmp_path / "boot.py")
+    monkeypatch.setattr(supervisor, "_BOOT_ALLOWANCE", 0.1)
+    [told] = results(play(start(), model, cell("1", timeout=0.1)))
+    assert "timed out" in told and "it had not started" in told
 
 
 @pytest.mark.parametrize("wait", ["!echo now; sleep 100", "import os; os.system('echo now; sleep 100')"])

@@ -4,7 +4,6 @@ import os
 import sys
 
 from tests.support.driving import play, results
-from tests.support.model_server import cell
 
 
 def test_variables_last_and_the_last_value_is_shown(run):
@@ -117,10 +116,10 @@ def test_await_and_asyncio_run_and_pools_all_work(run):
     assert "cannot send square to a process" in outputs[6] and "get_context('fork')" in outputs[6]
 
 
-def test_an_interrupted_await_never_resumes(run, project):
-    waiting = "import asyncio\ngo = asyncio.Event()\nawait go.wait()\nopen('ran', 'w')"
-    stopped, _ = run(cell(waiting, timeout=1.5), "go.set()\nawait asyncio.sleep(0.05)")
-    assert "timed out" in stopped
+def test_an_interrupted_await_never_resumes(run, time_out, project):
+    waiting = "import asyncio\ngo = asyncio.Event()\nprint('now')\nawait go.wait()\nopen('ran', 'w')"
+    assert "timed out" in time_out(waiting)
+    assert "Error" not in run("go.set()\nawait asyncio.sleep(0.05)")[0]
     assert not (project / "ran").exists()
 
 

@@ -4,6 +4,7 @@ from PIL import Image
 
 from lazarus import events
 from lazarus.agent import model as asking
+from tests.machine.test_jobs import GATED, then
 from tests.support.driving import journal, of, play, results
 from tests.support.model_server import call, cell, fail, say
 
@@ -54,9 +55,9 @@ def test_an_image_that_does_not_compress_is_shrunk_to_fit(run, model):
     assert 2 << 20 < len(model.requests[-1].images[0]) <= 4 << 20
 
 
-def test_a_background_jobs_image_comes_when_it_ends(agent, model):
-    slow = NEW + "import time\nshow_image(Image.new('L', (3, 3)))\ntime.sleep(0.3)"
-    play(agent, model, cell(slow, yield_after=0), say("Waiting."))
+def test_a_background_jobs_image_comes_when_it_ends(agent, model, project):
+    slow = NEW + "show_image(Image.new('L', (3, 3)))\n" + GATED
+    play(agent, model, cell(slow, yield_after=0), then((project / "go").touch, say("Waiting.")))
     assert [len(seen.images) for seen in model.requests] == [0, 0, 1]
 
 

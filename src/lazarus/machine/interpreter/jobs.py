@@ -125,12 +125,15 @@ class Job:
         others = {other: end for other, end in self._pauses.items() if other != key}
         self._pauses = others if seconds is None else others | {key: self._clock.seconds + seconds}
 
-    def reason_to_stop(self) -> tuple[JobState, str] | None:
-        """For the supervisor: the state and detail that the job ends with, if it is to be stopped."""
+    def reason_to_stop(self, *, is_paused: bool = False) -> tuple[JobState, str] | None:
+        """For the supervisor: the state and detail that the job ends with, if it is to be stopped.
+
+        With `is_paused`, the time since the last call does not count towards the timeout.
+        """
         step = self._clock.tick()
         if self._pause_left() is not None:
             self._paused_for += step
-        elif not self.waiting_for_agent.locked():
+        elif not (is_paused or self.waiting_for_agent.locked()):
             self._time_left -= step
         if self._stop is None and self.log.problem and self.kind != "background":
             self._stop = "failed", f"stopped because {self.log.problem}"

@@ -25,6 +25,8 @@ from lazarus.worker.variables.lock import wait_for_saves
 GRACE = 3.0
 """Seconds that an interrupted cell has to end before the worker is killed."""
 _TICK = 0.05
+_BOOT_ALLOWANCE = 60.0
+"""Seconds of waiting for a worker to boot that a job's timeout does not count. A boot may also hang."""
 _ACKNOWLEDGED_WITHIN = 0.3
 """Seconds to wait for the worker to confirm an interrupt. After that it is likely waiting for a child."""
 
@@ -136,7 +138,8 @@ class Worker:
         while self._pid is None:
             if self._receive().get("type") == "ready":
                 self._pid = self._processes.innermost()
-            elif stop := job.reason_to_stop():
+            stop = job.reason_to_stop(is_paused=job.seconds < _BOOT_ALLOWANCE)
+            if stop and self._pid is None:
                 job.finish(stop[0], "it had not started")
                 return False
         self._launcher.before_job(self._pid)
