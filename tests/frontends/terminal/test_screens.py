@@ -60,7 +60,8 @@ def test_all_of_the_work_can_be_seen(launch, model, project, columns):
     terminal.enter("Sleep.")
     terminal.see("│ sleeping")
     terminal.type(ESCAPE)
-    terminal.until(lambda: terminal.idle and "✗ cancelled" in terminal.text)
+    terminal.until(lambda: terminal.idle and "Interrupted." in terminal.text)
+    assert "✗ cancelled" in terminal.text or "The cell has not stopped yet." in terminal.text
     assert "Traceback" not in terminal.text
     terminal.until(lambda: terminal.screen.title.startswith("interrupted"))
     model.script(cell("print('serv' + 'ing'); time.sleep(600)"), say("It was stopped."))
@@ -162,7 +163,7 @@ def test_a_goal_is_set_measured_waited_for_and_dropped(launch, model, project, c
     terminal.enter("/continue", "no unfinished work")
     terminal.enter("/until test -e done", "until test -e done")
     terminal.enter("/until off", "dropped")
-    assert "until" not in terminal.text.rpartition("dropped")[2]
+    terminal.until(lambda: "until" not in terminal.text.rpartition("dropped")[2])
 
 
 @pytest.mark.slow

@@ -100,7 +100,7 @@ def test_a_turn_can_be_steered_and_stopped_and_nothing_typed_is_lost(launch, mod
     (project / "go").touch()
     terminal.see("› Use tabs.", "Steered.", "kept: 42")
     assert "Use tabs." in model.requests[1].news
-    assert "↳" not in terminal.text
+    terminal.until(lambda: "↳" not in terminal.text)
 
     (project / "go").unlink()
     model.script(cell(WAIT_FOR_GO, yield_after=0), say(call("job", wait=600)), stall("Half a rep"))
@@ -115,8 +115,7 @@ def test_a_turn_can_be_steered_and_stopped_and_nothing_typed_is_lost(launch, mod
     terminal.see("↳ queued: touch up")
     terminal.type(f"a draft{ctrl('c')}")
     terminal.until(lambda: terminal.idle and "Interrupted." in terminal.text)
-    assert "\nHalf a rep\n" in terminal.text
-    assert "› touch up\n  a draft\n" in terminal.text
+    terminal.see("\nHalf a rep\n", "› touch up\n  a draft\n")
     terminal.see("kept in the history (↑): !git status")
     terminal.type(UP * 2)
     terminal.until(lambda: terminal.draft == "!git status")
