@@ -157,6 +157,8 @@ def test_the_job_tool_answers_and_kills_while_the_worker_is_stuck(agent, model, 
         ("os._exit(3)", "exit status 3"),
         ("os.kill(os.getpid(), 11)", "SIGSEGV"),
         ("os.closerange(0, 999)", "ended"),
+        ("os.closerange(0, 999); os.execlp('sh', 'sh', '-c', 'sleep 0.7; exit 4')", "exit status 4"),
+        ("os.closerange(0, 999); os.execlp('sleep', 'sleep', '100')", "cut its link"),
     ],
 )
 def test_a_crash_shows_its_output_and_cause_and_the_next_cell_runs_in_the_same_place(

@@ -23,7 +23,7 @@ from lazarus.worker.protocol import INTERRUPT, SAVE_IF_SAFE, Channel, ChannelClo
 from lazarus.worker.variables.lock import wait_for_saves
 
 GRACE = 3.0
-"""Seconds that an interrupted cell has to end before the worker is killed."""
+"""Seconds that an interrupted cell, or a worker that has lost its link, has to end before it is killed."""
 _TICK = 0.05
 _BOOT_ALLOWANCE = 60.0
 """Seconds of waiting for a worker to boot that a job's timeout does not count. A boot may also hang."""
@@ -196,7 +196,9 @@ class Worker:
 
     def _cause_of_death(self) -> str:
         try:
-            cause = f"ended ({describe_exit(self._launcher.exit_status(self._processes.leader.wait(0.5)))})"
+            # The link closes first. On a busy machine, the exit status may follow much later.
+            status = self._launcher.exit_status(self._processes.leader.wait(GRACE))
+            cause = f"ended ({describe_exit(status)})"
         except programs.TimeoutExpired:
             cause = "cut its link to the host"
         if self._pid is None:
