@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,6 @@ from lazarus.data.junit import Case
 from lazarus.journal.transcript import past_events
 from tests.support.driving import play, results
 from tests.support.sandboxing import needs_sandbox
-
-SEARCH = "sh('grep -rlsa \"mar[k]er\" {} /proc/[0-9]*/environ /proc/[0-9]*/cmdline; echo end')"
 
 
 def holdout(agent, command, timeout=60):
@@ -55,9 +54,10 @@ def test_under_a_sandbox_a_holdout_reads_hidden_files_and_leaves_nothing(
     outside, shared = tmp_path / "outside", tmp_path / "shared"
     for folder in (outside, shared, project / "inside"):
         folder.mkdir()
+    secret = f"x{uuid.uuid4().hex}"  # No other file has this, even if the checkout is under /tmp.
     for folder in (outside, project / "inside"):
-        (folder / "answer").write_text("marker")
-    monkeypatch.setenv("LAZARUS_HOLDOUT", "marker")
+        (folder / "answer").write_text(secret)
+    monkeypatch.setenv("LAZARUS_HOLDOUT", secret)
     hidden = [str(outside), "inside"]
     agent = start(
         sandbox="workspace",
@@ -67,8 +67,9 @@ def test_under_a_sandbox_a_holdout_reads_hidden_files_and_leaves_nothing(
         review=True,
     )
     leak = f"for to in {shared} session/snapshots session/jobs /tmp; do cp inside/answer $to; done"
-    assert holdout(agent, f"{leak}; cp {outside}/answer leak && grep marker leak inside/answer")
-    assert results(agent.execute(SEARCH.format(f"{tmp_path} /tmp"))) == ["end"]
+    assert holdout(agent, f"{leak}; cp {outside}/answer leak && grep {secret} leak inside/answer")
+    search = f"grep -rlsa '[x]{secret[1:]}' {tmp_path} /tmp /proc/[0-9]*/environ /proc/[0-9]*/cmdline"
+    assert results(agent.execute(f'sh("{search}; echo end")')) == ["end"]
     assert sorted(os.listdir(project)) == [".git", "inside", "session"]
 
 
