@@ -46,7 +46,7 @@ class Host:
     def begin(self):
         self.files.recover()
         self.session.record(records.Turn(UserMessage("Go."), new_id()))
-        self.store.begin_turn()
+        self.turn = self.store.begin_turn()
         return self.files.capture()
 
     def cell(self, command):
@@ -231,6 +231,18 @@ def test_a_file_that_appeared_during_one_run_counts_again_once_it_is_edited(host
     start = host.begin()
     host.run("echo mine > added")
     assert host.attempt("echo edited > added").id != start.id
+
+
+@pytest.mark.parametrize("meanwhile", ["rm notes", "true"])
+def test_undo_doubts_a_file_that_appeared_during_a_run_even_after_the_model_has_written_it(host, meanwhile):
+    best = host.begin()
+    host.attempt("rm notes")
+    host.run("echo mine > notes")
+    sh(meanwhile)
+    host.attempt("echo 0 > value; echo again > notes")
+    host.files.take_back(best, "")
+    doubts = host.store.end_turn(host.turn).doubts
+    assert [*doubts.values()] == [["notes"]]
 
 
 def test_a_swap_shows_each_version_and_ends_on_the_present_files(host):

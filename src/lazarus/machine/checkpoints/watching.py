@@ -178,7 +178,8 @@ class Watcher:
             self._runs_that_changed.update(theirs)
             self._written_each_time = written & self._written_by_last_run
             self._written_by_last_run = written
-        self._others_changed |= theirs
+        # A former output stays in doubt, since nobody saw who wrote or deleted it in the meantime.
+        self._others_changed |= theirs | (self.outputs - outputs)
         self.outputs, self._last_scan, self._stamps = outputs, scan, scan.found
         self._folder_stamps = {path: _folder_stamp(store.root, path, now) for path in scan.metadata.folders}
         self._progress.seen, self._progress.seen_at, self._is_behind = after, now, False
