@@ -471,7 +471,8 @@ class TestWithAcpx:
                 assert self.run("cancel").returncode == 0
                 assert self.stop_reasons(waiting.communicate(timeout=60)[0]) == ["cancelled"]
             eventually(lambda: not alive((project / "pid").read_text()), "acpx to let the idle agent go")
-            assert self.stop_reasons(self.run("prompt", "Go on.").stdout) == ["end_turn"]
+            done = self.run("prompt", "Go on.")
+            assert self.stop_reasons(done.stdout) == ["end_turn"], done.stdout + done.stderr
             assert "Wait a while." in model.requests[-1].text
         finally:
             self.run("sessions", "close")
